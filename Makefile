@@ -1,0 +1,59 @@
+# A task runner over CMake. It puts pinned dependencies in .deps/, and needs only a C++20 compiler
+# and Python 3.11 or later.
+PYTHON ?= python3
+PREFIX ?= /usr/local
+BUILD ?= build
+CMAKE_FLAGS ?=
+
+DEPS := $(CURDIR)/.deps
+export PATH := $(DEPS)/venv/bin:$(PATH)
+CCACHE := $(DEPS)/libraries/bin/ccache
+NEED := $(PYTHON) scripts/deps.py "$(DEPS)"
+CMAKE := "$(DEPS)/venv/bin/cmake"
+
+.PHONY: all configure demo test test-aarch64 install lint format bench clean
+
+all: configure
+	@$(CMAKE) --build $(BUILD)
+
+configure:
+	@$(NEED) tools libraries
+	@$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=NOTICE -DKBAY_DEPS_PREFIX="$(DEPS)/libraries" \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_INSTALL_LIBDIR=lib \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v "$(CCACHE)")" $(CMAKE_FLAGS)
+
+demo: configure
+	@$(CMAKE) --build $(BUILD) --target kbay-demo kbay-cli
+	@$(BUILD)/bin/kbay-demo
+
+test: all
+	@$(NEED) test
+	@ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
+
+# Needs aarch64-linux-gnu-g++ and qemu-aarch64.
+test-aarch64:
+	@$(MAKE) all BUILD=build-aarch64 CMAKE_FLAGS="--toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)"
+	@ctest --test-dir build-aarch64 --output-on-failure --parallel $$(nproc) -R '^parity'
+
+install: configure
+	@$(CMAKE) --build $(BUILD) --target kbay-cli
+	@$(CMAKE) --install $(BUILD) --prefix "$(PREFIX)"
+
+lint: configure
+	@$(NEED) lint test
+	@scripts/lint.sh $(BUILD)
+
+format:
+	@$(NEED) lint
+	@scripts/lint.sh --fix
+
+bench: configure
+	@$(NEED) peers
+	@$(CMAKE) --build $(BUILD) --target kbay-cli bench-kbay
+	@$(CMAKE) -S bench/peers -B $(BUILD)/peers -G Ninja --log-level=NOTICE -DPEERS="$(DEPS)/peers" \
+	  -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
+	@$(CMAKE) --build $(BUILD)/peers
+	@"$(DEPS)/venv/bin/python" bench/run.py $(BUILD) $(BENCH_FLAGS)
+
+clean:
+	rm -rf build build-*

@@ -1,0 +1,38 @@
+add_library(kbay SHARED
+  base/dtype.cpp base/fork.cpp base/layout.cpp base/message.cpp
+  graph/expression_parser.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp graph/parse.cpp
+  graph/print.cpp graph/promotion.cpp
+  graph/ops/matrix.cpp graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/state.cpp graph/ops/view.cpp
+  host/host.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
+  loader/device.cpp loader/plugin.cpp loader/runtime.cpp
+  tensor/dlpack.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
+  plan/bindings.cpp plan/choice.cpp plan/engines.cpp plan/execution.cpp plan/function.cpp
+  plan/lanes.cpp plan/memory_layout.cpp plan/plan.cpp plan/region.cpp plan/traversal.cpp
+  plan/work_graph.cpp
+  check/check.cpp check/compare.cpp check/oracle.cpp
+  io/elements.cpp io/file.cpp io/io.cpp io/npy.cpp io/safetensors.cpp
+  train/loss_scaler.cpp)
+add_library(kbay::kbay ALIAS kbay)
+kbay_configure(kbay)
+
+target_compile_features(kbay PUBLIC cxx_std_20)
+target_include_directories(kbay
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+set_source_files_properties(loader/runtime.cpp PROPERTIES COMPILE_DEFINITIONS KBAY_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kbay PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+if(miniz_FOUND)
+  target_sources(kbay PRIVATE io/npz.cpp)
+  target_link_libraries(kbay PRIVATE $<BUILD_INTERFACE:miniz::miniz>)
+else()
+  target_sources(kbay PRIVATE io/npz_absent.cpp)
+endif()
+
+target_link_options(kbay PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/libkbay.map
+  LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+set_target_properties(kbay PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.${PROJECT_VERSION_MINOR}
+  LIBRARY_OUTPUT_DIRECTORY ${KBAY_LIB_DIR} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/kbay/deps)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Libstdcxx.cmake)
+kbay_prefer_newer_libstdcxx(kbay ${KBAY_LIB_DIR}/kbay/libstdcxx
+  "$<BUILD_INTERFACE:$<$<NOT:$<BOOL:$<TARGET_PROPERTY:KBAY_RELOCATABLE>>>:LINKER:-rpath$<COMMA>${KBAY_LIB_DIR}/kbay/libstdcxx>>")

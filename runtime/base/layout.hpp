@@ -1,0 +1,42 @@
+// Arithmetic on shapes and strides.
+#pragma once
+
+#include <kbay/types.hpp>
+
+namespace kbay::detail {
+
+constexpr std::size_t kMaxRank = 8;
+constexpr std::int64_t kMaxAlignment = 256;
+
+/// Refuses a shape with a negative size, too many axes, or more bytes than an address can reach.
+void validate_shape(const Shape& shape);
+/// `spec`, validated, with its strides filled in. Strides that never matter are made dense.
+TensorSpec normalized(TensorSpec spec);
+
+std::int64_t element_count(const Shape& shape);
+Strides dense_strides(const Shape& shape);
+/// Whether the two reach the same elements. The stride of an axis of size 1 does not matter.
+bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
+bool is_dense(const Shape& shape, const Strides& strides);
+/// True unless the strides plainly give every element a place of its own.
+bool may_overlap_itself(const Shape& shape, const Strides& strides);
+
+/// The bytes that a tensor spans, relative to its first element.
+struct Extent {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+  [[nodiscard]] std::int64_t bytes() const { return end - begin; }
+};
+Extent extent_of(DType dtype, const Shape& shape, const Strides& strides);
+
+/// The largest power of two, up to `most`, that divides `offset`.
+inline std::int64_t alignment_of(std::int64_t offset, std::int64_t most = kMaxAlignment) {
+  const std::int64_t bits = offset | most;
+  return bits & -bits;
+}
+
+inline std::int64_t round_up(std::int64_t value, std::int64_t step) {
+  return (value + step - 1) / step * step;
+}
+
+}  // namespace kbay::detail

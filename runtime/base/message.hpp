@@ -1,0 +1,47 @@
+// Text for people, independent of the application's locale.
+#pragma once
+
+#include <kbay/types.hpp>
+#include <string_view>
+
+namespace kbay::detail {
+
+void append(std::string& text, std::string_view part);
+void append(std::string& text, double number);  ///< the shortest form that reads back the same
+void append(std::string& text, DType dtype);
+void append(std::string& text, const Shape& list);  ///< "[2,3]"
+void append(std::string& text, const TensorSpec& spec);
+
+template <class T>
+requires std::is_integral_v<T>
+void append(std::string& text, T number) {
+  if constexpr (std::is_same_v<T, char>) {
+    text += number;
+  } else {
+    text += std::to_string(number);
+  }
+}
+
+template <class... Parts>
+std::string cat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+/// A user's text in quotes, cut short, with control characters escaped.
+std::string quote(std::string_view text);
+std::string describe_bytes(std::int64_t bytes);
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {
+  throw Error(code, cat(parts...));
+}
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(ErrorCode::invalid_argument, parts...);
+}
+
+}  // namespace kbay::detail

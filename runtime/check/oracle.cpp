@@ -1,0 +1,232 @@
+#include "check/oracle.hpp"
+
+#include <cfloat>
+
+#include "base/access.hpp"
+#include "base/dtype.hpp"
+#include "plan/work_graph.hpp"
+
+namespace kbay::detail {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Format {
+  double roundoff;
+  double largest;
+  double underflow;
+};
+
+// Results below the smallest normal f32 or f64 may be flushed, or lose their digits on the way.
+Format format_of(DType dtype) {
+  if (dtype == DType::f16) return {0x1p-11, 65504, 0x1p-25};
+  if (dtype == DType::bf16) return {0x1p-8, 0x1.fep127, FLT_MIN};
+  if (dtype == DType::f32) return {0x1p-24, FLT_MAX, FLT_MIN};
+  return {0x1p-52, DBL_MAX, DBL_MIN};  // twice the roundoff, since the oracle rounds as well
+}
+
+std::span<double> elements(const Tensor& tensor) {
+  return {static_cast<double*>(tensor.mutable_data()), static_cast<std::size_t>(tensor.size())};
+}
+
+Tensor as_f64(const Tensor& tensor) { return tensor.dtype() == DType::f64 ? tensor : tensor.to_host(DType::f64); }
+
+std::span<double> bound_of(Expected& expected) {
+  if (!expected.bound) {
+    expected.bound = Tensor::empty(DType::f64, expected.values.shape());
+    std::fill_n(elements(expected.bound).begin(), expected.bound.size(), 0.0);
+  }
+  return elements(expected.bound);
+}
+
+Tensor magnitudes(const Tensor& tensor) {
+  Tensor result = tensor.to_host(DType::f64);
+  for (double& value : elements(result)) value = std::abs(value);
+  return result;
+}
+
+std::vector<Tensor> values_of(const std::vector<Expected>& inputs) {
+  std::vector<Tensor> values;
+  for (const Expected& input : inputs) values.push_back(input.values);
+  return values;
+}
+
+double distance(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : kInfinity;
+}
+
+/// `input` with each element moved as near to `goal(i)` as its bound allows.
+template <class Goal>
+Tensor moved(const Expected& input, Goal goal) {
+  const Tensor result = input.values.to_host(DType::f64);
+  const std::span<double> values = elements(result);
+  const std::span<const double> bound = elements(input.bound);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (bound[i] == kInfinity) {
+      values[i] = goal(i);
+    } else if (std::isfinite(values[i]) && !std::isnan(goal(i))) {
+      values[i] = std::clamp(goal(i), values[i] - bound[i], values[i] + bound[i]);
+    }
+  }
+  return input.values.dtype() == DType::f64 ? result : result.to_host(input.values.dtype());
+}
+
+/// The places in an input's range where an op's result is furthest off: the ends, zero, and the
+/// point where it meets another operand.
+std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs, std::size_t index) {
+  std::vector<Tensor> points;
+  for (const double goal : {-kInfinity, kInfinity, 0.0}) points.push_back(moved(inputs[index], [&](std::size_t) { return goal; }));
+  if (node.op->kind == OpKind::pointwise && inputs.size() == 2 &&
+      inputs[0].values.shape() == inputs[1].values.shape()) {
+    const Tensor other = as_f64(inputs[1 - index].values);
+    points.push_back(moved(inputs[index], [goals = elements(other)](std::size_t i) { return goals[i]; }));
+  }
+  return points;
+}
+
+void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) {
+  const Rounding rounding = node.op->rounding;
+  if (rounding == Rounding::exact || rounding == Rounding::cast) return;
+  const double unit = format_of(compute_type(output.dtype)).roundoff;
+  const bool elementary = rounding == Rounding::elementary || rounding == Rounding::gated;
+  const double relative = (elementary ? 64 : 4) * unit;
+  const Format format = format_of(output.dtype);
+  const std::span<const double> values = elements(output.values);
+  const std::span<double> bound = bound_of(output);
+  const std::span<const double> x = rounding == Rounding::gated ? elements(inputs[0].values) : values;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(values[i])) continue;
+    const double size = std::abs(values[i]);
+    bound[i] += relative * size + format.underflow;
+    // x times a gate in [0,1] whose own error is absolute, as in 1 + erf(x).
+    if (rounding == Rounding::gated) bound[i] += 4 * unit * std::min(std::abs(x[i]), 8.0);
+    if (is_half(output.dtype)) bound[i] += format.roundoff * (size + bound[i]);
+    if (size + bound[i] > format.largest) bound[i] = kInfinity;
+  }
+}
+
+}  // namespace
+
+double underflow_error(DType dtype) { return format_of(dtype).underflow; }
+
+Expected Expected::exactly(const Tensor& tensor) {
+  return {tensor.dtype(), tensor.to_host(is_float(tensor.dtype()) ? DType::f64 : tensor.dtype())};
+}
+
+std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>& inputs) const {
+  if (node.op->kind == OpKind::overwrite) return {inputs[1]};
+  Graph graph;
+  std::vector<Value> operands;
+  for (const Tensor& input : inputs) operands.push_back(graph.input(cat("in", operands.size()), input.spec()));
+  const std::vector<Value> results = apply(Access::data(graph), *node.op, operands, node.attributes);
+  for (std::size_t i = 0; i < results.size(); ++i) graph.output(cat("out", i), results[i]);
+
+  const Plan plan = backend_.plan(graph);
+  std::vector<Tensor> outputs = plan.make_outputs(inputs);
+  Context context(plan);
+  plan.run(context, inputs, outputs);
+  context.synchronize();
+  for (Tensor& output : outputs) {
+    if (is_float(output.dtype())) output = as_f64(output);
+  }
+  return outputs;
+}
+
+std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node, const std::vector<Expected>& inputs,
+                                                   const std::vector<DType>& output_types) const {
+  if (output_types.size() > 1 && node.op->decompose != nullptr) return evaluate_parts(node, inputs);
+  std::vector<Expected> outputs;
+  for (const Tensor& values : evaluate(node, values_of(inputs))) outputs.push_back({output_types[outputs.size()], values});
+  if (node.op->rounding == Rounding::accumulated && is_float(outputs[0].dtype)) {
+    add_accumulation_error(node, inputs, outputs[0]);
+  } else {
+    add_propagated_error(node, inputs, outputs);
+  }
+  for (Expected& output : outputs) {
+    const std::span<const double> bound = output.bound ? elements(output.bound) : std::span<double>();
+    if (std::all_of(bound.begin(), bound.end(), [](double error) { return error == 0; })) output.bound = {};
+  }
+  for (Expected& output : outputs) {
+    if (is_float(output.dtype)) add_own_error(node, inputs, output);
+  }
+  return outputs;
+}
+
+// One result may depend on how another was rounded, which only the decomposition spells out.
+std::vector<Expected> Oracle::evaluate_parts(const Node& node, const std::vector<Expected>& inputs) const {
+  std::vector<TensorSpec> specs;
+  for (const Expected& input : inputs) specs.push_back({input.dtype, input.values.shape()});
+  const Graph parts = decomposition_of(node, specs);
+  const GraphData& graph = *Access::data(parts);
+  std::vector<Expected> values(graph.values.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i].value] = inputs[i];
+  for (const Node& part : graph.nodes) {
+    std::vector<Expected> operands;
+    for (const ValueId input : part.inputs) operands.push_back(values[input]);
+    std::vector<DType> types;
+    for (const ValueId output : part.outputs) types.push_back(graph.values[output].type.dtype);
+    const std::vector<Expected> results = evaluate_with_bounds(part, operands, types);
+    for (std::size_t i = 0; i < results.size(); ++i) values[part.outputs[i]] = results[i];
+  }
+  std::vector<Expected> outputs;
+  for (const GraphPort& output : graph.outputs) outputs.push_back(values[output.value]);
+  return outputs;
+}
+
+// The op is linear in each input, so on magnitudes it bounds both the sum's terms and its errors.
+void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) const {
+  std::vector<Tensor> sizes;
+  for (const Expected& input : inputs) sizes.push_back(magnitudes(input.values));
+  const std::span<double> bound = bound_of(output);
+  const auto add = [&](const Tensor& result, double factor) {
+    const std::span<const double> amounts = elements(result);
+    const std::span<const double> values = elements(output.values);
+    for (std::size_t i = 0; i < bound.size(); ++i) {
+      // An infinite term makes the result special, and so exact. An infinite error does not.
+      if (factor < 1 && !std::isfinite(values[i])) continue;
+      bound[i] += std::isnan(amounts[i]) ? kInfinity : factor * amounts[i];
+    }
+  };
+
+  const Format format = format_of(compute_type(output.dtype));
+  const auto terms = static_cast<double>(node.op->terms(inputs[0].values.shape(), output.values.shape()));
+  const Tensor total = evaluate(node, sizes)[0];
+  add(total, std::min(8 + 2 * std::sqrt(terms), 160.0) * format.roundoff);
+  const std::span<const double> totals = elements(total);
+  for (std::size_t i = 0; i < bound.size(); ++i) {
+    if (std::isfinite(totals[i]) && totals[i] > format.largest) bound[i] = kInfinity;  // a partial sum may overflow
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].bound) continue;
+    std::vector<Tensor> errors = sizes;
+    errors[i] = inputs[i].bound;
+    add(evaluate(node, errors)[0], 1);
+  }
+}
+
+void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>& inputs, std::vector<Expected>& outputs) const {
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (!inputs[index].bound) continue;
+    std::vector<Tensor> operands = values_of(inputs);
+    std::vector<std::vector<double>> worst(outputs.size());
+    for (const Tensor& probe : probes(node, inputs, index)) {
+      operands[index] = probe;
+      const std::vector<Tensor> results = evaluate(node, operands);
+      for (std::size_t o = 0; o < outputs.size(); ++o) {
+        const Tensor exact = as_f64(outputs[o].values);
+        const Tensor probed = as_f64(results[o]);
+        const std::span<const double> a = elements(exact);
+        const std::span<const double> b = elements(probed);
+        worst[o].resize(a.size());
+        for (std::size_t i = 0; i < a.size(); ++i) worst[o][i] = std::max(worst[o][i], distance(a[i], b[i]));
+      }
+    }
+    for (std::size_t o = 0; o < outputs.size(); ++o) {
+      const std::span<double> bound = bound_of(outputs[o]);
+      for (std::size_t i = 0; i < bound.size(); ++i) bound[i] += worst[o][i];
+    }
+  }
+}
+
+}  // namespace kbay::detail

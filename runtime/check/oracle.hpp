@@ -1,0 +1,38 @@
+#pragma once
+
+#include <kbay/backend.hpp>
+
+#include "graph/graph_data.hpp"
+
+namespace kbay::detail {
+
+/// A tensor's exact values, and how far from them a correct engine may be.
+struct Expected {
+  DType dtype = DType::f64;  ///< the type that it has in the graph
+  Tensor values{};           ///< dense, and f64 for every floating type
+  Tensor bound{};            ///< f64, for each element; empty where the values are exact
+
+  static Expected exactly(const Tensor& tensor);
+};
+
+/// Evaluates one node at a time in float64. docs/numerics.md derives the bounds.
+class Oracle {
+ public:
+  explicit Oracle(Backend backend) : backend_(std::move(backend)) {}
+
+  [[nodiscard]] std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs) const;
+  [[nodiscard]] std::vector<Expected> evaluate_with_bounds(const Node& node, const std::vector<Expected>& inputs,
+                                                           const std::vector<DType>& output_types) const;
+
+ private:
+  [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node, const std::vector<Expected>& inputs) const;
+  void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) const;
+  void add_propagated_error(const Node& node, const std::vector<Expected>& inputs, std::vector<Expected>& outputs) const;
+
+  Backend backend_;
+};
+
+/// The most that rounding to `dtype` may lose, absolutely, near zero.
+double underflow_error(DType dtype);
+
+}  // namespace kbay::detail

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "base/access.hpp"
+#include "base/layout.hpp"
+#include "graph/graph_data.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+void check_name(const std::string& name) {
+  if (name.empty() || !starts_name(name.front()) ||
+      !std::all_of(name.begin(), name.end(), continues_name)) {
+    refuse(quote(name), " is not a name: use letters, digits, '_' and '.', and start with a letter");
+  }
+  if (is_reserved_word(name)) refuse(quote(name), " is a reserved word");
+}
+
+std::vector<Port> ports_of(const std::vector<GraphPort>& ports) {
+  std::vector<Port> plain;
+  plain.reserve(ports.size());
+  for (const GraphPort& port : ports) plain.push_back(port.port);
+  return plain;
+}
+
+const Type& type_in(const std::shared_ptr<GraphData>& graph, ValueId id) {
+  if (!graph) refuse("this Value is empty");
+  return graph->values[id].type;
+}
+
+}  // namespace
+
+bool detail::starts_name(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+}
+
+bool detail::continues_name(char c) { return starts_name(c) || (c >= '0' && c <= '9') || c == '.'; }
+
+bool detail::is_reserved_word(std::string_view name) {
+  constexpr std::string_view kWords[] = {"return", "true", "false", "True", "False", "inf", "nan"};
+  return std::find(std::begin(kWords), std::end(kWords), name) != std::end(kWords);
+}
+
+const Node& GraphData::add(Node node, std::vector<Type> output_types) {
+  if (nodes.size() >= kMaxNodes) {
+    fail(ErrorCode::limit, "the graph is past the limit of 1,000,000 nodes");
+  }
+  for (Type& type : output_types) {
+    node.outputs.push_back(static_cast<ValueId>(values.size()));
+    values.push_back({std::move(type), static_cast<NodeId>(nodes.size())});
+  }
+  return nodes.emplace_back(std::move(node));
+}
+
+std::vector<bool> GraphData::live_nodes() const {
+  std::vector<bool> live(nodes.size());
+  const auto need = [&](ValueId value) {
+    if (values[value].producer != kNone) live[values[value].producer] = true;
+  };
+  for (const GraphPort& output : outputs) need(output.value);
+  for (std::size_t id = nodes.size(); id-- > 0;) {
+    if (nodes[id].op->kind == OpKind::overwrite) live[id] = true;
+    if (live[id]) std::for_each(nodes[id].inputs.begin(), nodes[id].inputs.end(), need);
+  }
+  return live;
+}
+
+DType Value::dtype() const {
+  if (id_ != kNumber) return type_in(graph_, id_).dtype;
+  if (std::holds_alternative<bool>(number_)) return DType::boolean;
+  return std::holds_alternative<double>(number_) ? DType::f32 : DType::i64;
+}
+
+Shape Value::shape() const { return id_ == kNumber ? Shape{} : type_in(graph_, id_).shape; }
+
+Graph::Graph() : data_(std::make_shared<GraphData>()) {}
+
+Value Graph::input(const std::string& name, const TensorSpec& spec) {
+  check_name(name);
+  if (data_->input_names.contains(name) || data_->output_names.contains(name)) {
+    refuse("the graph already has a tensor named ", quote(name));
+  }
+  const auto id = static_cast<ValueId>(data_->values.size());
+  data_->inputs.push_back({{name, normalized(spec)}, id});
+  data_->values.push_back({{spec.dtype, spec.shape}, kNone, static_cast<int>(data_->inputs.size()) - 1});
+  data_->input_names.emplace(name, id);
+  return Access::value(data_, id);
+}
+
+void Graph::output(const std::string& name, const Value& value, const Strides& strides) {
+  check_name(name);
+  if (const Number* number = Access::number(value)) {
+    return output(name, literal(data_, *number, value.dtype()), strides);
+  }
+  if (Access::graph(value) != data_) refuse("output ", quote(name), " is not a value of this graph");
+  const ValueId id = Access::id(value);
+  const auto input = data_->input_names.find(name);
+  if (data_->output_names.contains(name) ||
+      (input != data_->input_names.end() && input->second != id)) {
+    refuse("the graph already has a tensor named ", quote(name));
+  }
+
+  Port port{name, normalized({value.dtype(), value.shape(), strides})};
+  if (may_overlap_itself(port.spec.shape, port.spec.strides)) {
+    refuse("output ", quote(name), " would overlap itself with strides ", strides);
+  }
+  const NodeId producer = data_->values[id].producer;
+  if (producer != kNone && data_->nodes[producer].op->kind == OpKind::overwrite) {
+    port.overwrites = data_->values[data_->nodes[producer].inputs[0]].input;
+    const TensorSpec& state = data_->inputs[port.overwrites].port.spec;
+    if (!strides.empty() && port.spec.strides != state.strides) {
+      refuse("output ", quote(name), " overwrites an input, whose strides are ", state.strides);
+    }
+    port.spec = state;
+  }
+  data_->outputs.push_back({std::move(port), id});
+  data_->output_names.insert(name);
+}
+
+std::vector<Port> Graph::inputs() const { return ports_of(data_->inputs); }
+std::vector<Port> Graph::outputs() const { return ports_of(data_->outputs); }
+
+}  // namespace kbay

@@ -1,0 +1,134 @@
+#include "graph/op.hpp"
+
+#include <algorithm>
+#include <kbay/ops.hpp>
+
+#include "base/access.hpp"
+#include "base/layout.hpp"
+#include "graph/graph_data.hpp"
+
+namespace kbay::detail {
+namespace {
+
+const std::map<std::string_view, OpDef>& registry() {
+  // Never destroyed, because a static plan that points into it may outlive it.
+  static const auto* const ops = [] {
+    auto* all = new std::map<std::string_view, OpDef>;
+    for (auto family : {matrix_ops, pointwise_ops, reduce_ops, view_ops, state_ops}) {
+      for (OpDef& op : family()) all->emplace(op.name, std::move(op));
+    }
+    return all;
+  }();
+  return *ops;
+}
+
+void check_inputs(const Call& call) {
+  const OpDef& op = call.op;
+  const std::size_t count = call.inputs.size();
+  if (count < op.min_inputs || count > op.max_inputs) {
+    call.refuse("takes ", op.min_inputs, op.max_inputs > op.min_inputs ? " or more" : "",
+                op.max_inputs == 1 ? " operand" : " operands", ", and got ", count);
+  }
+  for (const Value& input : call.inputs) {
+    if (Access::number(input) != nullptr) continue;
+    if (!Access::graph(input)) call.refuse("an operand is an empty Value");
+    if (Access::graph(input) != call.graph) call.refuse("the operands belong to different graphs");
+  }
+}
+
+}  // namespace
+
+const Attribute* Attributes::find(std::string_view name) const {
+  for (const Entry& entry : entries_) {
+    if (entry.first == name) return &entry.second;
+  }
+  return nullptr;
+}
+
+void Attributes::set(std::string_view name, Attribute value) {
+  for (Entry& entry : entries_) {
+    if (entry.first == name) {
+      entry.second = std::move(value);
+      return;
+    }
+  }
+  entries_.emplace_back(name, std::move(value));
+}
+
+const OpDef* find_op(std::string_view name) {
+  const auto found = registry().find(name);
+  return found == registry().end() ? nullptr : &found->second;
+}
+
+const OpDef& op_named(std::string_view name) { return registry().at(name); }
+
+std::vector<std::string_view> op_names() {
+  std::vector<std::string_view> names;
+  for (const auto& entry : registry()) names.push_back(entry.first);
+  return names;
+}
+
+Type Call::type(std::size_t input) const { return {inputs[input].dtype(), inputs[input].shape()}; }
+
+void Call::convert(std::size_t input, DType dtype) {
+  const Number* number = Access::number(inputs[input]);
+  inputs[input] = number != nullptr ? literal(graph, *number, dtype) : cast(inputs[input], dtype);
+}
+
+std::size_t Call::axis(std::int64_t axis, const Shape& shape) const {
+  const auto rank = static_cast<std::int64_t>(shape.size());
+  if (axis < -rank || axis >= rank) refuse("axis ", axis, " is out of range for shape ", shape);
+  return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
+Value literal(const std::shared_ptr<GraphData>& graph, const Number& number, DType dtype) {
+  const Attribute value = std::visit([](auto plain) { return Attribute(plain); }, number);
+  return apply(graph, op_named("constant"), {}, {{"value", value}, {"dtype", dtype}}).front();
+}
+
+std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& op,
+                         std::vector<Value> inputs, const Attributes& attributes) {
+  Call call{op, graph, std::move(inputs), {}};
+  check_inputs(call);
+  for (const AttributeDef& attribute : op.attributes) {
+    if (const Attribute* given = attributes.find(attribute.name)) {
+      call.attributes.set(attribute.name, *given);
+    } else if (attribute.fallback) {
+      call.attributes.set(attribute.name, *attribute.fallback);
+    } else {
+      call.refuse("needs ", attribute.name, "=");
+    }
+  }
+
+  std::vector<Type> types = op.infer(call);
+  for (const Type& type : types) {
+    try {
+      validate_shape(type.shape);
+    } catch (const Error& error) {
+      fail(error.code(), op.name, ": ", error.what());
+    }
+  }
+
+  Node node{.op = &op, .attributes = std::move(call.attributes), .line = graph->current_line};
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    if (Access::number(call.inputs[i]) != nullptr) call.convert(i, call.inputs[i].dtype());
+    node.inputs.push_back(Access::id(call.inputs[i]));
+  }
+  std::vector<Value> outputs;
+  for (const ValueId id : graph->add(std::move(node), std::move(types)).outputs) {
+    outputs.push_back(Access::value(graph, id));
+  }
+  return outputs;
+}
+
+std::vector<Value> apply_all(std::string_view op, std::vector<Value> inputs,
+                             const Attributes& attributes) {
+  const auto tensor = std::find_if(inputs.begin(), inputs.end(), [](const Value& input) {
+    return Access::graph(input) != nullptr;
+  });
+  if (tensor == inputs.end()) refuse(op, ": needs an operand that belongs to a graph");
+  const std::shared_ptr<GraphData> graph = Access::graph(*tensor);
+  return apply(graph, op_named(op), std::move(inputs), attributes);
+}
+
+}  // namespace kbay::detail

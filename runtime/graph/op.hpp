@@ -1,0 +1,134 @@
+// What an op is. Each is defined once, in its family's file under ops/.
+#pragma once
+
+#include <kbay/graph.hpp>
+#include <optional>
+#include <span>
+
+#include "base/message.hpp"
+
+namespace kbay::detail {
+
+struct Type {
+  DType dtype = DType::f32;
+  Shape shape{};
+};
+
+using Attribute = std::variant<bool, std::int64_t, double, Shape, DType>;
+
+class Attributes {
+ public:
+  using Entry = std::pair<std::string_view, Attribute>;  // the names are the ops' own, and static
+
+  Attributes() = default;
+  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+
+  [[nodiscard]] const Attribute* find(std::string_view name) const;
+  void set(std::string_view name, Attribute value);
+  template <class T>
+  [[nodiscard]] const T& get(std::string_view name) const {
+    return std::get<T>(*find(name));
+  }
+  [[nodiscard]] auto begin() const { return entries_.begin(); }
+  [[nodiscard]] auto end() const { return entries_.end(); }
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+enum class AttributeKind { boolean, integer, number, integers, dtype };
+
+struct AttributeDef {
+  std::string_view name;
+  AttributeKind kind;
+  std::optional<Attribute> fallback{};
+};
+
+struct OpDef;
+
+/// One use of an op, on its way into a graph.
+struct Call {
+  const OpDef& op;
+  std::shared_ptr<GraphData> graph;
+  std::vector<Value> inputs;
+  Attributes attributes;
+
+  [[nodiscard]] Type type(std::size_t input) const;
+  /// Replaces an input, which may be a plain number, by a tensor of `dtype`.
+  void convert(std::size_t input, DType dtype);
+  /// `axis` counted from the front.
+  [[nodiscard]] std::size_t axis(std::int64_t axis, const Shape& shape) const;
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const;
+};
+
+/// Where a view's elements lie, relative to the first element of what it views.
+struct ViewLayout {
+  Strides strides;
+  std::int64_t offset = 0;
+};
+
+enum class OpKind {
+  pointwise,
+  compute,  ///< any other op that engines run
+  view,
+  literal,
+  overwrite,
+};
+
+/// How an engine's result may differ from the exact one. docs/numerics.md gives the bounds.
+enum class Rounding { exact, cast, arithmetic, elementary, gated, accumulated };
+
+struct OpDef {
+  static constexpr std::size_t kAny = 1U << 30;
+
+  std::string_view name;
+  OpKind kind = OpKind::compute;
+  std::size_t min_inputs = 1;
+  std::size_t max_inputs = 1;
+  std::vector<AttributeDef> attributes{};
+  /// Checks the call, promotes its inputs, normalizes its attributes, and gives the outputs' types.
+  std::vector<Type> (*infer)(Call&) = nullptr;
+  /// The shape to which an input is broadcast before engines see it.
+  Shape (*operand_shape)(const Shape& input, const Shape& output) = nullptr;
+  /// For a view; empty if these strides allow none.
+  std::optional<ViewLayout> (*view)(const Shape& from, const Strides& strides, const Shape& to,
+                                    const Attributes&) = nullptr;
+  /// For a composite: the same results from simpler ops.
+  std::vector<Value> (*decompose)(const std::vector<Value>&, const Attributes&) = nullptr;
+  /// Each element of the first output combines this many terms. By default, one.
+  std::int64_t (*terms)(const Shape& first_input, const Shape& output) = nullptr;
+  double flops_per_term = 1;
+  Rounding rounding = Rounding::exact;
+};
+
+template <class... Parts>
+void Call::refuse(const Parts&... parts) const {
+  detail::refuse(op.name, ": ", parts...);
+}
+
+const OpDef* find_op(std::string_view name);
+const OpDef& op_named(std::string_view name);
+std::vector<std::string_view> op_names();
+
+std::vector<OpDef> matrix_ops();
+std::vector<OpDef> pointwise_ops();
+std::vector<OpDef> reduce_ops();
+std::vector<OpDef> view_ops();
+std::vector<OpDef> state_ops();
+
+/// Adds a node to `graph`.
+std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& op,
+                         std::vector<Value> inputs, const Attributes& attributes = {});
+/// Adds a node to the graph of its inputs.
+std::vector<Value> apply_all(std::string_view op, std::vector<Value> inputs,
+                             const Attributes& attributes = {});
+inline Value apply_one(std::string_view op, std::vector<Value> inputs,
+                       const Attributes& attributes = {}) {
+  return apply_all(op, std::move(inputs), attributes).front();
+}
+
+/// A tensor of rank 0 that holds `number`.
+Value literal(const std::shared_ptr<GraphData>& graph, const Number& number, DType dtype);
+
+}  // namespace kbay::detail

@@ -1,0 +1,59 @@
+#include <kbay/ops.hpp>
+
+#include "graph/promotion.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+std::int64_t rows_of(const Shape& shape) { return shape[shape.size() - 2]; }
+
+Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+std::vector<Type> infer_matmul(Call& call) {
+  const Type a = call.type(0);
+  const Type b = call.type(1);
+  const auto shapes = [&] { return cat(a.shape, " @ ", b.shape); };
+  if (a.shape.size() < 2 || b.shape.size() < 2) {
+    call.refuse("needs 2D+ operands, and got ", shapes());
+  }
+  if (a.shape.back() != rows_of(b.shape)) {
+    call.refuse("shape mismatch: ", shapes(), ": the left operand has ", a.shape.back(),
+                " columns and the right has ", rows_of(b.shape), " rows");
+  }
+  const std::optional<Shape> batch = broadcast_shapes(batch_of(a.shape), batch_of(b.shape));
+  if (!batch) call.refuse("shape mismatch: ", shapes(), ": the batch dimensions do not broadcast");
+  if (a.dtype != b.dtype) {
+    call.refuse("type mismatch: ", a.dtype, " @ ", b.dtype, ": cast one operand to the other's type");
+  }
+  if (a.dtype == DType::boolean) call.refuse("does not take bool: cast the operands");
+  return {{a.dtype, with_matrix(*batch, rows_of(a.shape), b.shape.back())}};
+}
+
+}  // namespace
+
+std::vector<OpDef> detail::matrix_ops() {
+  return {{
+      .name = "matmul",
+      .min_inputs = 2,
+      .max_inputs = 2,
+      .infer = infer_matmul,
+      .operand_shape = [](const Shape& input, const Shape& output) {
+        return with_matrix(batch_of(output), rows_of(input), input.back());
+      },
+      .terms = [](const Shape& a, const Shape&) { return a.back(); },
+      .flops_per_term = 2,
+      .rounding = Rounding::accumulated,
+  }};
+}
+
+Value matmul(const Value& a, const Value& b) { return apply_one("matmul", {a, b}); }
+
+}  // namespace kbay

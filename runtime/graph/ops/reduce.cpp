@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <kbay/ops.hpp>
+
+#include "base/dtype.hpp"
+#include "base/layout.hpp"
+#include "graph/op.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+/// Makes the axes explicit and ascending, and returns the output's shape.
+Shape reduced_shape(Call& call) {
+  const Shape input = call.type(0).shape;
+  const Axes given = call.attributes.get<Axes>("axes");
+  // As in PyTorch, a tensor of rank 0 accepts axis 0 and -1.
+  const Shape indexed = input.empty() ? Shape{1} : input;
+  std::vector<bool> reduced(indexed.size(), given.empty());
+  for (const std::int64_t axis : given) {
+    if (reduced[call.axis(axis, indexed)]) call.refuse("axes ", given, " name one axis twice");
+    reduced[call.axis(axis, indexed)] = true;
+  }
+  Axes axes;
+  Shape output;
+  for (std::size_t axis = 0; axis < input.size(); ++axis) {
+    if (reduced[axis]) axes.push_back(static_cast<std::int64_t>(axis));
+    if (!reduced[axis] || call.attributes.get<bool>("keepdims")) {
+      output.push_back(reduced[axis] ? 1 : input[axis]);
+    }
+  }
+  call.attributes.set("axes", axes);
+  return output;
+}
+
+std::vector<Type> infer_sum(Call& call) {
+  if (!is_float(call.type(0).dtype)) call.convert(0, DType::i64);
+  return {{call.type(0).dtype, reduced_shape(call)}};
+}
+
+std::vector<Type> infer_mean(Call& call) {
+  const DType dtype = call.type(0).dtype;
+  if (!is_float(dtype)) call.refuse("needs a floating type, and got ", dtype, ": cast the operand");
+  return {{dtype, reduced_shape(call)}};
+}
+
+std::vector<Type> infer_extreme(Call& call) {
+  const Type input = call.type(0);
+  Shape shape = reduced_shape(call);
+  for (const std::int64_t axis : call.attributes.get<Axes>("axes")) {
+    if (input.shape[axis] == 0) call.refuse("axis ", axis, " of ", input.shape, " has no elements");
+  }
+  return {{input.dtype, std::move(shape)}};
+}
+
+std::vector<Type> infer_logical(Call& call) {
+  call.convert(0, DType::boolean);
+  return {{DType::boolean, reduced_shape(call)}};
+}
+
+std::int64_t terms(const Shape& input, const Shape& output) {
+  return element_count(input) / std::max<std::int64_t>(element_count(output), 1);
+}
+
+std::vector<Value> decompose_mean(const std::vector<Value>& inputs, const Attributes& attributes) {
+  const Value& x = inputs[0];
+  const Value total = apply_one("sum", {cast(x, compute_type(x.dtype()))}, attributes);
+  return {cast(total / terms(x.shape(), total.shape()), x.dtype())};
+}
+
+OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
+                Rounding rounding = Rounding::exact, decltype(OpDef::decompose) decompose = nullptr) {
+  return {.name = name,
+          .attributes = {{"axes", AttributeKind::integers, Axes{}},
+                         {"keepdims", AttributeKind::boolean, false}},
+          .infer = infer,
+          .decompose = decompose,
+          .terms = terms,
+          .rounding = rounding};
+}
+
+Value reduce(std::string_view op, const Value& x, const Axes& axes, bool keepdims) {
+  return apply_one(op, {x}, {{"axes", axes}, {"keepdims", keepdims}});
+}
+
+}  // namespace
+
+std::vector<OpDef> detail::reduce_ops() {
+  return {
+      reduction("sum", infer_sum, Rounding::accumulated),
+      reduction("mean", infer_mean, Rounding::accumulated, decompose_mean),
+      reduction("max", infer_extreme),
+      reduction("min", infer_extreme),
+      reduction("all", infer_logical),
+      reduction("any", infer_logical),
+  };
+}
+
+Value sum(const Value& x, const Axes& axes, bool keepdims) { return reduce("sum", x, axes, keepdims); }
+Value mean(const Value& x, const Axes& axes, bool keepdims) { return reduce("mean", x, axes, keepdims); }
+Value max(const Value& x, const Axes& axes, bool keepdims) { return reduce("max", x, axes, keepdims); }
+Value min(const Value& x, const Axes& axes, bool keepdims) { return reduce("min", x, axes, keepdims); }
+Value all(const Value& x, const Axes& axes, bool keepdims) { return reduce("all", x, axes, keepdims); }
+Value any(const Value& x, const Axes& axes, bool keepdims) { return reduce("any", x, axes, keepdims); }
+
+}  // namespace kbay

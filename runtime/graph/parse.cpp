@@ -1,0 +1,187 @@
+// The statements of graph text.
+#include "base/access.hpp"
+#include "graph/expression_parser.hpp"
+#include "graph/graph_data.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t kTextVersion = 1;
+
+class StatementParser {
+ public:
+  StatementParser(std::string_view text, const std::map<std::string, TensorSpec>& known, std::string_view source)
+      : known_(known),
+        lexer_(text, source),
+        expressions_(lexer_, Access::data(graph_), [this](const Token& name) { return use(name); }) {}
+
+  Graph parse() {
+    bool returned = false;
+    for (bool first = true; skip_empty_statements(); first = false) {
+      if (returned) lexer_.fail_at(lexer_.peek(), "nothing may follow 'return'");
+      Access::data(graph_)->current_line = lexer_.peek().line;
+      returned = lexer_.take_if("return");
+      returned ? return_list() : statement(first);
+      if (!lexer_.peek().ends_statement()) {
+        lexer_.fail_at(lexer_.peek(), cat("expected the end of the statement but found ", lexer_.peek().describe()));
+      }
+    }
+    if (!returned) return_unused();
+    if (graph_.outputs().empty() && Access::data(graph_)->overwritten.empty()) {
+      lexer_.fail_at(lexer_.peek(), "the graph computes nothing: assign a name, as in y = x * 2");
+    }
+    Access::data(graph_)->current_line = 0;
+    return graph_;
+  }
+
+ private:
+  struct Binding {
+    Value value;
+    Token token;
+    bool used = false;
+  };
+
+  bool skip_empty_statements() {
+    while (lexer_.peek().kind == TokenKind::end_of_statement) lexer_.take();
+    return lexer_.peek().kind != TokenKind::end_of_text;
+  }
+
+  void statement(bool first) {
+    Lexer ahead = lexer_;
+    const Token start = ahead.take();
+    const Token& second = ahead.peek();
+    if (first && start.is("version") && second.kind == TokenKind::number) return version();
+    if (start.kind == TokenKind::name && second.is(":")) return declaration();
+    if (start.kind == TokenKind::name && (second.is("=") || second.is(","))) return assignment();
+    bare_expression();
+  }
+
+  void version() {
+    const Token word = lexer_.take();
+    if (const std::int64_t found = expressions_.integer(); found != kTextVersion) {
+      lexer_.fail_at(word, cat("this is graph text of version ", found, ", and this release reads version ", kTextVersion),
+                     ErrorCode::unsupported);
+    }
+  }
+
+  void declaration() {
+    const Token name = new_name();
+    expressions_.expect(":");
+    TensorSpec spec;
+    spec.constant = lexer_.take_if("const");
+    spec.dtype = expressions_.dtype();
+    if (lexer_.peek().is("[")) spec.shape = expressions_.integers();
+    if (lexer_.take_if("strides")) spec.strides = expressions_.integers();
+    if (lexer_.take_if("align")) spec.alignment = expressions_.integer();
+
+    if (const auto given = known_.find(std::string(name.text)); given != known_.end()) {
+      const TensorSpec& actual = given->second;
+      if (actual.dtype != spec.dtype || actual.shape != spec.shape) {
+        lexer_.fail_at(name, cat(quote(name.text), " is declared as ", spec, ", but the tensor given for it is ", actual),
+                       ErrorCode::invalid_argument);
+      }
+      spec = {spec.dtype, spec.shape, actual.strides, actual.alignment, spec.constant || actual.constant};
+    }
+    declare(name, spec);
+  }
+
+  void assignment() {
+    std::vector<Token> names{new_name()};
+    while (lexer_.take_if(",")) names.push_back(new_name());
+    expressions_.expect("=");
+    const std::vector<Value> values = expressions_.results();
+    if (values.size() != names.size()) {
+      lexer_.fail_at(names[0], cat("the right side gives ", values.size(), " result", values.size() == 1 ? "" : "s",
+                                   " and the left side names ", names.size()));
+    }
+    for (std::size_t i = 0; i < names.size(); ++i) assign(names[i].text, names[i], values[i]);
+  }
+
+  void bare_expression() {
+    const Token start = lexer_.peek();
+    const std::vector<Value> values = expressions_.results();
+    if (start.is("overwrite")) return;
+    if (values.size() != 1) lexer_.fail_at(start, cat("this gives ", values.size(), " results; assign them to names"));
+    assign("out", start, values[0]);
+  }
+
+  void return_list() {
+    if (lexer_.peek().ends_statement()) return;
+    do {
+      const Token name = name_token();
+      const Value value = use(name);
+      const Strides strides = lexer_.take_if("strides") ? expressions_.integers() : Strides{};
+      expressions_.at(name, [&] { graph_.output(std::string(name.text), value, strides); });
+    } while (lexer_.take_if(","));
+  }
+
+  void return_unused() {
+    for (const std::string_view name : assigned_) {
+      const Binding& binding = bindings_.at(name);
+      if (!binding.used) graph_.output(std::string(name), binding.value);
+    }
+  }
+
+  Token name_token() {
+    const Token name = lexer_.take();
+    if (name.kind != TokenKind::name) lexer_.fail_at(name, cat("expected a name but found ", name.describe()));
+    return name;
+  }
+
+  Token new_name() {
+    const Token name = name_token();
+    if (is_reserved_word(name.text)) lexer_.fail_at(name, cat(quote(name.text), " is a reserved word"));
+    require_unbound(name.text, name);
+    return name;
+  }
+
+  void require_unbound(std::string_view name, const Token& token) const {
+    if (const auto earlier = bindings_.find(name); earlier != bindings_.end()) {
+      lexer_.fail_at(token, cat(quote(name), " already has a value, from line ", earlier->second.token.line,
+                                "; a name is assigned once"));
+    }
+  }
+
+  void assign(std::string_view name, const Token& token, const Value& value) {
+    require_unbound(name, token);
+    bindings_.emplace(name, Binding{value, token});
+    assigned_.push_back(name);
+  }
+
+  Value declare(const Token& name, const TensorSpec& spec) {
+    Value value = expressions_.at(name, [&] { return graph_.input(std::string(name.text), spec); });
+    bindings_.emplace(name.text, Binding{value, name});
+    return value;
+  }
+
+  Value use(const Token& name) {
+    if (const auto bound = bindings_.find(name.text); bound != bindings_.end()) {
+      bound->second.used = true;
+      return bound->second.value;
+    }
+    const auto given = known_.find(std::string(name.text));
+    if (given == known_.end()) {
+      lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (", name.text,
+                               ": f32[2,3]) or give a tensor for it"));
+    }
+    return declare(name, given->second);
+  }
+
+  const std::map<std::string, TensorSpec>& known_;
+  Graph graph_;
+  Lexer lexer_;
+  ExpressionParser expressions_;
+  std::unordered_map<std::string_view, Binding> bindings_;
+  std::vector<std::string_view> assigned_;
+};
+
+}  // namespace
+
+Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known, std::string_view source) {
+  return StatementParser(text, known, source).parse();
+}
+
+}  // namespace kbay

@@ -1,0 +1,102 @@
+// A graph as text.
+#include <algorithm>
+
+#include "base/dtype.hpp"
+#include "base/layout.hpp"
+#include "graph/graph_data.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+std::string text_of(const Attribute& attribute) {
+  if (const bool* flag = std::get_if<bool>(&attribute)) return *flag ? "true" : "false";
+  if (const auto* whole = std::get_if<std::int64_t>(&attribute);
+      whole != nullptr && *whole == std::numeric_limits<std::int64_t>::min()) {
+    return cat(*whole + 1, " - 1");  // its magnitude alone is out of range
+  }
+  std::string text = std::visit([](const auto& value) { return cat(value); }, attribute);
+  const bool looks_whole = text.find_first_not_of("-0123456789") == std::string::npos;
+  return std::holds_alternative<double>(attribute) && looks_whole ? text + ".0" : text;
+}
+
+std::string strides_clause(const TensorSpec& spec) {
+  return is_dense(spec.shape, spec.strides) ? "" : cat(" strides ", spec.strides);
+}
+
+class Printer {
+ public:
+  explicit Printer(const GraphData& graph) : graph_(graph) {
+    const auto collides = [&](const GraphPort& port) { return port.port.name.starts_with(prefix_); };
+    while (std::any_of(graph.inputs.begin(), graph.inputs.end(), collides) ||
+           std::any_of(graph.outputs.begin(), graph.outputs.end(), collides)) {
+      prefix_ += '_';
+    }
+  }
+
+  std::string print() {
+    text_ = "version 1\n";
+    for (const auto& [port, value] : graph_.inputs) {
+      const TensorSpec& spec = port.spec;
+      text_ += cat(port.name, spec.constant ? ": const " : ": ", spec, strides_clause(spec),
+                   spec.alignment > 0 ? cat(" align ", spec.alignment) : "", "\n");
+    }
+    const std::vector<bool> live = graph_.live_nodes();
+    for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
+      if (live[id] && graph_.nodes[id].op->kind != OpKind::literal) print_node(graph_.nodes[id]);
+    }
+    std::vector<std::string> returned;
+    for (const auto& [port, value] : graph_.outputs) {
+      if (const std::string name = name_of(value); name != port.name) text_ += cat(port.name, " = ", name, "\n");
+      returned.push_back(port.name + strides_clause(port.spec));
+    }
+    return cat(text_, returned.empty() ? "return" : "return ", join(returned, ", "), "\n");
+  }
+
+ private:
+  [[nodiscard]] const Node* literal_of(ValueId value) const {
+    const NodeId producer = graph_.values[value].producer;
+    const bool found = producer != kNone && graph_.nodes[producer].op->kind == OpKind::literal;
+    return found ? &graph_.nodes[producer] : nullptr;
+  }
+
+  [[nodiscard]] std::string name_of(ValueId value) const {
+    if (const Node* constant = literal_of(value)) return call_of(*constant);
+    const int input = graph_.values[value].input;
+    return input != kNone ? graph_.inputs[input].port.name : cat(prefix_, value);
+  }
+
+  // An f32 literal beside a half tensor has to be a plain number, or it would promote the result.
+  [[nodiscard]] std::string operand_of(const Node& node, ValueId value) const {
+    const Node* constant = literal_of(value);
+    const bool plain = constant != nullptr && node.op->kind == OpKind::pointwise && node.inputs.size() == 2 &&
+                       is_half(graph_.values[node.outputs[0]].type.dtype) &&
+                       graph_.values[value].type.dtype == DType::f32;
+    return plain ? text_of(*constant->attributes.find("value")) : name_of(value);
+  }
+
+  [[nodiscard]] std::string call_of(const Node& node) const {
+    std::vector<std::string> arguments;
+    for (const ValueId input : node.inputs) arguments.push_back(operand_of(node, input));
+    for (const auto& [name, value] : node.attributes) arguments.push_back(cat(name, "=", text_of(value)));
+    return cat(node.op->name, "(", join(arguments, ", "), ")");
+  }
+
+  void print_node(const Node& node) {
+    std::vector<std::string> names;
+    for (const ValueId output : node.outputs) names.push_back(name_of(output));
+    text_ += cat(join(names, ", "), " = ", call_of(node), "\n");
+  }
+
+  const GraphData& graph_;
+  std::string prefix_ = "_";
+  std::string text_;
+};
+
+}  // namespace
+
+std::string Graph::to_text() const { return Printer(*data_).print(); }
+
+}  // namespace kbay

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <kbay/runtime.hpp>
+
+#include "host/thread_pool.hpp"
+
+namespace kbay::detail {
+
+/// The threads, memory and log that one Runtime lends to its plugins.
+class Host {
+ public:
+  explicit Host(const RuntimeOptions& options);
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+
+  [[nodiscard]] const kbay_host* table() const { return &table_; }
+  [[nodiscard]] bool logs(LogLevel level) const { return level <= log_level_; }
+  void log(LogLevel level, std::string_view message) const noexcept;
+
+ private:
+  void parallel_for(std::int64_t count, kbay_task task, void* closure);
+
+  kbay_host table_{};
+  std::shared_ptr<Executor> executor_;
+  std::shared_ptr<Allocator> allocator_;
+  std::unique_ptr<ThreadPool> pool_;
+  LogLevel log_level_;
+  std::function<void(LogLevel, std::string_view)> log_;
+};
+
+/// Empty if the variable is not set.
+std::string environment(const char* name);
+
+}  // namespace kbay::detail

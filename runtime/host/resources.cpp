@@ -1,0 +1,91 @@
+#include "host/resources.hpp"
+
+#include <sched.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <fstream>
+#include <vector>
+
+namespace kbay::detail {
+namespace {
+
+/// The positive integers at the start of a file. "max" and -1 both mean no limit, and give none.
+std::vector<std::int64_t> limits_in(const std::string& path) {
+  std::vector<std::int64_t> numbers;
+  std::ifstream file(path);
+  for (std::string word; file >> word;) {
+    std::int64_t number = 0;
+    std::from_chars(word.data(), word.data() + word.size(), number);
+    if (number <= 0) break;
+    numbers.push_back(number);
+  }
+  return numbers;
+}
+
+template <class T>
+void tighten(std::optional<T>& limit, T value) {
+  limit = std::min(limit.value_or(value), value);
+}
+
+void read_group(const std::string& folder, ContainerLimits& limits) {
+  std::vector<std::int64_t> share = limits_in(folder + "/cpu.max");
+  if (share.empty()) {
+    share = limits_in(folder + "/cpu.cfs_quota_us");
+    for (const std::int64_t period : limits_in(folder + "/cpu.cfs_period_us")) share.push_back(period);
+  }
+  if (share.size() == 2) tighten(limits.cpus, static_cast<double>(share[0]) / static_cast<double>(share[1]));
+  for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
+    for (const std::int64_t bytes : limits_in(folder + name)) tighten(limits.memory_bytes, bytes);
+  }
+}
+
+int visible_cpus() {
+  std::vector<cpu_set_t> mask(8);  // room for 8,192 CPUs
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  return sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
+}
+
+}  // namespace
+
+ContainerLimits container_limits(const std::string& root) {
+  ContainerLimits limits;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // id:controllers:path
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    const std::string listed = "," + controllers + ",";
+    if (!controllers.empty() && listed.find(",cpu,") == std::string::npos &&
+        listed.find(",memory,") == std::string::npos) {
+      continue;
+    }
+    // In a container the path may be the host's, and then only the mount's root exists.
+    const std::string mount = root + "/sys/fs/cgroup/" + controllers;
+    for (std::string path = line.substr(second + 1);; path.resize(path.rfind('/'))) {
+      read_group(mount + path, limits);
+      if (path.find('/') == std::string::npos) break;
+    }
+  }
+  return limits;
+}
+
+int usable_cpus(int visible, const ContainerLimits& limits) {
+  const double allowed = std::min<double>(visible, std::ceil(limits.cpus.value_or(visible)));
+  return std::max(1, static_cast<int>(allowed));
+}
+
+int usable_cpus() { return usable_cpus(visible_cpus(), container_limits()); }
+
+std::int64_t usable_memory_bytes() {
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  const auto memory = static_cast<std::int64_t>(machine.totalram * machine.mem_unit);
+  const auto swap = static_cast<std::int64_t>(machine.totalswap * machine.mem_unit);
+  return std::min(memory, container_limits().memory_bytes.value_or(memory)) + swap;
+}
+
+}  // namespace kbay::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#define KBAY_API __attribute__((visibility("default")))
+
+namespace kbay {
+
+enum class ErrorCode {
+  invalid_argument = 1,  ///< a bad shape, type, name or binding
+  unsupported,           ///< valid, but no engine or format can do it
+  unavailable,           ///< no such backend, device or library
+  out_of_memory,
+  plugin,      ///< a plugin or its device failed
+  syntax,      ///< in graph text
+  file,        ///< cannot be read or written, or is malformed
+  limit,       ///< past a stated limit
+  data_fault,  ///< a kernel met bad data, such as an index out of range
+};
+
+/// Every failure that Kernelbay reports.
+class KBAY_API Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace kbay

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <kbay/plan.hpp>
+#include <utility>
+
+namespace kbay {
+
+class Backend;
+
+namespace detail {
+
+using Tracer = std::function<std::vector<Value>(const std::vector<Value>&)>;
+class PlanCache;
+
+class KBAY_API FunctionBase {
+ public:
+  /// The plan for arguments like these, made now if need be. This warms the function.
+  [[nodiscard]] Plan plan_for(const std::vector<TensorSpec>& arguments) const;
+  void warm(const std::vector<TensorSpec>& arguments) const { (void)plan_for(arguments); }
+
+ protected:
+  FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options);
+  [[nodiscard]] std::vector<Tensor> call(std::span<const Tensor> arguments) const;
+
+ private:
+  std::shared_ptr<PlanCache> cache_;
+};
+
+KBAY_API void require_argument_count(std::size_t expected, std::size_t given);
+
+template <class R>
+std::vector<Value> as_values(R result) {
+  if constexpr (std::is_same_v<R, Value>) {
+    return {std::move(result)};
+  } else {
+    return result;
+  }
+}
+
+template <class R, class... Arguments>
+Tracer make_tracer(std::function<R(Arguments...)> body) {
+  return [body = std::move(body)](const std::vector<Value>& values) {
+    if constexpr (std::is_invocable_v<decltype(body), const std::vector<Value>&>) {
+      return as_values(body(values));
+    } else {
+      require_argument_count(sizeof...(Arguments), values.size());
+      return [&]<std::size_t... I>(std::index_sequence<I...>) {
+        return as_values(body(values[I]...));
+      }(std::index_sequence_for<Arguments...>{});
+    }
+  };
+}
+
+}  // namespace detail
+
+/// What Backend::compile returns. `Result` is Tensor or std::vector<Tensor>.
+/// It plans once for each signature (types, shapes, strides, alignment, constness) and keeps the
+/// 256 most recently used. It is thread-safe, and planning one signature blocks no other.
+template <class Result>
+class Function : public detail::FunctionBase {
+ public:
+  Result operator()(std::span<const Tensor> arguments) const {
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      return call(arguments).front();
+    } else {
+      return call(arguments);
+    }
+  }
+
+  template <std::same_as<Tensor>... Tensors>
+  Result operator()(const Tensor& first, const Tensors&... rest) const {
+    const Tensor arguments[] = {first, rest...};
+    return (*this)(std::span<const Tensor>(arguments));
+  }
+
+ private:
+  friend class Backend;
+  Function(const Backend& backend, detail::Tracer tracer, const PlanOptions& options)
+      : FunctionBase(backend, std::move(tracer), options) {}
+};
+
+}  // namespace kbay

@@ -1,0 +1,22 @@
+// Tensor files. The format follows from the name's ending. docs/files.md has the details.
+#pragma once
+
+#include <kbay/tensor.hpp>
+#include <map>
+
+namespace kbay {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// Reads a .npy file, or a .npz or .safetensors file that holds one tensor.
+KBAY_API Tensor load_tensor(const std::string& path);
+/// Reads a .npz or .safetensors file. A .npy file gives one tensor, named after the file.
+KBAY_API NamedTensors load_tensors(const std::string& path);
+
+/// Writes the tensors' logical values. The file is replaced atomically, or left as it was.
+/// A .npy file takes exactly one tensor.
+KBAY_API void save_tensors(const std::string& path, const NamedTensors& tensors);
+/// As above, under the name "data".
+KBAY_API void save_tensor(const std::string& path, const Tensor& tensor);
+
+}  // namespace kbay

@@ -1,0 +1,9 @@
+// The whole C++ API, but for <kbay/eigen.hpp>, which needs Eigen.
+#pragma once
+
+#include <kbay/check.hpp>
+#include <kbay/dlpack.hpp>
+#include <kbay/io.hpp>
+#include <kbay/loss_scaler.hpp>
+#include <kbay/ops.hpp>
+#include <kbay/runtime.hpp>

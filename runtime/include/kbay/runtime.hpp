@@ -1,0 +1,80 @@
+#pragma once
+
+#include <kbay/backend.hpp>
+
+namespace kbay {
+
+namespace detail {
+class Registry;
+}
+
+enum class LogLevel { off, error, warning, info, debug };
+
+/// The application's own threads, in place of Kernelbay's pool.
+class KBAY_API Executor {
+ public:
+  virtual ~Executor() = default;
+  [[nodiscard]] virtual int threads() const = 0;
+  /// Calls `job` once with each number below `count`, which is at most threads(), and returns when
+  /// all are done. They may run one after another. Several threads may call this at once.
+  virtual void run(int count, const std::function<void(int)>& job) noexcept = 0;
+};
+
+/// The application's own source of the host memory that backends allocate. Thread-safe.
+class KBAY_API Allocator {
+ public:
+  virtual ~Allocator() = default;
+  /// Returns null when memory has run out.
+  virtual void* allocate(std::size_t bytes, std::size_t alignment) noexcept = 0;
+  virtual void release(void* memory, std::size_t bytes) noexcept = 0;
+};
+
+struct RuntimeOptions {
+  /// Plugin files, or folders of them, searched before KBAY_PLUGIN_PATH and the shipped ones.
+  std::vector<std::string> plugin_paths{};
+  /// 0 means KBAY_THREADS, or else as many as the affinity mask and the CPU quota allow.
+  int threads = 0;
+  std::shared_ptr<Executor> executor{};
+  std::shared_ptr<Allocator> allocator{};
+  /// By default KBAY_LOG, or else warnings.
+  std::optional<LogLevel> log_level{};
+  /// Called from any thread. By default messages go to KBAY_LOG_FILE, or else to stderr.
+  std::function<void(LogLevel, std::string_view)> log{};
+};
+
+struct BackendStatus {
+  std::string name{};
+  bool available = false;
+  std::string reason{};  ///< why it is not available
+  std::string description{};
+};
+
+struct PluginStatus {
+  std::string path{};
+  std::string device{};
+  bool loaded = false;
+  std::string reason{};  ///< why it is not loaded
+  std::string name{};
+  std::string version{};
+};
+
+/// Finds plugins, and loads each when its device is first asked for. A thread-safe handle.
+class KBAY_API Runtime {
+ public:
+  explicit Runtime(const RuntimeOptions& options = {});
+
+  /// "NAME" or "NAME:INDEX" gives that backend or fails with the cause. "auto" is KBAY_BACKEND if
+  /// that is set, else CUDA where it is usable, else the CPU.
+  [[nodiscard]] Backend backend(std::string_view name = "auto") const;
+
+  // These two load every plugin that was found.
+  [[nodiscard]] std::vector<BackendStatus> backends() const;
+  [[nodiscard]] std::vector<PluginStatus> plugins() const;
+
+ private:
+  std::shared_ptr<detail::Registry> registry_;
+};
+
+KBAY_API std::string version();
+
+}  // namespace kbay

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <kbay/types.hpp>
+#include <memory>
+#include <span>
+
+namespace kbay {
+
+namespace detail {
+struct Access;
+struct TensorData;
+}  // namespace detail
+
+/// A handle to strided memory, on the host or on a backend's device. Copies share the memory.
+/// A host tensor serves every backend that runs on the host.
+class KBAY_API Tensor {
+ public:
+  Tensor() = default;
+
+  /// Dense host memory, not initialized.
+  static Tensor empty(DType dtype, const Shape& shape);
+  /// Seeded noise on the host: standard normal floats, small integers, or fair bools.
+  static Tensor random(DType dtype, const Shape& shape, std::uint64_t seed);
+
+  /// A host copy of `values`, which are in row-major order.
+  template <class T>
+  static Tensor from(const std::vector<T>& values, const Shape& shape) {
+    Tensor tensor = empty_for(dtype_of<T>(), shape, values.size());
+    std::copy(values.begin(), values.end(), static_cast<T*>(tensor.mutable_data()));
+    return tensor;
+  }
+
+  /// The caller's host memory, without a copy. It has to outlive the tensor, and is read-only if
+  /// T is const. The layout is checked against the span's length.
+  template <class T, std::size_t N>
+  static Tensor wrap(std::span<T, N> memory, const Shape& shape, const Strides& strides = {}) {
+    const Shape whole{static_cast<std::int64_t>(memory.size())};
+    return wrap(memory.data(), {dtype_of<T>(), whole}).view(shape, strides);
+  }
+  /// As above, from the first element's address. `owner` is held as long as the memory is in use.
+  static Tensor wrap(void* first, const TensorSpec& spec, std::shared_ptr<void> owner = {});
+  static Tensor wrap(const void* first, const TensorSpec& spec, std::shared_ptr<void> owner = {});
+
+  [[nodiscard]] explicit operator bool() const { return data_ != nullptr; }
+  /// With the strides and the alignment filled in.
+  [[nodiscard]] const TensorSpec& spec() const;
+  [[nodiscard]] DType dtype() const { return spec().dtype; }
+  [[nodiscard]] const Shape& shape() const { return spec().shape; }
+  [[nodiscard]] const Strides& strides() const { return spec().strides; }
+  [[nodiscard]] std::int64_t size() const;  ///< the number of elements
+  [[nodiscard]] bool on_host() const;
+
+  /// The first element's address, on the host or on a device that has pointers.
+  [[nodiscard]] const void* data() const;
+  [[nodiscard]] void* mutable_data() const;  ///< fails if the tensor is read-only
+
+  /// The same memory in another layout, starting `offset` elements after this tensor's first.
+  [[nodiscard]] Tensor view(const Shape& shape, const Strides& strides = {},
+                            std::int64_t offset = 0) const;
+
+  /// A read-only handle that promises that the values will not change. Packed forms are made once
+  /// for it and its copies, and live as long as they do. After a change, call this again.
+  [[nodiscard]] Tensor as_constant() const;
+
+  /// A dense host copy, converted as `cast` would. Waits for the backend's own stream.
+  [[nodiscard]] Tensor to_host(DType dtype) const;
+  [[nodiscard]] Tensor to_host() const { return to_host(dtype()); }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    const Tensor host = to_host(dtype_of<T>());
+    const T* first = static_cast<const T*>(host.data());
+    return std::vector<T>(first, first + host.size());
+  }
+
+ private:
+  friend struct detail::Access;
+  static Tensor empty_for(DType dtype, const Shape& shape, std::size_t count);
+  std::shared_ptr<const detail::TensorData> data_;
+};
+
+}  // namespace kbay

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <kbay/error.hpp>
+#include <kbay/half.hpp>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace kbay {
+
+enum class DType : std::int32_t { f64 = 1, f32, f16, bf16, i64, i32, u8, boolean };
+
+using Shape = std::vector<std::int64_t>;
+using Strides = std::vector<std::int64_t>;  ///< in elements; may be zero or negative
+using Axes = std::vector<std::int64_t>;     ///< negative ones count from the end
+
+/// All that a plan needs to know about a tensor.
+struct TensorSpec {
+  DType dtype = DType::f32;
+  Shape shape{};
+  Strides strides{};           ///< empty for dense rows
+  std::int64_t alignment = 0;  ///< of the first element, in bytes; 0 for what the device prefers
+  bool constant = false;       ///< the same in every run, so an engine may pack it once
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+KBAY_API std::int64_t size_of(DType dtype);
+KBAY_API std::string to_string(DType dtype);             ///< "f32"
+KBAY_API std::string to_string(const TensorSpec& spec);  ///< "f32[2,3]"
+
+template <class T>
+constexpr DType dtype_of() {
+  using U = std::remove_cv_t<T>;
+  if constexpr (std::is_same_v<U, double>) {
+    return DType::f64;
+  } else if constexpr (std::is_same_v<U, float>) {
+    return DType::f32;
+  } else if constexpr (std::is_same_v<U, Float16>) {
+    return DType::f16;
+  } else if constexpr (std::is_same_v<U, BFloat16>) {
+    return DType::bf16;
+  } else if constexpr (std::is_same_v<U, std::int64_t> || std::is_same_v<U, long long>) {
+    return DType::i64;
+  } else if constexpr (std::is_same_v<U, std::int32_t>) {
+    return DType::i32;
+  } else if constexpr (std::is_same_v<U, std::uint8_t>) {
+    return DType::u8;
+  } else {
+    static_assert(std::is_same_v<U, bool>, "Kernelbay has no such element type");
+    return DType::boolean;
+  }
+}
+
+}  // namespace kbay

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <kbay/io.hpp>
+
+#include "io/file.hpp"
+
+namespace kbay::detail {
+
+constexpr std::int64_t kMaxHeaderBytes = 100'000'000;
+
+/// Fills memory with the next bytes of a file, or throws.
+using ByteSource = std::function<void(void* to, std::int64_t bytes)>;
+
+/// An element type as a file stores it.
+struct StoredType {
+  char kind = 'f';  ///< NumPy's f, i, u or b; or B for bfloat16
+  std::int64_t bytes = 4;
+  bool big_endian = false;
+};
+
+/// Checks `available` against the shape before it allocates. Integers that have no type of their
+/// own are widened.
+Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type, const Shape& shape);
+/// The tensor as dense host memory, with no copy if it already is.
+Tensor dense_on_host(const Tensor& tensor);
+std::string_view bytes_of(const Tensor& dense);
+
+/// A .npy file in two parts, so that the data is never copied.
+struct NpyImage {
+  std::string header;
+  Tensor data;
+};
+NpyImage npy_image(const Tensor& tensor);
+Tensor read_npy(const ByteSource& source, std::int64_t size);
+
+NamedTensors read_npz(const InputFile& file);
+void write_npz(AtomicFile& file, const NamedTensors& tensors);
+
+NamedTensors read_safetensors(const InputFile& file);
+void write_safetensors(AtomicFile& file, const NamedTensors& tensors);
+
+/// Runs `action`, and puts `context` in front of any error from it.
+template <class Action>
+auto within(const std::string& context, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail(error.code() == ErrorCode::invalid_argument ? ErrorCode::file : error.code(), context, ": ", error.what());
+  }
+}
+
+}  // namespace kbay::detail

@@ -1,0 +1,114 @@
+// The safetensors format: an 8-byte length, a JSON header, and the tensors' bytes.
+#include <nlohmann/json.hpp>
+
+#include "base/layout.hpp"
+#include "io/formats.hpp"
+
+namespace kbay::detail {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::int64_t kLengthBytes = 8;
+constexpr std::string_view kMetadata = "__metadata__";
+
+// The first eight are in the order of DType.
+constexpr std::pair<std::string_view, StoredType> kTypes[] = {
+    {"F64", {'f', 8}}, {"F32", {'f', 4}}, {"F16", {'f', 2}}, {"BF16", {'B', 2}}, {"I64", {'i', 8}},
+    {"I32", {'i', 4}}, {"U8", {'u', 1}},  {"BOOL", {'b', 1}}, {"I16", {'i', 2}},  {"I8", {'i', 1}},
+    {"U16", {'u', 2}}, {"U32", {'u', 4}}, {"U64", {'u', 8}}};
+
+Shape whole_numbers(const Json& entry, const char* key) {
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) bad_file("it has no list ", quote(key));
+  Shape numbers;
+  for (const Json& number : *list) {
+    if (!number.is_number_unsigned() || numbers.emplace_back(number.get<std::int64_t>()) < 0) {
+      bad_file(quote(key), " holds something that is not a size");
+    }
+  }
+  return numbers;
+}
+
+StoredType stored_type(const Json& entry) {
+  const auto name = entry.find("dtype");
+  if (name == entry.end() || !name->is_string()) bad_file("it has no 'dtype'");
+  for (const auto& [known, type] : kTypes) {
+    if (known == name->get_ref<const std::string&>()) return type;
+  }
+  fail(ErrorCode::unsupported, "the element type ", quote(name->get<std::string>()), " is not supported");
+}
+
+Json read_header(const InputFile& file, std::int64_t& data_start) {
+  if (file.size() < kLengthBytes) bad_file("it is not a safetensors file: it has only ", file.size(), " bytes");
+  std::uint64_t length = 0;
+  file.read(0, &length, kLengthBytes);
+  if (length > kMaxHeaderBytes) {
+    fail(ErrorCode::limit, "it is not a safetensors file, or its header of ", length, " bytes is past the limit of 100 MB");
+  }
+  data_start = kLengthBytes + static_cast<std::int64_t>(length);
+  if (data_start > file.size()) bad_file("it is cut short in its header");
+  std::string text(length, '\0');
+  file.read(kLengthBytes, text.data(), std::ssize(text));
+
+  Json header = Json::parse(text, nullptr, false);
+  if (!header.is_object()) bad_file("its header is not a JSON object");
+  header.erase(kMetadata);
+  return header;
+}
+
+}  // namespace
+
+NamedTensors read_safetensors(const InputFile& file) {
+  std::int64_t data_start = 0;
+  const Json header = read_header(file, data_start);
+  const std::int64_t data_bytes = file.size() - data_start;
+  std::int64_t claimed = 0;
+  NamedTensors tensors;
+  for (const auto& item : header.items()) {
+    tensors[item.key()] = within(cat("tensor ", quote(item.key())), [&] {
+      const Shape range = whole_numbers(item.value(), "data_offsets");
+      if (range.size() != 2 || range[0] > range[1]) bad_file("data_offsets ", range, " is not a range");
+      if (range[1] > data_bytes) bad_file("the file is cut short: the data ends at byte ", range[1], " of ", data_bytes);
+      const std::int64_t bytes = range[1] - range[0];
+      claimed += bytes;
+      if (claimed > data_bytes) bad_file("its bytes overlap another tensor's");
+      const ByteSource source = [&](void* to, std::int64_t needed) {
+        if (needed != bytes) bad_file("its shape needs ", needed, " bytes of data, and there are ", bytes);
+        file.read(data_start + range[0], to, bytes);
+      };
+      return read_elements(source, bytes, stored_type(item.value()), whole_numbers(item.value(), "shape"));
+    });
+  }
+  return tensors;
+}
+
+void write_safetensors(AtomicFile& file, const NamedTensors& tensors) {
+  // The widest types first, which leaves every tensor aligned.
+  std::vector<const NamedTensors::value_type*> order;
+  for (const auto& entry : tensors) order.push_back(&entry);
+  std::stable_sort(order.begin(), order.end(), [](const auto* a, const auto* b) { return size_of(a->second.dtype()) > size_of(b->second.dtype()); });
+
+  Json header = Json::object();
+  std::int64_t offset = 0;
+  for (const auto* entry : order) {
+    const auto& [name, tensor] = *entry;
+    if (name == kMetadata) bad_file("the format reserves the name ", quote(name));
+    const std::int64_t end = offset + tensor.size() * size_of(tensor.dtype());
+    header[name] = {{"dtype", kTypes[static_cast<int>(tensor.dtype()) - 1].first}, {"shape", tensor.shape()}, {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception&) {
+    bad_file("a tensor's name is not UTF-8");
+  }
+  const std::int64_t length = round_up(std::ssize(text), kLengthBytes);
+  text.resize(length, ' ');
+  file.append({reinterpret_cast<const char*>(&length), kLengthBytes});
+  file.append(text);
+  for (const auto* entry : order) file.append(bytes_of(dense_on_host(entry->second)));
+}
+
+}  // namespace kbay::detail

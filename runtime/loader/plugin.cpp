@@ -1,0 +1,153 @@
+#include "loader/plugin.hpp"
+
+#include <dlfcn.h>
+
+#include <set>
+
+#include "base/message.hpp"
+#include "host/host.hpp"
+
+namespace kbay::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+template <class... Parts>
+[[noreturn]] void reject(const Parts&... parts) {
+  fail(ErrorCode::plugin, parts...);
+}
+
+/// The DEVICE in kbay-DEVICE.so or kbay-DEVICE-ANYTHING.so, or empty.
+std::string device_in_name(const fs::path& path) {
+  constexpr std::string_view kPrefix = "kbay-";
+  const std::string stem = path.stem().string();
+  if (path.extension() != ".so" || !stem.starts_with(kPrefix)) return "";
+  return stem.substr(kPrefix.size(), stem.find('-', kPrefix.size()) - kPrefix.size());
+}
+
+// Resolved as libkbay loads, because its path may be relative to the folder current at that time.
+const char anchor = 0;
+const fs::path& shipped_folder() {
+  static const auto* const folder = [] {
+    Dl_info self{};
+    dladdr(&anchor, &self);
+    std::error_code ignored;
+    return new fs::path(fs::weakly_canonical(self.dli_fname, ignored).parent_path() / "kbay");
+  }();
+  return *folder;
+}
+[[maybe_unused]] const fs::path& resolved_at_load = shipped_folder();
+
+class Search {
+ public:
+  void add(const fs::path& path, bool shipped = false) {
+    std::error_code problem;
+    if (!fs::is_directory(path, problem)) return add_file(path, shipped);
+    std::set<fs::path> files;
+    for (fs::directory_iterator entry(path, problem), end; !problem && entry != end; entry.increment(problem)) {
+      if (!device_in_name(entry->path()).empty()) files.insert(entry->path());
+    }
+    if (problem) add_failure(path, problem.message());
+    for (const fs::path& file : files) add_file(file, shipped);
+  }
+
+  void add_failure(const fs::path& path, const std::string& reason) {
+    plugins_.push_back({.status = {.path = path.string(), .reason = reason}, .tried = true});
+  }
+
+  std::vector<Plugin> take() { return std::move(plugins_); }
+
+ private:
+  void add_file(const fs::path& path, bool shipped) {
+    std::error_code problem;
+    const fs::path real = fs::canonical(path, problem);
+    if (problem) return add_failure(path, problem.message());
+    const std::string device = device_in_name(path);
+    if (device.empty()) return add_failure(path, "a plugin is named kbay-DEVICE.so or kbay-DEVICE-NAME.so");
+    if (!seen_.insert(real).second) return;
+    shipped = shipped || real.parent_path() == shipped_folder();
+    plugins_.push_back({.status = {.path = fs::absolute(path).string(), .device = device}, .shipped = shipped});
+  }
+
+  std::vector<Plugin> plugins_;
+  std::set<fs::path> seen_;
+};
+
+kbay_plugin read_table(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) reject(dlerror());
+  auto* entry = reinterpret_cast<decltype(&kbay_plugin_entry)>(dlsym(library, "kbay_plugin_entry"));
+  if (entry == nullptr) reject("it does not export kbay_plugin_entry");
+  const kbay_plugin* written = entry();
+  if (written == nullptr) reject("kbay_plugin_entry returned NULL");
+  if (written->size < offsetof(kbay_plugin, pack)) {
+    reject("its table has ", written->size, " bytes, and needs at least ", offsetof(kbay_plugin, pack));
+  }
+  const kbay_plugin table = read_sized(*written);
+  if (table.abi_version != KBAY_ABI_VERSION) {
+    reject("it was built for ABI version ", table.abi_version, ", and this runtime has version ", KBAY_ABI_VERSION);
+  }
+  if (table.name == nullptr || *table.name == '\0' || table.device == nullptr || table.propose == nullptr ||
+      table.build == nullptr || table.run == nullptr || table.destroy == nullptr) {
+    reject("its table lacks one of name, device, propose, build, run and destroy");
+  }
+  return table;
+}
+
+std::optional<kbay_device_api> read_device_api(const kbay_plugin& table) {
+  const void* written = table.extension == nullptr ? nullptr : table.extension(KBAY_DEVICE_EXTENSION);
+  if (written == nullptr) return std::nullopt;
+  const kbay_device_api api = read_sized(*static_cast<const kbay_device_api*>(written));
+  const auto all_set = [](auto... functions) { return ((functions != nullptr) && ...); };
+  if (!all_set(api.count, api.open, api.close, api.allocate, api.release, api.upload, api.download,
+               api.create_stream, api.destroy_stream, api.synchronize, api.create_event, api.destroy_event,
+               api.record, api.wait, api.elapsed) ||
+      (api.enter == nullptr) != (api.leave == nullptr)) {
+    reject("its " KBAY_DEVICE_EXTENSION " table lacks a function");
+  }
+  return api;
+}
+
+}  // namespace
+
+void Plugin::load() {
+  tried = true;
+  try {
+    table = read_table(status.path);
+    status.name = table.name;
+    status.version = table.version == nullptr ? "" : table.version;
+    if (status.device != table.device) {
+      reject("its file name says device ", quote(status.device), " and its table says ", quote(table.device));
+    }
+    device_api = read_device_api(table);
+    status.loaded = true;
+  } catch (const Error& error) {
+    status.reason = error.what();
+  }
+}
+
+std::vector<Plugin> find_plugins(const std::vector<std::string>& paths) {
+  Search search;
+  for (const std::string& path : paths) search.add(path);
+  const std::string listed = environment("KBAY_PLUGIN_PATH");
+  for (std::size_t start = 0; start < listed.size();) {
+    const std::size_t end = std::min(listed.find(':', start), listed.size());
+    // An empty entry means the current folder to a shell, but never here.
+    if (end > start) search.add(listed.substr(start, end - start));
+    start = end + 1;
+  }
+  search.add(shipped_folder(), true);
+  return search.take();
+}
+
+void PluginError::raise(kbay_status status, std::string_view who) {
+  ErrorCode code = ErrorCode::plugin;
+  if (status == KBAY_INVALID_ARGUMENT) code = ErrorCode::invalid_argument;
+  if (status == KBAY_UNSUPPORTED) code = ErrorCode::unsupported;
+  if (status == KBAY_UNAVAILABLE) code = ErrorCode::unavailable;
+  if (status == KBAY_OUT_OF_MEMORY) code = ErrorCode::out_of_memory;
+  error_.message[sizeof error_.message - 1] = '\0';
+  fail(code, who, ": ", error_.message[0] == '\0' ? cat("failed with status ", status) : error_.message);
+}
+
+}  // namespace kbay::detail

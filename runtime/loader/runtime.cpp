@@ -1,0 +1,170 @@
+// From plugin files to backends.
+#include <charconv>
+#include <mutex>
+#include <set>
+
+#include "base/access.hpp"
+#include "base/message.hpp"
+#include "loader/device.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+class detail::Registry {
+ public:
+  explicit Registry(const RuntimeOptions& options)
+      : host_(std::make_shared<Host>(options)), plugins_(find_plugins(options.plugin_paths)) {
+    for (const Plugin& plugin : plugins_) {
+      if (plugin.tried) warn_about(plugin);
+    }
+  }
+
+  Backend backend(std::string_view name) {
+    const std::scoped_lock lock(mutex_);
+    const std::string preferred = environment("KBAY_BACKEND");
+    if (name == "auto" && !preferred.empty()) name = preferred;
+    return name == "auto" ? automatic() : named(name);
+  }
+
+  std::vector<BackendStatus> backends() {
+    const std::scoped_lock lock(mutex_);
+    std::set<std::string> devices = device_names();
+    devices.insert("cuda");  // "auto" looks for it, so its absence needs a reason too
+    std::vector<BackendStatus> found;
+    for (const std::string& device : devices) {
+      for (int index = 0, count = 1; index < count; ++index) {
+        try {
+          count = device_count(device);
+          const Backend opened = open(device, index);
+          found.push_back({opened.name(), true, "", opened.description()});
+        } catch (const Error& error) {
+          found.push_back({count > 1 ? cat(device, ":", index) : device, false, error.what()});
+        }
+      }
+    }
+    return found;
+  }
+
+  std::vector<PluginStatus> plugins() {
+    const std::scoped_lock lock(mutex_);
+    for (const std::string& device : device_names()) load(device);
+    std::vector<PluginStatus> statuses;
+    for (const Plugin& plugin : plugins_) statuses.push_back(plugin.status);
+    return statuses;
+  }
+
+ private:
+  [[nodiscard]] std::set<std::string> device_names() const {
+    std::set<std::string> names;
+    for (const Plugin& plugin : plugins_) {
+      if (!plugin.status.device.empty()) names.insert(plugin.status.device);
+    }
+    return names;
+  }
+
+  void warn_about(const Plugin& plugin) const {
+    host_->log(LogLevel::warning, cat("plugin ", plugin.status.path, " is not loaded: ", plugin.status.reason));
+  }
+
+  /// The device's plugins that loaded.
+  std::vector<Plugin> load(const std::string& device) {
+    std::vector<Plugin> loaded;
+    for (Plugin& plugin : plugins_) {
+      if (plugin.status.device != device) continue;
+      if (!plugin.tried) plugin.load();
+      for (const Plugin& earlier : loaded) {
+        if (!plugin.status.loaded) break;
+        const bool same_name = earlier.status.name == plugin.status.name;
+        if (!same_name && !(earlier.device_api && plugin.device_api)) continue;
+        plugin.status.loaded = false;
+        plugin.status.reason = cat(earlier.status.path, " already ", same_name ? "has the name " : "provides ",
+                                   quote(same_name ? plugin.status.name : device));
+      }
+      if (plugin.status.loaded) loaded.push_back(plugin);
+    }
+    return loaded;
+  }
+
+  kbay_device_api device_api(const std::string& device) {
+    for (const Plugin& plugin : load(device)) {
+      if (plugin.device_api) return *plugin.device_api;
+    }
+    std::vector<std::string> reasons;
+    for (const Plugin& plugin : plugins_) {
+      if (plugin.status.device == device && !plugin.status.loaded) {
+        reasons.push_back(cat(plugin.status.path, " is not loaded: ", plugin.status.reason));
+      }
+    }
+    if (reasons.empty()) {
+      const std::set<std::string> names = device_names();
+      reasons.push_back(cat("no plugin kbay-", device, ".so provides it; there are plugins for: ",
+                            names.empty() ? "nothing" : join({names.begin(), names.end()}, ", ")));
+    }
+    fail(ErrorCode::unavailable, "backend ", quote(device), " is unavailable: ", join(reasons, "; "));
+  }
+
+  int device_count(const std::string& device) {
+    std::int32_t count = 0;
+    PluginError error;
+    error.check(device_api(device).count(&count, error.get()), cat("backend ", quote(device), " is unavailable"));
+    if (count < 1) fail(ErrorCode::unavailable, "backend ", quote(device), " is unavailable: it has no device");
+    return count;
+  }
+
+  Backend open(const std::string& device, int index) {
+    if (const auto found = open_.find({device, index}); found != open_.end()) return found->second;
+    const int count = device_count(device);
+    if (index >= count) {
+      fail(ErrorCode::unavailable, "backend '", device, ":", index, "' is unavailable: the last is ", device, ":", count - 1);
+    }
+    // The host is one machine, and needs no index.
+    const bool bare = count == 1 && (device == "cpu" || device == "reference");
+    auto data = std::make_shared<BackendData>();
+    data->device = std::make_shared<Device>(host_, device_api(device), bare ? device : cat(device, ":", index), index);
+    data->plugins = load(device);
+    for (const Plugin& plugin : plugins_) {
+      if (plugin.status.device == device && !plugin.status.loaded) warn_about(plugin);
+    }
+    return open_.emplace(std::pair(device, index), Access::make<Backend>(std::move(data))).first->second;
+  }
+
+  Backend named(std::string_view name) {
+    const std::size_t colon = name.find(':');
+    int index = 0;
+    if (colon != std::string_view::npos) {
+      const char* end = name.data() + name.size();
+      const auto [stop, problem] = std::from_chars(name.data() + colon + 1, end, index);
+      if (stop != end || problem != std::errc{}) index = -1;
+    }
+    if (index < 0 || colon == 0 || name.empty()) refuse("backend ", quote(name), " is not NAME or NAME:INDEX");
+    return open(std::string(name.substr(0, colon)), index);
+  }
+
+  Backend automatic() {
+    try {
+      return open("cuda", 0);
+    } catch (const Error& error) {
+      host_->log(LogLevel::info, cat("auto: using cpu, because ", error.what()));
+    }
+    return open("cpu", 0);
+  }
+
+  std::shared_ptr<Host> host_;
+  Mutex mutex_;
+  std::vector<Plugin> plugins_;
+  std::map<std::pair<std::string, int>, Backend> open_;
+};
+
+Runtime::Runtime(const RuntimeOptions& options) : registry_(std::make_shared<Registry>(options)) {}
+Backend Runtime::backend(std::string_view name) const { return registry_->backend(name); }
+std::vector<BackendStatus> Runtime::backends() const { return registry_->backends(); }
+std::vector<PluginStatus> Runtime::plugins() const { return registry_->plugins(); }
+
+const std::string& Backend::name() const { return data_->device->name(); }
+std::string Backend::description() const { return data_->device->info().description; }
+void Backend::synchronize() const { data_->device->synchronize_thread(); }
+
+std::string version() { return KBAY_VERSION; }
+
+}  // namespace kbay

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "plan/plan_data.hpp"
+#include "tensor/tensor_data.hpp"
+
+namespace kbay::detail {
+
+/// Checks the tensors of a run against its plan, without allocating.
+class BindingChecker {
+ public:
+  explicit BindingChecker(const PlanData& plan);
+
+  void check_inputs(std::span<const Tensor> inputs) const;
+  void check_workspace(const Tensor& workspace) const;
+  void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Tensor& workspace);
+
+ private:
+  struct Range {
+    std::intptr_t space;  // the handle, on a device without addresses
+    std::intptr_t begin;
+    std::intptr_t end;
+    bool written;
+    const Port* port;  // null for the workspace
+  };
+
+  void check_port(const Port& port, const Tensor& tensor, const char* role, bool written) const;
+  void add_range(const Tensor& tensor, const Port* port, bool written);
+  void check_overlap();
+
+  const PlanData& plan_;
+  std::vector<Range> ranges_;
+};
+
+}  // namespace kbay::detail

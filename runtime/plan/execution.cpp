@@ -1,0 +1,149 @@
+#include "plan/execution.hpp"
+
+#include <mutex>
+
+#include "base/access.hpp"
+
+namespace kbay::detail {
+
+Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
+    : plan_(std::move(plan)),
+      device_(*plan_->device),
+      stream_(stream),
+      checker_(*plan_),
+      bases_(plan_->storages.size()),
+      output_storages_(plan_->outputs.size(), kNone),
+      packed_(plan_->packs.size()) {
+  for (std::size_t id = 0; id < bases_.size(); ++id) {
+    const Storage& storage = plan_->storages[id];
+    if (storage.kind == Storage::Kind::output) output_storages_[storage.index] = static_cast<StorageId>(id);
+    if (storage.kind == Storage::Kind::literal) {
+      bases_[id] = {plan_->literals.get(), storage.index * std::int64_t{sizeof(std::uint64_t)}};
+    }
+  }
+  for (const Step& step : plan_->steps) buffers_.resize(std::max(buffers_.size(), step.operands.size()));
+  if (plan_->lanes == 1) return;
+  for (int lane = 1; lane < plan_->lanes; ++lane) side_streams_.push_back(device_.create_stream());
+  for (int event = 0; event <= plan_->events; ++event) events_.push_back(device_.create_event());
+}
+
+Execution::~Execution() {
+  try {
+    device_.synchronize(stream_);
+  } catch (const Error& error) {
+    device_.host().log(LogLevel::error, error.what());
+  }
+}
+
+void Execution::use_workspace(Tensor workspace) {
+  kbay_buffer start{};
+  if (workspace) {
+    checker_.check_workspace(workspace);
+    start = data_of(workspace).buffer;
+  }
+  workspace_ = std::move(workspace);
+  for (std::size_t id = 0; id < bases_.size(); ++id) {
+    if (plan_->storages[id].kind == Storage::Kind::temporary) {
+      bases_[id] = {start.handle, start.offset + plan_->workspace_offsets[id]};
+    }
+  }
+}
+
+void Execution::create_fault_word() {
+  own_fault_ = device_.create_fault_word();
+  fault_ = own_fault_.get();
+}
+
+void Execution::prepare(std::span<const Tensor> inputs) {
+  checker_.check_inputs(inputs);
+  bind_inputs(inputs);
+}
+
+void Execution::bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  checker_.check(inputs, outputs, workspace_);
+  bind_inputs(inputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (output_storages_[i] != kNone) bases_[output_storages_[i]] = Access::data(outputs[i])->buffer;
+  }
+}
+
+void Execution::bind_inputs(std::span<const Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) bases_[i] = Access::data(inputs[i])->buffer;
+  for (std::size_t i = 0; i < packed_.size(); ++i) {
+    const TensorData& input = *Access::data(inputs[plan_->packs[i].input]);
+    if (packed_[i].identity != input.packed.get() || packed_[i].offset != input.buffer.offset) find_packed(i, input);
+  }
+}
+
+void Execution::find_packed(std::size_t index, const TensorData& input) {
+  const Pack& pack = plan_->packs[index];
+  const std::scoped_lock lock(input.packed->mutex);
+  Device::Handle& form = input.packed->forms[cat(pack.key, "+", input.buffer.offset)];
+  if (!form) form = make_packed(pack);
+  packed_[index] = {input.packed, input.packed.get(), input.buffer.offset, form.get()};
+}
+
+// Complete on return, because any stream may use the result.
+Device::Handle Execution::make_packed(const Pack& pack) {
+  const Step& step = plan_->steps[pack.step];
+  const Kernel& kernel = *step.kernel;
+  Device::Handle form = device_.allocate(pack.bytes);
+  if (stream_ != device_.own_stream()) device_.synchronize(device_.own_stream());
+  const Device::Scope scope(device_);
+  PluginError error;
+  error.check(kernel.table.pack(kernel.handle, pack.tensor, locate(step.operands[pack.tensor]), {form.get(), 0}, stream_, error.get()),
+              kernel.name);
+  device_.synchronize(stream_);
+  return form;
+}
+
+void Execution::launch(const Step& step, kbay_stream stream) {
+  for (std::size_t i = 0; i < step.operands.size(); ++i) {
+    const Operand& operand = step.operands[i];
+    if (operand.pack != kNone) {
+      buffers_[i] = {packed_[operand.pack].handle, 0};
+    } else {
+      buffers_[i] = operand.storage == kNone ? kbay_buffer{} : locate(operand);
+    }
+  }
+  const kbay_run run{sizeof run, buffers_.data(), step.scratch == kNone ? kbay_buffer{} : bases_[step.scratch], {fault_, 0}, stream};
+  const Kernel& kernel = *step.kernel;
+  PluginError error;
+  error.check(kernel.table.run(kernel.handle, &run, error.get()), kernel.name);
+}
+
+void Execution::launch_all() {
+  const Device::Scope scope(device_);
+  if (side_streams_.empty()) {
+    for (const Step& step : plan_->steps) launch(step, stream_);
+    return;
+  }
+  try {
+    launch_on_lanes();
+  } catch (const Error&) {
+    for (const Device::Handle& side : side_streams_) device_.synchronize(side.get());
+    throw;
+  }
+}
+
+void Execution::launch_on_lanes() {
+  for (const Step& step : plan_->steps) {
+    for (const int event : step.waits) device_.wait(stream_, events_[event]);
+    kbay_stream stream = stream_;
+    if (step.lane != 0) {
+      stream = side_streams_[step.lane - 1].get();
+      device_.record(events_.back(), stream_);
+      device_.wait(stream, events_.back());
+    }
+    launch(step, stream);
+    if (step.event != kNone) device_.record(events_[step.event], stream);
+  }
+  for (const int event : plan_->final_waits) device_.wait(stream_, events_[event]);
+}
+
+void Execution::synchronize() {
+  device_.synchronize(stream_);
+  if (own_fault_) device_.raise_fault(own_fault_.get(), stream_);
+}
+
+}  // namespace kbay::detail

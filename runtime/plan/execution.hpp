@@ -1,0 +1,65 @@
+#pragma once
+
+#include "plan/bindings.hpp"
+
+namespace kbay::detail {
+
+/// The state of one thread's runs of one plan.
+class Execution {
+ public:
+  Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution();
+
+  [[nodiscard]] const PlanData& plan() const { return *plan_; }
+  /// An empty tensor lets go of the present one.
+  void use_workspace(Tensor workspace);
+  void use_fault_word(void* word) { fault_ = word; }
+  void create_fault_word();
+
+  void prepare(std::span<const Tensor> inputs);
+  /// Checks the tensors and remembers where they are.
+  void bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void launch_all();
+  /// On the context's own stream, whatever the step's lane.
+  void launch(const Step& step) { launch(step, stream_); }
+  void synchronize();
+
+  /// Where a step's tensor is, in its original form.
+  [[nodiscard]] kbay_buffer locate(const Operand& operand) const {
+    const kbay_buffer& base = bases_[operand.storage];
+    return {base.handle, base.offset + operand.offset};
+  }
+
+ private:
+  struct PackedForm {
+    // The weak pointer keeps the identity's address from being reused.
+    std::weak_ptr<PackedForms> keep;
+    const PackedForms* identity = nullptr;
+    std::int64_t offset = 0;
+    void* handle = nullptr;
+  };
+
+  void bind_inputs(std::span<const Tensor> inputs);
+  void find_packed(std::size_t index, const TensorData& input);
+  Device::Handle make_packed(const Pack& pack);
+  void launch(const Step& step, kbay_stream stream);
+  void launch_on_lanes();
+
+  std::shared_ptr<const PlanData> plan_;
+  Device& device_;
+  kbay_stream stream_;
+  BindingChecker checker_;
+  Tensor workspace_;
+  std::vector<kbay_buffer> bases_;  // for each storage
+  std::vector<StorageId> output_storages_;
+  std::vector<kbay_buffer> buffers_;
+  std::vector<PackedForm> packed_;
+  void* fault_ = nullptr;
+  Device::Handle own_fault_;
+  std::vector<Device::Handle> side_streams_;
+  std::vector<Device::Handle> events_;  // the plan's, then one that marks lane 0
+};
+
+}  // namespace kbay::detail

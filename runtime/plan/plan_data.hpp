@@ -1,0 +1,62 @@
+#pragma once
+
+#include "plan/engines.hpp"
+
+namespace kbay::detail {
+
+/// Where a step finds one of its tensors.
+struct Operand {
+  StorageId storage = kNone;  ///< kNone for a tensor that has no memory
+  std::int64_t offset = 0;
+  int pack = kNone;  ///< the packed form that the kernel reads instead
+};
+
+struct Step {
+  std::shared_ptr<const Kernel> kernel;
+  std::string knobs;
+  Region region;
+  std::vector<Operand> operands;  ///< one for each tensor of the region
+  StorageId scratch = kNone;
+  int lane = 0;
+  std::vector<int> waits{};  ///< events that lane 0 waits for before this step starts
+  int event = kNone;         ///< recorded after it
+
+  [[nodiscard]] StepInfo info() const;
+};
+
+/// A packed form of an input, and a step whose kernel can make it.
+struct Pack {
+  int input = 0;
+  std::string key;  ///< all that determines its bytes, but for the input's memory
+  std::int64_t bytes = 0;
+  int step = 0;
+  int tensor = 0;
+};
+
+struct PlanData {
+  std::shared_ptr<Device> device;
+  GraphData source;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<bool> overwritten;  ///< for each input
+  std::vector<Storage> storages;
+  std::vector<Step> steps;
+  std::vector<Pack> packs;
+  Device::Handle literals;
+  bool may_fault = false;
+
+  std::vector<std::int64_t> workspace_offsets;  ///< for each storage that is a temporary
+  std::int64_t workspace_bytes = 0;
+  int lanes = 1;
+  int events = 0;
+  std::vector<int> final_waits;
+};
+
+/// Cuts the graph into steps and builds their kernels.
+void choose_steps(PlanData& plan, const BackendData& backend, const PlanOptions& options);
+/// Orders the lanes with events. Returns, for each step, the last step that may overlap with it.
+std::vector<int> schedule_lanes(PlanData& plan);
+/// Gives each temporary an offset in one workspace, reusing what is no longer needed.
+void lay_out_memory(PlanData& plan, const std::vector<int>& running_until);
+
+}  // namespace kbay::detail

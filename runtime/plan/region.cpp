@@ -1,0 +1,177 @@
+#include "plan/region.hpp"
+
+#include <algorithm>
+
+#include "base/layout.hpp"
+
+namespace kbay::detail {
+namespace {
+
+static_assert(static_cast<int>(DType::f64) == KBAY_F64 && static_cast<int>(DType::boolean) == KBAY_BOOL);
+static_assert(kMaxRank == KBAY_MAX_RANK && kMaxAlignment == KBAY_BUFFER_ALIGNMENT);
+
+template <class T>
+void put(std::string& key, const T& value) {
+  key.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+template <class T>
+void put(std::string& key, const std::vector<T>& list) {
+  put(key, static_cast<std::uint32_t>(list.size()));
+  for (const T& value : list) put(key, value);
+}
+
+std::uint32_t flags_of(const RegionTensor& tensor) {
+  return (tensor.spec.constant ? KBAY_TENSOR_CONSTANT : 0) | (tensor.escapes ? KBAY_TENSOR_ESCAPES : 0) |
+         (tensor.packed ? KBAY_TENSOR_PACKED : 0);
+}
+
+/// The bytes of a tensor's distinct elements.
+double footprint(const TensorSpec& spec) {
+  auto bytes = static_cast<double>(size_of(spec.dtype));
+  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    if (spec.strides[axis] != 0) bytes *= static_cast<double>(spec.shape[axis]);
+  }
+  return bytes;
+}
+
+RegionTensor input_tensor(const WorkGraph& graph, ValueId id) {
+  const WorkValue& value = graph.values[id];
+  const Storage& storage = graph.storages[value.place.storage];
+  RegionTensor tensor{id, {value.type.dtype, value.type.shape, value.place.strides, graph.alignment_at(value.place), storage.constant}};
+  if (storage.kind == Storage::Kind::literal) tensor.literal = graph.literals[storage.index];
+  return tensor;
+}
+
+RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const NodeId> members) {
+  const WorkValue& value = graph.values[id];
+  const auto outside = [&](NodeId consumer) {
+    return !graph.nodes[consumer].done && std::find(members.begin(), members.end(), consumer) == members.end();
+  };
+  // A second result that nothing reads still gets memory, so that no engine has to allow for that.
+  const bool several = graph.nodes[value.producer].outputs.size() > 1;
+  return {.value = id,
+          .spec = {value.type.dtype, value.type.shape, value.home ? value.home.strides : dense_strides(value.type.shape),
+                   value.home ? graph.alignment_at(value.home) : kMaxAlignment},
+          .escapes = value.home || value.consumers.empty() || several ||
+                     std::any_of(value.consumers.begin(), value.consumers.end(), outside)};
+}
+
+}  // namespace
+
+Region::Region(const WorkGraph& graph, std::span<const NodeId> members) {
+  std::unordered_map<ValueId, std::int32_t> local;
+  for (const NodeId id : members) {
+    Node& node = nodes.emplace_back(graph.nodes[id]);
+    for (ValueId& input : node.inputs) {
+      const auto [entry, added] = local.emplace(input, tensors.size());
+      if (added) tensors.push_back(input_tensor(graph, input));
+      input = entry->second;
+    }
+    for (ValueId& output : node.outputs) {
+      tensors.push_back(output_tensor(graph, output, members));
+      tensors.back().producer = static_cast<int>(nodes.size()) - 1;
+      output = local[output] = static_cast<std::int32_t>(tensors.size()) - 1;
+    }
+  }
+}
+
+std::string Region::key() const {
+  std::string key;
+  put(key, nodes.size());
+  for (const Node& node : nodes) {
+    put(key, reinterpret_cast<std::uintptr_t>(node.op));
+    put(key, node.inputs);
+    put(key, node.outputs);
+    for (const auto& [name, attribute] : node.attributes) std::visit([&](const auto& value) { put(key, value); }, attribute);
+  }
+  for (const RegionTensor& tensor : tensors) {
+    put(key, tensor.spec.dtype);
+    put(key, tensor.spec.shape);
+    put(key, tensor.spec.strides);
+    put(key, tensor.spec.alignment);
+    put(key, flags_of(tensor));
+    put(key, tensor.literal.has_value());
+    if (tensor.literal) put(key, *tensor.literal);
+  }
+  return key;
+}
+
+double Region::ideal_seconds(std::size_t index, const kbay_device_info& device) const {
+  const Node& node = nodes[index];
+  double bytes = 0;
+  double results = 0;
+  for (const ValueId input : node.inputs) bytes += footprint(tensors[input].spec);
+  for (const ValueId output : node.outputs) {
+    bytes += footprint(tensors[output].spec);
+    results += static_cast<double>(element_count(tensors[output].spec.shape));
+  }
+  const std::int64_t terms =
+      node.op->terms == nullptr ? 1 : node.op->terms(tensors[node.inputs[0]].spec.shape, tensors[node.outputs[0]].spec.shape);
+  const double flops = results * static_cast<double>(terms) * node.op->flops_per_term;
+  return device.launch_seconds + flops / device.flops_per_second + bytes / device.bytes_per_second;
+}
+
+std::string Region::describe(std::size_t index) const {
+  const Node& node = nodes[index];
+  std::vector<std::string> operands;
+  for (const ValueId input : node.inputs) operands.push_back(to_string(tensors[input].spec));
+  return cat(node.op->name, "(", join(operands, ", "), ")", node.line > 0 ? cat(" at line ", node.line) : "");
+}
+
+AbiGraph::AbiGraph(const Region& region) {
+  for (const RegionTensor& tensor : region.tensors) {
+    kbay_tensor& made = tensors_.emplace_back();
+    made.size = sizeof made;
+    made.dtype = static_cast<kbay_dtype>(tensor.spec.dtype);
+    made.flags = flags_of(tensor);
+    made.rank = static_cast<std::int32_t>(tensor.spec.shape.size());
+    std::copy(tensor.spec.shape.begin(), tensor.spec.shape.end(), made.shape);
+    std::copy(tensor.spec.strides.begin(), tensor.spec.strides.end(), made.strides);
+    made.alignment = tensor.spec.alignment;
+    made.producer = tensor.producer;
+    made.literal = tensor.literal ? &*tensor.literal : nullptr;
+    tensor_list_.push_back(&made);
+  }
+  for (const Node& node : region.nodes) {
+    std::vector<const kbay_attribute*>& attributes = attribute_lists_.emplace_back();
+    for (const auto& [name, value] : node.attributes) attributes.push_back(add_attribute(name, value));
+    nodes_.push_back({.size = sizeof(kbay_node),
+                      .input_count = static_cast<std::int32_t>(node.inputs.size()),
+                      .output_count = static_cast<std::int32_t>(node.outputs.size()),
+                      .attribute_count = static_cast<std::int32_t>(attributes.size()),
+                      .op = names_.emplace_back(node.op->name).c_str(),
+                      .inputs = node.inputs.data(),
+                      .outputs = node.outputs.data(),
+                      .attributes = attributes.data()});
+    node_list_.push_back(&nodes_.back());
+  }
+  graph_ = {sizeof graph_, static_cast<std::int32_t>(node_list_.size()), static_cast<std::int32_t>(tensor_list_.size()),
+            node_list_.data(), tensor_list_.data()};
+}
+
+const kbay_attribute* AbiGraph::add_attribute(std::string_view name, const Attribute& value) {
+  kbay_attribute& made = attributes_.emplace_back();
+  made.size = sizeof made;
+  made.name = names_.emplace_back(name).c_str();
+  std::visit(
+      [&]<class T>(const T& held) {
+        if constexpr (std::is_same_v<T, Shape>) {
+          made.kind = KBAY_ATTRIBUTE_INTS;
+          made.count = std::ssize(held);
+          made.ints = held.data();
+        } else if constexpr (std::is_same_v<T, double>) {
+          made.kind = KBAY_ATTRIBUTE_REAL;
+          made.real = held;
+        } else {
+          made.kind = std::is_same_v<T, bool> ? KBAY_ATTRIBUTE_BOOL : KBAY_ATTRIBUTE_INT;
+          if (std::is_same_v<T, DType>) made.kind = KBAY_ATTRIBUTE_DTYPE;
+          made.count = 1;
+          made.ints = &scalars_.emplace_back(static_cast<std::int64_t>(held));
+        }
+      },
+      value);
+  return &made;
+}
+
+}  // namespace kbay::detail

@@ -1,0 +1,146 @@
+#include "plan/traversal.hpp"
+
+#include <algorithm>
+#include <queue>
+#include <set>
+
+namespace kbay::detail {
+namespace {
+
+// These bounds keep planning linear in the size of the graph.
+constexpr std::size_t kMaxNeighbours = 48;
+constexpr std::ptrdiff_t kMaxHeavyNeighbours = 4;
+constexpr std::size_t kMaxConsumersSeen = 64;
+constexpr int kMaxHops = 12;
+
+/// The other nodes that have to read old state before `node` may overwrite it.
+std::vector<NodeId> earlier_readers(const WorkGraph& graph, NodeId node) {
+  std::vector<NodeId> readers;
+  for (const ValueId output : graph.nodes[node].outputs) {
+    if (graph.state_of(output) == kNone) continue;
+    for (const NodeId reader : graph.pending_readers(graph.state_of(output))) {
+      if (reader != node) readers.push_back(reader);
+    }
+  }
+  return readers;
+}
+
+/// A node that can run now, among the ancestors of a value that is not placed; or kNone.
+NodeId runnable_ancestor(const WorkGraph& graph, ValueId value) {
+  for (int hop = 0; hop < kMaxHops; ++hop) {
+    const NodeId producer = graph.values[value].producer;
+    const std::vector<ValueId>& inputs = graph.nodes[producer].inputs;
+    const auto missing = std::find_if(inputs.begin(), inputs.end(), [&](ValueId input) { return !graph.values[input].place; });
+    if (missing == inputs.end()) return producer;
+    value = *missing;
+  }
+  return kNone;
+}
+
+class Neighbourhood {
+ public:
+  Neighbourhood(const WorkGraph& graph, NodeId anchor) : graph_(graph), members_{anchor} {}
+
+  std::vector<NodeId> grow() {
+    for (std::size_t next = 0; next < members_.size() && members_.size() < kMaxNeighbours; ++next) {
+      for (const ValueId output : graph_.nodes[members_[next]].outputs) {
+        const std::vector<NodeId>& consumers = graph_.values[output].consumers;
+        for (std::size_t i = 0; i < std::min(consumers.size(), kMaxConsumersSeen); ++i) {
+          const std::size_t before = members_.size();
+          if (!add(consumers[i], 0)) members_.resize(before);
+        }
+      }
+    }
+    return members_;
+  }
+
+ private:
+  [[nodiscard]] bool holds(NodeId node) const { return std::find(members_.begin(), members_.end(), node) != members_.end(); }
+  [[nodiscard]] bool is_heavy(NodeId node) const { return graph_.nodes[node].op->kind != OpKind::pointwise; }
+
+  bool add(NodeId id, std::size_t depth) {
+    if (holds(id)) return true;
+    const WorkNode& node = graph_.nodes[id];
+    if (node.done || node.op->kind == OpKind::view || members_.size() + depth >= kMaxNeighbours ||
+        node.inputs.size() > kMaxNeighbours || graph_.has_no_elements(id)) {
+      return false;
+    }
+    for (const ValueId input : node.inputs) {
+      if (!graph_.values[input].place && !add(graph_.values[input].producer, depth + 1)) return false;
+    }
+    const auto heavy = [&](NodeId member) { return is_heavy(member); };
+    if (is_heavy(id) && std::count_if(members_.begin(), members_.end(), heavy) >= kMaxHeavyNeighbours) return false;
+    const std::vector<NodeId> readers = earlier_readers(graph_, id);
+    if (!std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return holds(reader); })) return false;
+    members_.push_back(id);
+    return true;
+  }
+
+  const WorkGraph& graph_;
+  std::vector<NodeId> members_;
+};
+
+}  // namespace
+
+std::vector<NodeId> planning_order(const WorkGraph& graph) {
+  const auto count = static_cast<NodeId>(graph.nodes.size());
+  std::vector<int> missing_inputs(count);
+  std::vector<int> missing_readers(count);
+  std::unordered_map<NodeId, std::vector<NodeId>> writers_after;
+  for (NodeId id = 0; id < count; ++id) {
+    for (const ValueId output : graph.nodes[id].outputs) {
+      for (const NodeId consumer : graph.values[output].consumers) ++missing_inputs[consumer];
+    }
+    for (const NodeId reader : earlier_readers(graph, id)) {
+      writers_after[reader].push_back(id);
+      ++missing_readers[id];
+    }
+  }
+
+  std::priority_queue<NodeId, std::vector<NodeId>, std::greater<>> ready;
+  std::set<NodeId> held_back;
+  const auto release = [&](NodeId id) { missing_readers[id] > 0 ? void(held_back.insert(id)) : ready.push(id); };
+  for (NodeId id = 0; id < count; ++id) {
+    if (missing_inputs[id] == 0) release(id);
+  }
+  std::vector<NodeId> order;
+  while (!ready.empty() || !held_back.empty()) {
+    // A reader depends on this writer, whose result will go through a temporary.
+    if (ready.empty()) ready.push(held_back.extract(held_back.begin()).value());
+    const NodeId id = order.emplace_back(ready.top());
+    ready.pop();
+    for (const ValueId output : graph.nodes[id].outputs) {
+      for (const NodeId consumer : graph.values[output].consumers) {
+        if (--missing_inputs[consumer] == 0) release(consumer);
+      }
+    }
+    if (!writers_after.contains(id)) continue;
+    for (const NodeId writer : writers_after[id]) {
+      if (--missing_readers[writer] == 0 && held_back.erase(writer) > 0) ready.push(writer);
+    }
+  }
+  return order;
+}
+
+NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor) {
+  if (graph.nodes[anchor].op->kind != OpKind::compute) return kNone;
+  ValueId result = graph.nodes[anchor].outputs[0];
+  for (int hop = 0; hop < kMaxHops && !graph.values[result].consumers.empty(); ++hop) {
+    const WorkNode& consumer = graph.nodes[graph.values[result].consumers.front()];
+    if (consumer.op->kind != OpKind::pointwise) break;
+    for (const ValueId input : consumer.inputs) {
+      const WorkValue& operand = graph.values[input];
+      if (operand.place || graph.nodes[operand.producer].op->kind != OpKind::view) continue;
+      const NodeId side = runnable_ancestor(graph, input);
+      if (side != kNone && graph.nodes[side].op->kind == OpKind::pointwise && earlier_readers(graph, side).empty()) {
+        return side;
+      }
+    }
+    result = consumer.outputs[0];
+  }
+  return kNone;
+}
+
+std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor) { return Neighbourhood(graph, anchor).grow(); }
+
+}  // namespace kbay::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "graph/graph_data.hpp"
+
+namespace kbay::detail {
+
+using StorageId = std::int32_t;
+
+/// A block of memory that values live in.
+struct Storage {
+  enum class Kind { input, output, literal, temporary };
+  Kind kind = Kind::temporary;
+  int index = 0;  ///< among the inputs, the outputs or the literals
+  std::int64_t alignment = 1;
+  bool constant = false;
+  std::int64_t bytes = 0;  ///< of a temporary
+};
+
+struct Placement {
+  StorageId storage = kNone;
+  std::int64_t offset = 0;  ///< bytes, to the first element
+  Strides strides{};
+
+  explicit operator bool() const { return storage != kNone; }
+};
+
+struct WorkValue {
+  Type type;
+  NodeId producer = kNone;
+  std::vector<NodeId> consumers{};
+  Placement place{};  ///< set once the value is there to be read
+  Placement home{};   ///< the output or state that it has to end up in
+};
+
+struct WorkNode : Node {
+  bool done = false;
+};
+
+/// The graph as the planner consumes it. Dead nodes are gone and broadcasts are explicit. Views,
+/// literals and overwrites have become placements and homes, so engines see none of them.
+/// Equal nodes are never merged: whoever computes a thing twice may mean to.
+class WorkGraph {
+ public:
+  WorkGraph(const GraphData& graph, std::int64_t preferred_alignment);
+
+  std::vector<WorkValue> values;
+  std::vector<WorkNode> nodes;
+  std::vector<Storage> storages;
+  std::vector<std::uint64_t> literals;  ///< one element in each
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  /// Puts a value at `place`, and with it every view of it that strides can express.
+  void settle(ValueId value, Placement place);
+  Placement new_temporary(const Type& type, const Strides& strides);
+  /// Adds a node that copies `source`, and returns its output.
+  ValueId add_copy(ValueId source, int line = 0);
+  /// Replaces a composite by its decomposition. Returns the new nodes, producers first.
+  std::vector<NodeId> decompose(NodeId node);
+
+  /// The state input that `value` will overwrite, or kNone.
+  [[nodiscard]] ValueId state_of(ValueId value) const;
+  /// The nodes, not yet done, that read `value` or a view of it.
+  [[nodiscard]] std::vector<NodeId> pending_readers(ValueId value) const;
+  [[nodiscard]] std::int64_t alignment_at(const Placement& place) const;
+  [[nodiscard]] bool has_no_elements(NodeId node) const;
+
+ private:
+  ValueId add_value(Type type);
+  NodeId add_node(Node node);
+  ValueId add_node(std::string_view op, ValueId input, Type type, Attributes attributes, int line);
+  /// `ids` maps the graph's values to ours, and comes in with at least the inputs.
+  void append(const GraphData& graph, std::vector<ValueId>& ids, int line);
+  void place_literal(ValueId value, const Node& node);
+  ValueId send_home(ValueId value, Placement home, int line);
+  void resolve_view(NodeId node, std::vector<ValueId>& settled);
+
+  std::unordered_map<std::uint64_t, StorageId> literal_storages_;
+};
+
+/// The decomposition of a composite node, as a graph whose inputs have the given specs.
+Graph decomposition_of(const Node& node, const std::vector<TensorSpec>& inputs);
+/// One element of the value of a literal node.
+std::uint64_t literal_bits(const Node& node);
+
+}  // namespace kbay::detail

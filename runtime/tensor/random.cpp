@@ -1,0 +1,36 @@
+#include <kbay/tensor.hpp>
+#include <numbers>
+#include <random>
+
+#include "base/dtype.hpp"
+
+namespace kbay {
+
+// The standard fixes the engine's output but not its distributions', so these are spelled out.
+Tensor Tensor::random(DType dtype, const Shape& shape, std::uint64_t seed) {
+  Tensor tensor = empty(dtype, shape);
+  const std::int64_t count = tensor.size();
+  std::mt19937_64 engine(seed);
+  detail::visit_dtype(dtype, [&]<class T>(T) {
+    T* values = static_cast<T*>(tensor.mutable_data());
+    if constexpr (std::is_integral_v<T>) {
+      constexpr std::int64_t kLowest = std::is_signed_v<T> ? -8 : 0;
+      constexpr std::uint64_t kChoices = std::is_same_v<T, bool> ? 2 : 17;
+      for (std::int64_t i = 0; i < count; ++i) {
+        values[i] = static_cast<T>(kLowest + static_cast<std::int64_t>(engine() % kChoices));
+      }
+    } else {
+      using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+      for (std::int64_t i = 0; i < count; i += 2) {
+        const std::uint64_t bits = engine();
+        const Real radius = std::sqrt(-2 * std::log((static_cast<Real>(bits >> 40) + Real{1}) * Real{0x1p-24}));
+        const Real angle = static_cast<Real>(bits & 0xffffff) * (std::numbers::pi_v<Real> * Real{0x1p-23});
+        values[i] = detail::convert<T>(radius * std::cos(angle));
+        if (i + 1 < count) values[i + 1] = detail::convert<T>(radius * std::sin(angle));
+      }
+    }
+  });
+  return tensor;
+}
+
+}  // namespace kbay

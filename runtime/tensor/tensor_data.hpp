@@ -1,0 +1,40 @@
+#pragma once
+
+#include <kbay/tensor.hpp>
+
+#include "base/layout.hpp"
+#include "loader/device.hpp"
+
+namespace kbay::detail {
+
+/// The packed forms of one constant, by device, plugin, format and layout.
+struct PackedForms {
+  Mutex mutex;
+  std::map<std::string, Device::Handle> forms;
+};
+
+struct TensorData {
+  TensorSpec spec;
+  kbay_buffer buffer{};            ///< the first element
+  Extent extent;                   ///< what the tensor spans
+  Extent room;                     ///< what a view of it may span
+  std::shared_ptr<Device> device;  ///< null on the host
+  std::shared_ptr<void> owner;
+  std::shared_ptr<PackedForms> packed;  ///< set for a constant, and its identity
+  bool read_only = false;
+
+  [[nodiscard]] bool has_address() const { return !device || device->has_pointers(); }
+  [[nodiscard]] char* address() const { return static_cast<char*>(buffer.handle) + buffer.offset; }
+  [[nodiscard]] bool usable_on(const Device& other) const { return device ? device.get() == &other : other.is_host(); }
+  [[nodiscard]] std::string place() const { return device ? device->name() : "the host"; }
+};
+
+const TensorData& data_of(const Tensor& tensor);
+
+/// A tensor over existing memory. `device` is null, or a host device, for host memory.
+Tensor make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer, const TensorSpec& spec,
+                   std::shared_ptr<void> owner, bool read_only = false);
+/// New memory with the strides of `spec`.
+Tensor allocate_tensor(const std::shared_ptr<Device>& device, const TensorSpec& spec);
+
+}  // namespace kbay::detail

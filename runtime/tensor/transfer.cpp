@@ -1,0 +1,85 @@
+// Copies between the host and devices, and between types.
+#include <cstring>
+#include <kbay/backend.hpp>
+
+#include "base/dtype.hpp"
+#include "tensor/tensor_data.hpp"
+
+namespace kbay {
+
+using namespace detail;
+
+namespace {
+
+template <class To, class From>
+void copy_row(To* to, const From* from, std::int64_t count, std::int64_t stride) {
+  if constexpr (std::is_same_v<From, bool>) {
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(from);
+    for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(bytes[i * stride] != 0);
+  } else if (std::is_same_v<To, From> && stride == 1) {
+    std::memcpy(static_cast<void*>(to), from, count * sizeof(To));
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i * stride]);
+  }
+}
+
+using RowCopy = void (*)(void*, const void*, std::int64_t, std::int64_t);
+
+RowCopy row_copy(DType to_type, DType from_type) {
+  return visit_dtype(to_type, [&]<class To>(To) {
+    return visit_dtype(from_type, []<class From>(From) -> RowCopy {
+      return [](void* to, const void* from, std::int64_t count, std::int64_t stride) {
+        copy_row(static_cast<To*>(to), static_cast<const From*>(from), count, stride);
+      };
+    });
+  });
+}
+
+Tensor gather(const char* first, const TensorSpec& spec, DType dtype) {
+  Tensor result = Tensor::empty(dtype, spec.shape);
+  const std::int64_t count = result.size();
+  if (count == 0) return result;
+  const bool dense = is_dense(spec.shape, spec.strides);
+  const std::int64_t length = dense ? count : spec.shape.back();
+  const RowCopy copy = row_copy(dtype, spec.dtype);
+  auto* to = static_cast<char*>(result.mutable_data());
+  for (std::int64_t row = 0; row < count / length; ++row) {
+    std::int64_t offset = 0;
+    for (std::int64_t axis = std::ssize(spec.shape) - 2, rest = row; rest > 0; rest /= spec.shape[axis--]) {
+      offset += rest % spec.shape[axis] * spec.strides[axis];
+    }
+    copy(to + row * length * size_of(dtype), first + offset * size_of(spec.dtype), length,
+         dense ? 1 : spec.strides.back());
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor Tensor::to_host(DType dtype) const {
+  const TensorData& data = data_of(*this);
+  if (!data.device) return gather(data.address(), data.spec, dtype);
+
+  const Tensor staged = allocate_tensor(nullptr, data.spec);
+  char* first = data_of(staged).address();
+  data.device->download(first + data.extent.begin, {data.buffer.handle, data.buffer.offset + data.extent.begin},
+                        data.extent.bytes(), data.device->own_stream());
+  data.device->synchronize_thread();
+  const bool ready = dtype == data.spec.dtype && dtype != DType::boolean && is_dense(shape(), strides());
+  return ready ? staged : gather(first, data.spec, dtype);
+}
+
+Tensor Backend::upload(const Tensor& tensor) const {
+  Device& device = *data_->device;
+  if (data_of(tensor).usable_on(device)) return tensor;
+  const bool ready = tensor.on_host() && is_dense(tensor.shape(), tensor.strides());
+  Tensor result = ready ? tensor : tensor.to_host();
+  if (!device.is_host()) {
+    const Tensor host = result;
+    result = empty(host.dtype(), host.shape());
+    device.upload(data_of(result).buffer, host.data(), data_of(host).extent.bytes(), device.own_stream());
+  }
+  return tensor.spec().constant ? result.as_constant() : result;
+}
+
+}  // namespace kbay

@@ -1,0 +1,124 @@
+"""Installs pinned dependencies under a folder, without root and without a conda tool.
+
+usage: deps.py FOLDER GROUP...
+
+FOLDER/venv gets the Python packages of each group, and FOLDER/GROUP its conda-forge packages.
+A group whose pins have not changed is left alone.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import platform
+import shutil
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+RATTLER = "py-rattler==0.30.0"
+
+
+@dataclass(frozen=True)
+class Group:
+    pypi: tuple[str, ...] = ()
+    # The linux-64 build of a header-only package serves every processor.
+    headers: tuple[str, ...] = ()
+    binaries: tuple[str, ...] = ()
+    # Left out where conda-forge has no build for this processor.
+    optional: tuple[str, ...] = ()
+
+
+GROUPS = {
+    "tools": Group(pypi=("cmake==4.5.1", "ninja==1.13.2")),
+    "libraries": Group(
+        headers=(
+            "cli11 ==2.7.2",
+            "dlpack ==1.3",
+            "doctest ==2.5.2",
+            "eigen ==5.0.1",
+            "nlohmann_json ==3.12.0",
+            "xsimd ==14.2.0",
+        ),
+        optional=(
+            "ccache ==4.14",
+            "miniz ==3.1.1",
+            "onednn ==3.13.4 threadpool*",
+            "rapidcheck ==2023.4.13",
+        ),
+    ),
+    "test": Group(pypi=("ml_dtypes==0.7.0", "numpy==2.4.6", "pytest==9.2.0", "safetensors==0.8.0")),
+    "lint": Group(pypi=("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")),
+    "peers": Group(
+        pypi=("onnx==1.24.0",),
+        binaries=(
+            "libtorch ==2.14.1 cpu*",
+            "onednn ==3.13.4 omp*",
+            "onnxruntime-cpp ==1.24.2 *cpu",
+        ),
+    ),
+}
+
+
+async def install_conda(group: Group, prefix: Path) -> None:
+    import rattler  # noqa: PLC0415 (it exists only in the virtual environment)
+    from rattler.exceptions import SolverError  # noqa: PLC0415
+
+    gateway = rattler.Gateway()
+
+    async def solve(specs: list[str], subdir: str) -> list[rattler.RepoDataRecord]:
+        return await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=gateway,
+            platforms=[rattler.Subdir(subdir), rattler.Subdir("noarch")],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+
+    native = "linux-64" if platform.machine() == "x86_64" else f"linux-{platform.machine()}"
+    wanted = list(group.binaries)
+    for spec in group.optional:
+        try:
+            if native != "linux-64":
+                await solve([spec], native)
+            wanted.append(spec)
+        except SolverError:
+            print(f"deps: going without {spec}, which has no build for {native}", file=sys.stderr)
+    records = await solve(wanted, native) if wanted else []
+    if group.headers:
+        names = {spec.split()[0] for spec in group.headers}
+        solved = await solve(list(group.headers), "linux-64")
+        records += [record for record in solved if record.name.normalized in names]
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+
+def install(folder: Path, name: str) -> None:
+    group = GROUPS[name]
+    stamp = folder / f"{name}.installed"
+    pins = f"{folder} {group}"  # neither kind of environment survives a move
+    if stamp.exists() and stamp.read_text() == pins:
+        return
+    print(f"deps: installing {name} in {folder}", file=sys.stderr)
+    venv.create(folder / "venv", with_pip=True, symlinks=True)
+    python = folder / "venv/bin/python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", RATTLER, *group.pypi], check=True)
+    if group.headers or group.binaries:
+        shutil.rmtree(folder / name, ignore_errors=True)
+        subprocess.run([python, __file__, "--conda", folder, name], check=True)
+    stamp.write_text(pins)
+
+
+def main(arguments: list[str]) -> None:
+    match arguments:
+        case ["--conda", folder, name]:
+            asyncio.run(install_conda(GROUPS[name], Path(folder) / name))
+        case [folder, *names] if names and set(names) <= GROUPS.keys():
+            for name in names:
+                install(Path(folder).resolve(), name)
+        case _:
+            sys.exit(f"{__doc__}\nThe groups are: {', '.join(GROUPS)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
