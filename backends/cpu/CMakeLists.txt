@@ -1,0 +1,34 @@
+# simd/ is compiled once for each instruction set.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(isas neon)
+else()
+  set(isas baseline avx2 avx512)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512
+    # GCC 12 warns about its own AVX-512 intrinsics.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()
+
+kbay_add_shipped_plugin(kbay-cpu
+  assemble_engine.cpp gemm.cpp gemm_engine.cpp integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp
+  pointwise_engine.cpp program.cpp sweep.cpp unscale_engine.cpp)
+target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
+
+# The linker keeps the first copy of an inline function. With the lowest instruction set first,
+# no code ends up calling a copy that needs a higher one.
+foreach(isa ${isas})
+  add_library(kbay_cpu_${isa} OBJECT simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/table.cpp)
+  kbay_configure(kbay_cpu_${isa})
+  target_include_directories(kbay_cpu_${isa} PRIVATE .)
+  target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})
+  target_compile_options(kbay_cpu_${isa} PRIVATE ${${isa}_flags} -O3 -fopenmp-simd -fno-math-errno -fno-trapping-math)
+  target_link_libraries(kbay_cpu_${isa} PRIVATE kbay_sdk xsimd)
+  target_link_libraries(kbay-cpu PRIVATE kbay_cpu_${isa})
+endforeach()
+
+# A plugin of its own, so that cpu still works in a process where oneDNN cannot load.
+if(dnnl_FOUND)
+  kbay_add_shipped_plugin(kbay-cpu-onednn onednn/eltwise.cpp onednn/matmul.cpp onednn/plugin.cpp onednn/primitive.cpp)
+  target_link_libraries(kbay-cpu-onednn PRIVATE DNNL::dnnl)
+  target_compile_definitions(kbay-cpu-onednn PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
+endif()

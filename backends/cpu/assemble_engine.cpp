@@ -1,0 +1,73 @@
+// cpu/assemble: concat and pad, as copies into parts of the output.
+#include "engines.hpp"
+#include "sweep.hpp"
+
+namespace kbay::cpu {
+namespace {
+
+class Assemble : public sdk::Kernel {
+ public:
+  explicit Assemble(const kbay_step& step) {
+    const sdk::Graph graph(*step.graph);
+    const kbay_node& node = graph.node(0);
+    const kbay_tensor& result = graph.output(0);
+    output_ = node.outputs[0];
+    const auto add = [&](int source, sdk::Sizes shape, const Index* strides, Index start) {
+      std::vector<Loop> loops;
+      for (int axis = 0; axis < result.rank; ++axis) loops.push_back({shape[axis], {strides[axis], result.strides[axis]}});
+      const Kernels& kernels = kernels_for(*step.target);
+      parts_.push_back({source, start * sdk::size_of(result.dtype), {Program(result.dtype, kernels), loops, {}, kernels, *step.target->host}});
+    };
+
+    Index start = 0;
+    const bool pads = graph.op(0) == "pad";
+    if (pads) {
+      constexpr Index kNoStrides[KBAY_MAX_RANK] = {};
+      add(kZeros, sdk::shape(result), kNoStrides, 0);
+      for (int axis = 0; axis < result.rank; ++axis) start += sdk::attribute(node, "before")[axis] * result.strides[axis];
+    }
+    const Index axis = pads ? 0 : sdk::attribute(node, "axis")[0];
+    for (const int id : sdk::inputs(node)) {
+      const kbay_tensor& part = graph.tensor(id);
+      if (sdk::element_count(part) > 0) add(id, sdk::shape(part), part.strides, start);
+      start += part.shape[axis] * result.strides[axis];
+    }
+  }
+
+  [[nodiscard]] Index workspace_bytes() const override {
+    Index bytes = 0;
+    for (const Part& part : parts_) bytes = std::max(bytes, part.copy.workspace_bytes());
+    return bytes;
+  }
+
+  void run(const kbay_run& run) const override {
+    alignas(8) char zero[8] = {};
+    for (const Part& part : parts_) {
+      char* const bases[] = {part.source == kZeros ? zero : sdk::address(run.buffers[part.source]),
+                             sdk::address(run.buffers[output_]) + part.offset};
+      part.copy.run(bases, sdk::address(run.workspace));
+    }
+  }
+
+ private:
+  static constexpr int kZeros = -1;
+  struct Part {
+    int source;
+    Index offset;
+    Sweep copy;
+  };
+
+  std::vector<Part> parts_;
+  int output_;
+};
+
+void propose(const sdk::Proposal& proposal) {
+  if (!proposal.graph.matches(0, {"concat", "pad"}, {"axis", "before", "after"})) return proposal.decline("it runs concat and pad");
+  proposal.offer({.seconds = sdk::estimate_seconds(proposal.graph, {0}, 0, *proposal.target.device)});
+}
+
+}  // namespace
+
+const sdk::Engine kAssemble{"assemble", propose, sdk::build<Assemble>};
+
+}  // namespace kbay::cpu

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <kbay/sdk/engine.hpp>
+
+namespace kbay::cpu {
+
+extern const sdk::Engine kGemm, kIntegerMatmul, kPointwise, kUnscale, kAssemble;
+
+}  // namespace kbay::cpu

@@ -1,0 +1,63 @@
+// The choice of instruction set.
+#include <cstdlib>
+#include <kbay/sdk/boundary.hpp>
+#include <vector>
+
+#include "kernels.hpp"
+
+namespace kbay::cpu {
+
+#if defined(__aarch64__)
+namespace neon {
+extern const Kernels kKernels;
+}
+#else
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+#endif
+
+namespace {
+
+/// From the lowest to the highest.
+std::vector<const Kernels*> usable_kernels() {
+#if defined(__aarch64__)
+  return {&neon::kKernels};
+#else
+  // These also ask whether the operating system saves the registers. F16C is older than AVX2.
+  std::vector<const Kernels*> usable{&baseline::kKernels};
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
+  usable.push_back(&avx2::kKernels);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    usable.push_back(&avx512::kKernels);
+  }
+  return usable;
+#endif
+}
+
+const Kernels& named(const std::string& name, const char* origin) {
+  std::string names;
+  for (const Kernels* kernels : usable_kernels()) {
+    if (name == kernels->name || name == "baseline") return *kernels;
+    names += (names.empty() ? "" : ", ") + std::string(kernels->name);
+  }
+  throw sdk::Failure(KBAY_UNAVAILABLE, origin + name + " is not an instruction set of this processor, which has " + names);
+}
+
+}  // namespace
+
+const Kernels& choose_kernels() {
+  const char* name = std::getenv("KBAY_CPU_ISA");
+  return name == nullptr || *name == '\0' ? *usable_kernels().back() : named(name, "KBAY_CPU_ISA=");
+}
+
+const Kernels& kernels_for(const kbay_target& target) { return named(target.device->architecture, ""); }
+
+}  // namespace kbay::cpu

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <kbay/sdk/fusion.hpp>
+#include <vector>
+
+#include "kernels.hpp"
+
+namespace kbay::cpu {
+
+/// Where one operand's part of a tile is. The strides are in elements.
+struct Cursor {
+  char* data;
+  Index row_stride;
+  Index col_stride;
+};
+
+/// A chain of pointwise ops, run on one small tile at a time. Each op is one call of a vector loop
+/// over registers that stay in the first cache, so the chain makes one pass over memory.
+class Program {
+ public:
+  static constexpr Index kTile = 1024;  ///< elements at the most
+  static constexpr int kMaxNodes = 48;
+  static constexpr int kMaxOperands = 4 * kMaxNodes + 2;
+
+  struct Operand {
+    int tensor;
+    kbay_dtype dtype;
+    bool written;
+  };
+
+  static bool supports(const sdk::Graph& graph, int node, const Kernels& kernels);
+
+  /// The nodes from `first` up to `last`. The tensor `given` is operand 0 and arrives in lanes, and
+  /// `run` returns the lanes of the tensor `kept`. Either may be -1.
+  Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given, int kept);
+  /// Copies operand 0 to operand 1.
+  Program(kbay_dtype dtype, const Kernels& kernels);
+
+  [[nodiscard]] const std::vector<Operand>& operands() const { return operands_; }
+  /// A rough count of vector operations for each element.
+  [[nodiscard]] Index cost() const { return cost_; }
+  /// Sets the most elements that a tile will have, and returns the memory that one thread needs.
+  Index reserve(Index tile);
+
+  /// Fills the registers of operands that are one value throughout. Call it before a series of runs.
+  void start(const Cursor* cursors, char* registers) const;
+  const void* run(const Cursor* cursors, Index rows, Index cols, char* registers) const;
+
+ private:
+  class Compiler;
+  static constexpr int kNone = -1;
+
+  // A value is named by the register that holds it, though it may be read in place instead.
+  struct Transfer {
+    int operand;
+    int value;
+    bool in_lanes;  // needs no conversion
+    Load load = nullptr;
+    Store store = nullptr;
+  };
+  struct Instruction {
+    Map map;
+    int result;
+    int inputs[3];
+  };
+
+  std::vector<Operand> operands_;
+  std::vector<Transfer> uniforms_;
+  std::vector<Transfer> loads_;
+  std::vector<Instruction> instructions_;
+  std::vector<Transfer> stores_;
+  int direct_store_ = kNone;  // the store that the last instruction may do itself
+  int kept_ = kNone;
+  int register_count_ = 0;
+  Index widest_lane_ = 4;
+  Index cost_ = 1;
+  Index tile_ = 0;
+  Index register_bytes_ = 0;
+};
+
+}  // namespace kbay::cpu

@@ -1,0 +1,78 @@
+// Exponentials and activations in f32. The polynomials are weighted minimax fits.
+#pragma once
+
+#include <numbers>
+
+#include "simd/vector.hpp"
+
+namespace kbay::cpu::KBAY_ISA {
+
+// Both keep a NaN in x: xsimd's max and min return their first operand when unordered on x86, and
+// NaN on Arm.
+KBAY_INLINE Floats at_least(Floats x, float floor) { return xsimd::max(x, Floats(floor)); }
+KBAY_INLINE Floats at_most(Floats x, float ceiling) { return xsimd::min(x, Floats(ceiling)); }
+
+/// The coefficients start with the constant.
+template <class... Higher>
+KBAY_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return lowest;
+  } else {
+    return xsimd::fma(polynomial(x, higher...), x, Floats(lowest));
+  }
+}
+
+/// 2^f for |f| <= 0.5, within 1e-7.
+KBAY_INLINE Floats exp2_fraction(Floats f) {
+  return polynomial(f, 1.0F, 0.693146978F, 0.24022242F, 0.0555073375F, 0.00967151533F, 0.00132647348F);
+}
+
+// Adding this rounds a float to an integer, and leaves that integer's biased exponent in the low bits.
+constexpr float kRounder = 0x1.8p23F + 127;
+
+/// 2^n from n + kRounder. It is 0 at n = -127, and infinite at n = 128.
+KBAY_INLINE Floats power_of_two(Floats rounded) {
+  return xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::uint32_t>(rounded) << 23);
+}
+
+/// 2^t + addend, for t in [-127.5, 128.5].
+KBAY_INLINE Floats exp2_plus(Floats t, float addend) {
+  const Floats rounded = t + kRounder;
+  return xsimd::fma(exp2_fraction(t - (rounded - kRounder)), power_of_two(rounded), Floats(addend));
+}
+
+KBAY_INLINE Floats exp(Floats input) {
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
+  constexpr float kLn2High = 0.693359375F;  // few bits, so that n times it is exact
+  constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+  const Floats x = at_most(at_least(input, -105), 89);
+  const Floats n = xsimd::fma(x, Floats(kLog2E), Floats(kRounder)) - kRounder;
+  const Floats rest = xsimd::fnma(n, Floats(kLn2Low), xsimd::fnma(n, Floats(kLn2High), x));
+  // In two factors, which reach both the subnormals and the largest floats.
+  const Floats first = xsimd::fma(n, Floats(0.5F), Floats(kRounder));
+  const Floats second = (n - (first - kRounder)) + kRounder;
+  return exp2_fraction(rest * kLog2E) * power_of_two(first) * power_of_two(second);
+}
+
+KBAY_INLINE Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
+KBAY_INLINE Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
+
+/// x / (1 + exp(-2u)), which equals x (1 + tanh u) / 2.
+KBAY_INLINE Floats gelu_tanh(Floats input) {
+  constexpr double kLinear = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * std::numbers::log2e;
+  // Here the exponent rounds to 128, so the divisor is infinite and the result is 0.
+  constexpr float kFloor = -10.06F;
+  const Floats x = at_least(input, kFloor);
+  const Floats t = x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715));
+  return x / exp2_plus(at_least(t, -100), 1);
+}
+
+/// max(x, 0) - |x| Phi(-|x|), with log2 Phi as a polynomial. The tail does not cancel.
+KBAY_INLINE Floats gelu(Floats x) {
+  const Floats a = at_most(xsimd::abs(x), 14);
+  const Floats log_tail = polynomial(a, -1.0F, -1.1511403F, -0.458897528F, -0.0533449665F, 0.00811338751F, -0.000809688842F,
+                                     4.48999277e-05F, -1.01936494e-06F);
+  return xsimd::fnma(a, exp2_plus(at_least(log_tail, -127), 0), at_least(x, 0));
+}
+
+}  // namespace kbay::cpu::KBAY_ISA

@@ -1,0 +1,143 @@
+// Vectors of the instruction set that this file is being compiled for.
+#pragma once
+
+#include <cstring>
+#include <kbay/half.hpp>
+#include <xsimd/xsimd.hpp>
+
+#include "kernels.hpp"
+
+#define KBAY_INLINE [[gnu::always_inline]] inline
+
+namespace kbay::cpu::KBAY_ISA {
+
+template <class T>
+using Vector = xsimd::batch<T>;
+using Floats = Vector<float>;
+using Words = Vector<std::uint32_t>;
+
+template <class T>
+constexpr Index kWidth = Vector<T>::size;
+
+/// A stored bool: any byte but 0 is true.
+enum class Bool : std::uint8_t {};
+
+template <class Stored>
+using Lane = std::conditional_t<std::is_class_v<Stored>, float, std::conditional_t<sizeof(Stored) == 1, std::int32_t, Stored>>;
+
+/// Calls `visitor` with a value of the type that stores `dtype`.
+template <class Visitor>
+auto visit_float(kbay_dtype dtype, Visitor visitor) {
+  if (dtype == KBAY_F64) return visitor(double{});
+  if (dtype == KBAY_F32) return visitor(float{});
+  return dtype == KBAY_F16 ? visitor(Float16{}) : visitor(BFloat16{});
+}
+
+template <class Visitor>
+auto visit_lane(kbay_dtype lane, Visitor visitor) {
+  if (lane == KBAY_F64) return visitor(double{});
+  if (lane == KBAY_F32) return visitor(float{});
+  return lane == KBAY_I64 ? visitor(std::int64_t{}) : visitor(std::int32_t{});
+}
+
+template <class Visitor>
+auto visit_stored(kbay_dtype dtype, Visitor visitor) {
+  if (dtype <= KBAY_BF16) return visit_float(dtype, visitor);
+  if (dtype == KBAY_U8) return visitor(std::uint8_t{});
+  return dtype == KBAY_BOOL ? visitor(Bool{}) : visit_lane(dtype, visitor);
+}
+
+// xsimd cannot change the width of elements, nor convert halves.
+#if defined(__AVX512F__)
+KBAY_INLINE __m256i load_halves(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+KBAY_INLINE void store_halves(void* to, __m256i halves) { _mm256_storeu_si256(static_cast<__m256i*>(to), halves); }
+KBAY_INLINE Words load_words(const void* from) { return _mm512_maskz_cvtepu16_epi32(0xffff, load_halves(from)); }
+KBAY_INLINE void store_words(void* to, Words words) { store_halves(to, _mm512_maskz_cvtepi32_epi16(0xffff, words)); }
+KBAY_INLINE Floats load(const Float16* from) { return _mm512_maskz_cvtph_ps(0xffff, load_halves(from)); }
+KBAY_INLINE void store(Float16* to, Floats values) { store_halves(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT)); }
+#elif defined(__AVX2__)
+KBAY_INLINE __m128i load_halves(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+KBAY_INLINE void store_halves(void* to, __m128i halves) { _mm_storeu_si128(static_cast<__m128i*>(to), halves); }
+KBAY_INLINE Words load_words(const void* from) { return _mm256_cvtepu16_epi32(load_halves(from)); }
+KBAY_INLINE void store_words(void* to, Words words) {
+  store_halves(to, _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}
+KBAY_INLINE Floats load(const Float16* from) { return _mm256_cvtph_ps(load_halves(from)); }
+KBAY_INLINE void store(Float16* to, Floats values) { store_halves(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+#elif defined(__aarch64__)
+KBAY_INLINE Words load_words(const void* from) { return vmovl_u16(vld1_u16(static_cast<const std::uint16_t*>(from))); }
+KBAY_INLINE void store_words(void* to, Words words) { vst1_u16(static_cast<std::uint16_t*>(to), vmovn_u32(words)); }
+KBAY_INLINE Floats load(const Float16* from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits))); }
+KBAY_INLINE void store(Float16* to, Floats values) { vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(values))); }
+#else
+KBAY_INLINE Words load_words(const void* from) {
+  return _mm_unpacklo_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)), _mm_setzero_si128());
+}
+KBAY_INLINE void store_words(void* to, Words words) {
+  const __m128i extended = _mm_srai_epi32(_mm_slli_epi32(words, 16), 16);  // or the packing would saturate
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi32(extended, extended));
+}
+KBAY_INLINE Floats load(const Float16* from) {
+  return {static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]), static_cast<float>(from[3])};
+}
+KBAY_INLINE void store(Float16* to, Floats values) {
+  float lanes[kWidth<float>];
+  values.store_unaligned(lanes);
+  for (const float lane : lanes) *to++ = Float16(lane);
+}
+#endif
+
+KBAY_INLINE Floats load(const BFloat16* from) { return xsimd::bitwise_cast<float>(load_words(from) << 16); }
+
+KBAY_INLINE void store(BFloat16* to, Floats values) {
+  const Words bits = xsimd::bitwise_cast<std::uint32_t>(values);
+  const Words rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
+  store_words(to, xsimd::select(xsimd::batch_bool_cast<std::uint32_t>(xsimd::isnan(values)), bits | 0x400000U, rounded) >> 16);
+}
+
+template <class T>
+KBAY_INLINE Vector<T> load(const T* from) {
+  return Vector<T>::load_unaligned(from);
+}
+
+template <class T>
+KBAY_INLINE void store(T* to, Vector<T> values) {
+  values.store_unaligned(to);
+}
+
+/// Fewer elements than a vector holds, followed by zeros.
+template <class Stored>
+KBAY_INLINE Vector<Lane<Stored>> load_partial(const Stored* from, Index count) {
+  Stored padded[kWidth<Lane<Stored>>] = {};
+  for (Index i = 0; i < kWidth<Lane<Stored>>; ++i) {
+    if (i < count) padded[i] = from[i];
+  }
+  return load(static_cast<const Stored*>(padded));
+}
+
+template <class Stored>
+KBAY_INLINE void store_partial(Stored* to, Vector<Lane<Stored>> values, Index count) {
+  Stored padded[kWidth<Lane<Stored>>];
+  store(static_cast<Stored*>(padded), values);
+  for (Index i = 0; i < kWidth<Lane<Stored>>; ++i) {
+    if (i < count) to[i] = padded[i];
+  }
+}
+
+/// Calls `body` with each of 0 to Count - 1 as a constant, so that arrays stay in registers.
+template <int Count, class Body>
+KBAY_INLINE void unrolled(Body body) {
+  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, I>{}), ...);
+  }(std::make_integer_sequence<int, Count>{});
+}
+
+Map map_for(std::string_view op, kbay_dtype lane);
+Map cast_for(kbay_dtype lane, kbay_dtype to);
+Load load_for(kbay_dtype dtype);
+Store store_for(kbay_dtype dtype);
+Fold fold_for(Reduction reduction, kbay_dtype lane);
+Unscale unscale_for(kbay_dtype dtype);
+MatrixKernels matrix_for(kbay_dtype dtype);
+
+}  // namespace kbay::cpu::KBAY_ISA

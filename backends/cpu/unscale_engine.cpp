@@ -1,0 +1,97 @@
+// cpu/unscale: every gradient of the node in one parallel pass.
+#include <atomic>
+
+#include "engines.hpp"
+#include "kernels.hpp"
+
+namespace kbay::cpu {
+namespace {
+
+constexpr Index kTaskBytes = Index{256} << 10;
+
+/// Whether the elements fill one block of memory, in any order of axes.
+bool is_compact(const kbay_tensor& tensor) {
+  Index reach = 1;
+  for (int pass = 0; pass < tensor.rank; ++pass) {
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      if (tensor.strides[axis] == reach) reach *= tensor.shape[axis];
+    }
+  }
+  return reach == sdk::element_count(tensor);
+}
+
+class UnscaleKernel : public sdk::Kernel {
+ public:
+  explicit UnscaleKernel(const kbay_step& step) : host_(*step.target->host) {
+    const sdk::Graph graph(*step.graph);
+    const kbay_node& node = graph.node(0);
+    scale_ = sdk::inputs(node).back();
+    finite_ = sdk::outputs(node).back();
+    Index room = 0;  // in the last task; small gradients share one
+    for (int i = 0; i + 1 < node.input_count; ++i) {
+      const kbay_dtype dtype = graph.input(0, i).dtype;
+      const Unscale loop = kernels_for(*step.target).unscale(dtype);
+      const Index element = sdk::size_of(dtype);
+      const Index bytes = sdk::element_count(graph.input(0, i)) * element;
+      for (Index offset = 0; offset < bytes; offset += kTaskBytes) {
+        if (room <= 0) {
+          tasks_.emplace_back();
+          room = kTaskBytes;
+        }
+        const Index taken = std::min(kTaskBytes, bytes - offset);
+        tasks_.back().push_back({loop, node.inputs[i], node.outputs[i], offset, taken / element});
+        room -= taken;
+      }
+    }
+  }
+
+  void run(const kbay_run& run) const override {
+    const float scale = *sdk::address<float>(run.buffers[scale_]);
+    std::atomic<bool> finite{true};
+    sdk::parallel_for(host_, std::ssize(tasks_), [&](Index task, int) {
+      for (const Piece& piece : tasks_[task]) {
+        if (!piece.loop(sdk::address(run.buffers[piece.output]) + piece.offset, sdk::address(run.buffers[piece.input]) + piece.offset, scale, piece.count)) {
+          finite.store(false, std::memory_order_relaxed);
+        }
+      }
+    });
+    *sdk::address<std::uint8_t>(run.buffers[finite_]) = finite ? 1 : 0;
+  }
+
+ private:
+  struct Piece {
+    Unscale loop;
+    int input;
+    int output;
+    Index offset;
+    Index count;
+  };
+
+  const kbay_host& host_;
+  std::vector<std::vector<Piece>> tasks_;
+  int scale_;
+  int finite_;
+};
+
+void propose(const sdk::Proposal& proposal) {
+  const sdk::Graph& graph = proposal.graph;
+  if (!graph.matches(0, {"unscale"})) return proposal.decline("it runs unscale");
+  sdk::Offer offer{.seconds = sdk::estimate_seconds(graph, {0}, 0, *proposal.target.device)};
+  const kbay_node& node = graph.node(0);
+  for (int i = 0; i + 1 < node.input_count; ++i) {
+    const kbay_tensor& gradient = graph.input(0, i);
+    sdk::Layout layout = sdk::dense_layout(graph, node.inputs[i]);
+    if (is_compact(gradient)) layout.strides.assign(gradient.strides, gradient.strides + gradient.rank);
+    offer.layouts.push_back(layout);
+    layout.tensor = node.outputs[i];
+    offer.layouts.push_back(layout);
+  }
+  offer.notes = KBAY_NOTE_IN_PLACE;
+  proposal.offer(offer);
+}
+
+}  // namespace
+
+const sdk::Engine kUnscale{"unscale", propose, sdk::build<UnscaleKernel>};
+
+}  // namespace kbay::cpu

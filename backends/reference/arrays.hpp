@@ -1,0 +1,62 @@
+// Every op reads its inputs into dense arrays, of doubles or of 64-bit integers, and rounds once,
+// as it writes its outputs.
+#pragma once
+
+#include <kbay/sdk/graph.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace kbay::reference {
+
+using Index = std::int64_t;
+using Reals = std::vector<double>;
+using Integers = std::vector<std::int64_t>;
+
+struct Operand {
+  kbay_tensor tensor;
+  char* data;
+
+  /// In row-major order. T is double or std::int64_t.
+  template <class T>
+  [[nodiscard]] std::vector<T> read() const;
+  /// Converts as the op `cast` does.
+  template <class T>
+  void write(const std::vector<T>& values) const;
+};
+
+/// One node, with its memory.
+struct Call {
+  std::string op;
+  std::map<std::string, Integers> attributes;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+
+  [[nodiscard]] bool is_real() const { return sdk::is_float(inputs.back().tensor.dtype); }
+};
+
+/// Calls `visit(position, offset)` for each position of `shape`, in row-major order.
+template <class Visit>
+void for_each_offset(sdk::Sizes shape, sdk::Sizes strides, Visit visit) {
+  Index count = 1;
+  for (const Index size : shape) count *= size;
+  Index index[KBAY_MAX_RANK] = {};
+  for (Index position = 0, offset = 0; position < count; ++position) {
+    visit(position, offset);
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      offset += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      offset -= strides[axis] * shape[axis];
+      index[axis] = 0;
+    }
+  }
+}
+
+bool is_pointwise(std::string_view op);
+void pointwise(const Call& call);
+void matmul(const Call& call);
+void reduce(const Call& call);
+void assemble(const Call& call);
+void unscale(const Call& call);
+
+}  // namespace kbay::reference

@@ -1,0 +1,7 @@
+#include "engines.hpp"
+
+const kbay_plugin* kbay_plugin_entry() {
+  using namespace kbay;
+  static constexpr kbay_plugin kPlugin = sdk::make_plugin<reference::kEngines>("reference", KBAY_VERSION, "cpu");
+  return &kPlugin;
+}
