@@ -1,0 +1,1 @@
+kbay_add_program(kbay-demo demo.cpp)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <kbay/kbay.hpp>
+
+namespace kbay::cli {
+
+struct Options {
+  std::string graph;
+  std::vector<std::string> inputs;
+  std::string backend = "auto";
+  int threads = 0;
+  PlanOptions plan;
+  std::uint64_t seed = 0;
+  bool json = false;
+
+  std::string output;
+  bool random = false;
+  bool check = false;
+  std::optional<double> max_error;
+  double seconds = 0.5;
+};
+
+/// A mistake on the command line that only shows once the graph is known.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Each returns the exit status.
+int list_backends(const Options& options);
+int run(const Options& options);
+int bench(const Options& options);
+
+}  // namespace kbay::cli

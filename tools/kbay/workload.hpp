@@ -1,0 +1,17 @@
+#pragma once
+
+#include "commands.hpp"
+
+namespace kbay::cli {
+
+/// The graph on the command line, planned, with its inputs on the backend.
+struct Workload {
+  Runtime runtime;
+  Backend backend;
+  Plan plan;
+  std::vector<Tensor> inputs;
+};
+
+Workload load_workload(const Options& options, bool fill_with_noise);
+
+}  // namespace kbay::cli
