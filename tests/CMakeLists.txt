@@ -1,0 +1,68 @@
+find_package(doctest REQUIRED)
+find_package(rapidcheck QUIET)
+
+add_subdirectory(plugins)
+
+add_library(kbay_test_support OBJECT support/main.cpp support/support.cpp)
+kbay_configure(kbay_test_support)
+target_include_directories(kbay_test_support PUBLIC .)
+target_link_libraries(kbay_test_support PUBLIC kbay::kbay doctest::doctest Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(kbay_test_support PUBLIC KBAY_TEST_PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins")
+# Tests are short, and most of their time would go into optimizing them.
+target_compile_options(kbay_test_support PUBLIC -O1)
+
+function(kbay_add_test_program target)
+  kbay_add_program(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE kbay_test_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(${target} kbay_test_plugins)
+endfunction()
+
+function(kbay_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
+endfunction()
+
+function(kbay_skip_test name)
+  kbay_add_test(${name} sh -c "exit 77")
+endfunction()
+
+kbay_add_test_program(parity-tests parity/cases.cpp parity/harness.cpp parity/parity.cpp parity/values.cpp)
+if(rapidcheck_FOUND)
+  target_sources(parity-tests PRIVATE parity/random_graphs.cpp)
+  target_link_libraries(parity-tests PRIVATE rapidcheck)
+else()
+  kbay_skip_test(random_graphs)
+endif()
+# Every usable backend with the best instruction set, and then cpu with each one by name.
+kbay_add_test(parity.backends parity-tests)
+get_directory_property(isas DIRECTORY ${PROJECT_SOURCE_DIR}/backends/cpu DEFINITION isas)
+foreach(isa ${isas})
+  kbay_add_test(parity.${isa} parity-tests)
+  set_tests_properties(parity.${isa} PROPERTIES ENVIRONMENT "KBAY_CPU_ISA=${isa};KBAY_TEST_BACKEND=cpu")
+endforeach()
+
+kbay_add_test_program(unit-tests
+  unit/check.cpp unit/device.cpp unit/function.cpp unit/graph.cpp unit/host.cpp unit/io.cpp unit/loader.cpp
+  unit/loss_scaler.cpp unit/plan.cpp unit/state.cpp unit/tensor.cpp unit/text.cpp parity/cases.cpp
+  ${PROJECT_SOURCE_DIR}/runtime/host/resources.cpp)
+target_include_directories(unit-tests PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(unit-tests PRIVATE dlpack::dlpack Eigen3::Eigen)
+kbay_add_test(unit unit-tests)
+if(NOT dnnl_FOUND)
+  kbay_skip_test(onednn)
+else()
+  target_compile_definitions(parity-tests PRIVATE KBAY_TEST_ONEDNN)
+endif()
+
+kbay_add_test_program(exit-test exit.cpp)
+kbay_add_test(exit exit-test)
+set_tests_properties(exit PROPERTIES FAIL_REGULAR_EXPRESSION "kbay:")
+
+if(NOT CMAKE_CROSSCOMPILING)
+  find_program(KBAY_PYTHON python3 HINTS ${KBAY_DEPS_PREFIX}/../venv/bin)
+  foreach(suite cli package)
+    kbay_add_test(${suite} ${KBAY_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
+    set_tests_properties(${suite} PROPERTIES ENVIRONMENT KBAY_BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endif()

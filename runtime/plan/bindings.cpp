@@ -76,11 +76,7 @@ void BindingChecker::check(std::span<const Tensor> inputs, std::span<const Tenso
       add_range(outputs[i], &port, true);
       continue;
     }
-    const TensorData& output = data_of(outputs[i]);
-    const TensorData& state = data_of(inputs[port.overwrites]);
-    const bool same = output.has_address() ? output.address() == state.address()
-                                           : output.buffer.handle == state.buffer.handle && output.buffer.offset == state.buffer.offset;
-    if (!same) {
+    if (data_of(outputs[i]).range() != data_of(inputs[port.overwrites]).range()) {
       refuse("output ", quote(port.name), " overwrites ", quote(plan_.inputs[port.overwrites].name), ": pass the same tensor for both");
     }
   }
@@ -90,10 +86,7 @@ void BindingChecker::check(std::span<const Tensor> inputs, std::span<const Tenso
 
 void BindingChecker::add_range(const Tensor& tensor, const Port* port, bool written) {
   const TensorData& data = *Access::data(tensor);
-  if (data.extent.bytes() == 0) return;
-  const auto handle = reinterpret_cast<std::intptr_t>(data.buffer.handle);
-  const std::intptr_t first = data.buffer.offset + (data.has_address() ? handle : 0);
-  ranges_.push_back({data.has_address() ? 0 : handle, first + data.extent.begin, first + data.extent.end, written, port});
+  if (data.extent.bytes() > 0) ranges_.push_back({data.range(), written, port});
 }
 
 void BindingChecker::check_overlap() {

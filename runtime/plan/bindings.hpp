@@ -15,10 +15,7 @@ class BindingChecker {
   void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Tensor& workspace);
 
  private:
-  struct Range {
-    std::intptr_t space;  // the handle, on a device without addresses
-    std::intptr_t begin;
-    std::intptr_t end;
+  struct Range : MemoryRange {
     bool written;
     const Port* port;  // null for the workspace
   };

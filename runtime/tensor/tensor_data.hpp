@@ -13,6 +13,16 @@ struct PackedForms {
   std::map<std::string, Device::Handle> forms;
 };
 
+/// The bytes that a tensor spans. On a device without addresses, each handle is a space of its own.
+struct MemoryRange {
+  std::intptr_t space;
+  std::intptr_t begin;
+  std::intptr_t end;
+
+  auto operator<=>(const MemoryRange&) const = default;
+  [[nodiscard]] bool overlaps(const MemoryRange& other) const { return space == other.space && begin < other.end && other.begin < end; }
+};
+
 struct TensorData {
   TensorSpec spec;
   kbay_buffer buffer{};            ///< the first element
@@ -26,6 +36,11 @@ struct TensorData {
   [[nodiscard]] bool has_address() const { return !device || device->has_pointers(); }
   [[nodiscard]] char* address() const { return static_cast<char*>(buffer.handle) + buffer.offset; }
   [[nodiscard]] bool usable_on(const Device& other) const { return device ? device.get() == &other : other.is_host(); }
+  [[nodiscard]] MemoryRange range() const {
+    const auto handle = reinterpret_cast<std::intptr_t>(buffer.handle);
+    const std::intptr_t first = buffer.offset + (has_address() ? handle : 0);
+    return {has_address() ? 0 : handle, first + extent.begin, first + extent.end};
+  }
   [[nodiscard]] std::string place() const { return device ? device->name() : "the host"; }
 };
 

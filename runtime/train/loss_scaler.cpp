@@ -27,6 +27,11 @@ const LossScalerOptions& validated(const LossScalerOptions& options) {
   return options;
 }
 
+bool overlaps_any(const MemoryRange& range, const std::set<MemoryRange>& disjoint) {
+  const auto next = disjoint.lower_bound(range);
+  return (next != disjoint.end() && next->overlaps(range)) || (next != disjoint.begin() && std::prev(next)->overlaps(range));
+}
+
 Value scale_loss(const Value& loss, const Value& scale) {
   return (loss.dtype() == DType::f64 ? loss : cast(loss, DType::f32)) * scale;
 }
@@ -67,7 +72,7 @@ struct LossScaler::Data {
   // Of the step in progress. The gradients are held so that no other can take their addresses.
   Tensor finite{};
   std::vector<Tensor> unscaled{};
-  std::set<std::pair<void*, std::int64_t>> unscaled_at{};
+  std::set<MemoryRange> unscaled_at{};
   bool warned = false;
 
   template <class T>
@@ -107,14 +112,14 @@ Tensor LossScaler::scale(const Tensor& loss) const { return data_->multiply(loss
 Tensor LossScaler::scale_tensor() const { return data_->scale; }
 
 Tensor LossScaler::unscale(const std::vector<Tensor>& gradients) {
-  std::set<std::pair<void*, std::int64_t>> places;
+  std::set<MemoryRange> places;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    const TensorData& data = data_of(gradients[i]);
-    if (data.extent.bytes() == 0) continue;
-    const auto place = data.has_address() ? std::pair<void*, std::int64_t>(data.address(), 0) : std::pair(data.buffer.handle, data.buffer.offset);
-    if (data_->unscaled_at.contains(place) || !places.insert(place).second) {
+    if (gradients[i].size() == 0) continue;
+    const MemoryRange place = data_of(gradients[i]).range();
+    if (overlaps_any(place, data_->unscaled_at) || overlaps_any(place, places)) {
       refuse("LossScaler: gradient ", i, " would be unscaled twice in one step; call update() between steps");
     }
+    places.insert(place);
   }
   std::vector<Tensor> arguments = gradients;
   arguments.push_back(data_->scale);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace test {
+
+enum class Data {
+  normal,
+  special,  ///< with infinities, NaN, zeros, and the largest and smallest values mixed in
+};
+
+struct Case {
+  std::string graph;
+  Data data = Data::normal;
+  bool large = false;  ///< in two layouts only
+};
+
+/// The parity table.
+std::vector<Case> cases();
+
+}  // namespace test

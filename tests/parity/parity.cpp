@@ -1,0 +1,85 @@
+#include <set>
+
+#include "parity/harness.hpp"
+
+namespace test {
+namespace {
+
+std::span<const Layout> layouts_for(const Case& row) { return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts)); }
+
+TEST_CASE("every case matches the oracle on every backend, in every layout") {
+  for (const Backend& backend : backends()) {
+    std::set<std::string> engines;
+    for (const Case& row : cases()) {
+      // The simulated device and the oracle share their kernels, and have none for large shapes alone.
+      if (row.large && (backend.name() == "reference" || backend.name() == "sim:0")) continue;
+      for (const Layout layout : layouts_for(row)) {
+        const Outcome outcome = run_case(backend, row, layout);
+        CHECK(outcome.failure == "");
+        engines.insert(outcome.engines.begin(), outcome.engines.end());
+      }
+    }
+    if (backend.name() != "cpu") continue;
+    std::erase_if(engines, [](const std::string& name) { return name.starts_with("onednn/"); });
+    CHECK(Names(engines.begin(), engines.end()) == Names{"cpu/assemble", "cpu/gemm", "cpu/integer_matmul", "cpu/pointwise", "cpu/unscale"});
+  }
+}
+
+TEST_CASE("one op on ordinary data meets its type's limit") {
+  const std::pair<std::string, double> limits[] = {{"f64", 1e-13}, {"f32", 1e-5}, {"f16", 1e-3}, {"bf16", 8e-3}};
+  for (const Backend& backend : backends()) {
+    for (const auto& [type, limit] : limits) {
+      for (const char* expression : {"x @ transpose(x)", "gelu(x)", "gelu_tanh(x)", "silu(x)", "exp(x)", "erf(x)", "tanh(x)", "x / 3",
+                                     "sum(x, axes=[1])", "mean(x, axes=[0])"}) {
+        const Outcome outcome = run_case(backend, {"x: " + type + "[40,1500]; y = " + expression}, Layout::dense);
+        REQUIRE(outcome.failure == "");
+        CHECK_MESSAGE(outcome.errors[0] <= limit, backend.name(), " ", type, " ", std::string(expression));
+      }
+    }
+  }
+}
+
+TEST_CASE("activations are within their bounds over the whole range of f32") {
+  Floats sweep;
+  for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 40009) sweep.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+  for (int step = -110'000; step <= 110'000; ++step) sweep.push_back(static_cast<float>(step) / 1000);
+  for (const Backend& backend : backends()) {
+    const std::vector<Tensor> inputs{backend.upload(floats(sweep))};
+    for (const std::string op : {"exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "rsqrt"}) {
+      const Plan plan = backend.plan(Graph::parse("y = " + op + "(x)", {{"x", inputs[0].spec()}}));
+      for (const StepCheck& step : check(plan, inputs, plan.make_outputs(inputs), oracle()).steps) {
+        CHECK_MESSAGE(step.result.reason == "", backend.name(), " ", op);
+      }
+    }
+  }
+}
+
+#ifdef KBAY_TEST_ONEDNN
+TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
+  std::map<std::string, int> served;
+  for (const Case& row : cases()) {
+    if (row.data == Data::special) continue;  // their offers say that they may mishandle those
+    if (row.graph.find('@') == std::string::npos && row.graph.find("elu") == std::string::npos) continue;
+    for (const Layout layout : layouts_for(row)) {
+      const Outcome outcome = run_case(cpu(), row, layout, {.engines = {"onednn"}});
+      if (outcome.failure.find("serves no step") != std::string::npos) continue;
+      CHECK(outcome.failure == "");
+      for (const std::string& engine : outcome.engines) ++served[engine];
+    }
+  }
+  CHECK(served["onednn/matmul"] >= 100);
+  CHECK(served["onednn/eltwise"] >= 10);
+}
+#endif
+
+TEST_CASE("over 2^31 elements" * doctest::skip()) {
+  const auto ones = [](const Shape& shape) { return floats(Floats(shape[0] * shape[1], 1), shape).to_host(DType::bf16); };
+  const Tensor product = run(cpu(), "a @ b", {{"a", ones({65536, 2})}, {"b", ones({2, 32769})}})[0];
+  const std::vector<Tensor> extremes = run(cpu(), "low = min(x); high = max(x); twos = sum(x == 2)", {{"x", product}});
+  CHECK(values(extremes[0]) == Floats{2});
+  CHECK(values(extremes[1]) == Floats{2});
+  CHECK(extremes[2].to_vector<std::int64_t>() == Integers{std::int64_t{65536} * 32769});
+}
+
+}  // namespace
+}  // namespace test

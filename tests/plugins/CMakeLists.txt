@@ -1,0 +1,32 @@
+add_custom_target(kbay_test_plugins)
+
+# Each in a folder of its own, so that a test picks those that it wants.
+function(kbay_place_test_plugin target folder file)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file}
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  add_dependencies(kbay_test_plugins ${target})
+endfunction()
+
+kbay_add_module(sim_plugin sim_device.cpp sim_engines.cpp)
+target_include_directories(sim_plugin PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_link_libraries(sim_plugin PRIVATE kbay_reference_engines Threads::Threads)
+kbay_place_test_plugin(sim_plugin sim kbay-sim)
+
+kbay_add_module(spoiler_plugin spoiler.cpp)
+target_include_directories(spoiler_plugin PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_link_libraries(spoiler_plugin PRIVATE kbay_reference_engines)
+kbay_place_test_plugin(spoiler_plugin spoiler kbay-cpu-spoiler)
+
+kbay_add_module(bare_plugin bare.cpp)
+kbay_place_test_plugin(bare_plugin bare kbay-cpu)
+
+# These hide no symbols, as a careless author would leave it.
+foreach(kind good twin wrong cycle unbuildable no_entry short_table newer_abi missing_symbol other_device)
+  add_library(relu_${kind} MODULE relu.c)
+  kbay_configure(relu_${kind})
+  set_target_properties(relu_${kind} PROPERTIES C_VISIBILITY_PRESET default)
+  target_link_libraries(relu_${kind} PRIVATE kbay_sdk)
+  string(TOUPPER ${kind} macro)
+  target_compile_definitions(relu_${kind} PRIVATE KIND_${macro} NAME="${kind}")
+  kbay_place_test_plugin(relu_${kind} ${kind} kbay-cpu-${kind})
+endforeach()

@@ -1,0 +1,16 @@
+// A device "cpu" that takes the shipped one's place, and has no engine of its own.
+#include <array>
+#include <kbay/sdk/engine.hpp>
+#include <kbay/sdk/host_device.hpp>
+
+namespace {
+
+constexpr std::array<const kbay::sdk::Engine*, 0> kNoEngines{};
+void describe(const kbay_host&, kbay_device_info&) {}
+
+}  // namespace
+
+const kbay_plugin* kbay_plugin_entry() {
+  static constexpr kbay_plugin kPlugin = kbay::sdk::make_plugin<kNoEngines>("bare", "1", "cpu", kbay::sdk::host_device<describe>);
+  return &kPlugin;
+}

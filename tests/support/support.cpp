@@ -1,0 +1,115 @@
+#include "support/support.hpp"
+
+#include <dlfcn.h>
+#include <kbay/plugin.h>
+
+#include <fstream>
+
+namespace test {
+namespace {
+
+RuntimeOptions logging_into(RuntimeOptions options, const std::shared_ptr<std::string>& text) {
+  options.log = [text](LogLevel, std::string_view message) { text->append(message).append("\n"); };
+  return options;
+}
+
+}  // namespace
+
+std::string plugin_path(const std::string& folder) { return KBAY_TEST_PLUGINS "/" + folder; }
+
+const Runtime& runtime() {
+  static const Runtime shared({.plugin_paths = {plugin_path("sim")}, .threads = 3});
+  return shared;
+}
+
+Backend cpu() { return runtime().backend("cpu"); }
+Backend oracle() { return runtime().backend("reference"); }
+Backend sim() { return runtime().backend("sim"); }
+
+sim::Control& sim_control() {
+  void* library = dlopen(plugin_path("sim/kbay-sim.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto entry = reinterpret_cast<decltype(&kbay_plugin_entry)>(dlsym(library, "kbay_plugin_entry"));
+  return *static_cast<sim::Control*>(const_cast<void*>(entry()->extension(sim::kControlExtension)));
+}
+
+std::vector<Backend> backends() {
+  if (const char* only = std::getenv("KBAY_TEST_BACKEND")) return {runtime().backend(only)};
+  std::vector<Backend> usable{cpu(), oracle(), sim()};  // these have no excuse
+  for (const BackendStatus& status : runtime().backends()) {
+    const auto listed = [&](const Backend& backend) { return backend.name() == status.name; };
+    if (status.available && std::none_of(usable.begin(), usable.end(), listed)) usable.push_back(runtime().backend(status.name));
+  }
+  return usable;
+}
+
+Logged::Logged(RuntimeOptions options) : runtime(logging_into(std::move(options), text)) {}
+
+Tensor floats(const Floats& values, const Shape& shape) { return Tensor::from(values, shape); }
+
+std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> outputs = plan.make_outputs(inputs);
+  Context context(plan);
+  plan.run(context, inputs, outputs);
+  context.synchronize();
+  return outputs;
+}
+
+std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs, const PlanOptions& options) {
+  NamedTensors uploaded;
+  std::map<std::string, TensorSpec> known;
+  for (const auto& [name, tensor] : inputs) known[name] = (uploaded[name] = backend.upload(tensor)).spec();
+  const Plan plan = backend.plan(Graph::parse(text, known), options);
+  std::vector<Tensor> ordered;
+  for (const Port& port : plan.inputs()) ordered.push_back(uploaded.at(port.name));
+  return run(plan, ordered);
+}
+
+std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : plan.inputs()) {
+    const Tensor noise = backend.upload(Tensor::random(port.spec.dtype, port.spec.shape, inputs.size()));
+    inputs.push_back(port.spec.constant ? noise.as_constant() : noise);
+  }
+  return inputs;
+}
+
+Names engines_of(const Plan& plan) {
+  Names engines;
+  for (const StepInfo& step : plan.steps()) engines.push_back(step.engine);
+  return engines;
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = (std::filesystem::temp_directory_path() / "kbay-test-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make " + pattern);
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string TemporaryFolder::write(const std::string& name, const std::string& contents) const {
+  std::filesystem::create_directories((path_ / name).parent_path());
+  std::ofstream(path_ / name, std::ios::binary) << contents;
+  return path(name);
+}
+
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  if (const char* original = std::getenv(name)) original_ = original;
+  setenv(name, value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() { original_ ? setenv(name_, original_->c_str(), 1) : unsetenv(name_); }
+
+}  // namespace test
