@@ -53,7 +53,7 @@ bench: configure
 	@$(CMAKE) -S bench/peers -B $(BUILD)/peers -G Ninja --log-level=NOTICE -DPEERS="$(DEPS)/peers" \
 	  -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
 	@$(CMAKE) --build $(BUILD)/peers
-	@"$(DEPS)/venv/bin/python" bench/run.py $(BUILD) $(BENCH_FLAGS)
+	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) $(BENCH_FLAGS)
 
 clean:
 	rm -rf build build-*

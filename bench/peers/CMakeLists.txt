@@ -1,0 +1,26 @@
+# The other contestants. They are built apart from Kernelbay, against the prefix PEERS.
+cmake_minimum_required(VERSION 3.24)
+project(kbay_peers LANGUAGES CXX)
+
+set(CMAKE_BUILD_TYPE Release)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+
+function(add_peer name)
+  add_executable(bench-${name} ${name}.cpp)
+  target_compile_options(bench-${name} PRIVATE -Wall -Wextra)
+  target_include_directories(bench-${name} SYSTEM PRIVATE ${PEERS}/include ${PEERS}/include/onnxruntime/core/session)
+  target_link_libraries(bench-${name} PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+  foreach(library ${ARGN} stdc++)
+    target_link_libraries(bench-${name} PRIVATE ${PEERS}/lib/lib${library}.so)
+  endforeach()
+endfunction()
+
+add_peer(machine)
+target_compile_options(bench-machine PRIVATE -march=native -ffp-contract=fast)
+add_peer(onednn dnnl)
+add_peer(onnxruntime onnxruntime)
+add_peer(pytorch torch_cpu c10)

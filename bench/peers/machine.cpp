@@ -1,0 +1,59 @@
+// The machine's own limits: multiply-adds on registers, and a copy.
+#include <cstring>
+#include <thread>
+
+#include "../worker.hpp"
+
+namespace {
+
+#if defined(__AVX512F__)
+using Vector [[gnu::vector_size(64)]] = float;
+#elif defined(__AVX__)
+using Vector [[gnu::vector_size(32)]] = float;
+#else
+using Vector [[gnu::vector_size(16)]] = float;
+#endif
+
+// As many as run.py counts on.
+constexpr std::int64_t kFlopsPerThread = 1'920'000'000;
+
+void multiply_add(const float* seeds, float* result) {
+  constexpr int kChains = 12;
+  Vector sums[kChains];
+  std::memcpy(sums, seeds, sizeof sums);
+  const Vector factor = sums[0] * 1e-3F;
+  const Vector addend = sums[1];
+  for (std::int64_t i = 0; i < kFlopsPerThread / (2 * kChains * std::int64_t{sizeof(Vector) / 4}); ++i) {
+#pragma GCC unroll 12
+    for (Vector& sum : sums) sum = sum * factor + addend;
+  }
+  Vector total{};
+  for (const Vector& sum : sums) total += sum;
+  *result = total[0];
+}
+
+void copy(const bench::Job& job, int thread) {
+  const std::size_t count = job.output.bytes / sizeof(Vector) / job.threads;
+  const Vector* from = static_cast<const Vector*>(job.inputs[0].memory.get()) + thread * count;
+  Vector* to = static_cast<Vector*>(job.output.memory.get()) + thread * count;
+  if (job.variant == "memcpy") {
+    std::memcpy(to, from, count * sizeof(Vector));
+  } else {
+    for (std::size_t i = 0; i < count; ++i) static_cast<volatile Vector*>(to)[i] = from[i];
+  }
+}
+
+bench::Call prepare(const bench::Job& job) {
+  return [&job] {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < job.threads; ++thread) {
+      threads.emplace_back([&job, thread] {
+        job.variant == "fma" ? multiply_add(job.inputs[0].floats(), job.output.floats() + thread) : copy(job, thread);
+      });
+    }
+  };
+}
+
+}  // namespace
+
+int main() { return bench::serve(prepare); }
