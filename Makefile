@@ -11,7 +11,7 @@ CCACHE := $(DEPS)/libraries/bin/ccache
 NEED := $(PYTHON) scripts/deps.py "$(DEPS)"
 CMAKE := "$(DEPS)/venv/bin/cmake"
 
-.PHONY: all configure demo test test-aarch64 install lint format bench clean
+.PHONY: all configure demo test test-aarch64 install peers lint format bench clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -39,19 +39,21 @@ install: configure
 	@$(CMAKE) --build $(BUILD) --target kbay-cli
 	@$(CMAKE) --install $(BUILD) --prefix "$(PREFIX)"
 
-lint: configure
-	@$(NEED) lint test
+peers: configure
+	@$(NEED) test peers
+	@$(CMAKE) -S bench/peers -B $(BUILD)/peers -G Ninja --log-level=NOTICE -DPEERS="$(DEPS)/peers" \
+	  -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
+
+lint: peers
+	@$(NEED) lint
 	@scripts/lint.sh $(BUILD)
 
 format:
 	@$(NEED) lint
 	@scripts/lint.sh --fix
 
-bench: configure
-	@$(NEED) peers
+bench: peers
 	@$(CMAKE) --build $(BUILD) --target kbay-cli bench-kbay
-	@$(CMAKE) -S bench/peers -B $(BUILD)/peers -G Ninja --log-level=NOTICE -DPEERS="$(DEPS)/peers" \
-	  -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
 	@$(CMAKE) --build $(BUILD)/peers
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) $(BENCH_FLAGS)
 

@@ -112,7 +112,7 @@ class Contest:
             for turn in range(self.rounds):
                 for entrant in list(processes)[:: 1 if turn % 2 else -1]:
                     # A call that takes seconds is far from any contest, and is timed twice.
-                    slow = turn >= 2 and times[entrant][-1] > 0.5  # noqa: PLR2004
+                    slow = turn >= 2 and times[entrant][-1] > 0.5
                     if not slow:
                         reply = ask(processes[entrant], {"seconds": self.turn_seconds})
                         times[entrant].append(reply["seconds"])

@@ -40,7 +40,7 @@ def ratio(theirs: Result, ours: Result) -> float:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} µs" if seconds < 1e-3 else f"{seconds * 1e3:.4g} ms"  # noqa: PLR2004
+    return f"{seconds * 1e6:.3g} µs" if seconds < 1e-3 else f"{seconds * 1e3:.4g} ms"
 
 
 def report(title: str, results: Results, ours: Entrant, rate: str, verdict: str) -> None:
@@ -78,7 +78,7 @@ def f32_matmul(job: Job, contest: Contest, title: str) -> None:
 def half_matmul(size: int, dtype: str, contest: Contest, title: str) -> None:
     job, ours = product(size, size, size), Entrant("kbay", dtype=dtype)
     # Without hardware for halves, the peers would take minutes on the larger sizes.
-    programs = ["pytorch", "onednn"] if size <= 512 else []  # noqa: PLR2004
+    programs = ["pytorch", "onednn"] if size <= 512 else []
     results = contest.run(job, [OURS, ours, *(Entrant(name, dtype=dtype) for name in programs)])
     verdict = against(ratio(results[OURS], results[ours]), 0.85, "our f32")
     report(title, results, ours, flop_rate(job, results[ours]), verdict)
@@ -111,7 +111,7 @@ def fusion(variant: str, contest: Contest, title: str) -> None:
     difference = np.abs(results[fused].output - results[apart].output).max()
     baseline = f"op by op, equal within {difference:.1e}"
     verdict = against(ratio(results[apart], results[fused]), 3, baseline)
-    verdict += "" if difference <= 1e-6 else ", not within 1e-6"  # noqa: PLR2004
+    verdict += "" if difference <= 1e-6 else ", not within 1e-6"
     report(title, results, fused, byte_rate(job, results[fused]), verdict)
 
 

@@ -18,7 +18,9 @@ function(kbay_configure target)
     C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
     COMPILE_WARNING_AS_ERROR ${KBAY_WARNINGS_AS_ERRORS})
   # An application's unoptimized build should not slow the kernels.
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<CONFIG:>:-O3>)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<CONFIG:>:-O3>
+    # GCC 12 sees overlaps that are not there in std::string's operator+.
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
 endfunction()
 
 # A program in bin/ that links libkbay.

@@ -11,7 +11,7 @@ find_package(Threads REQUIRED)
 
 function(add_peer name)
   add_executable(bench-${name} ${name}.cpp)
-  target_compile_options(bench-${name} PRIVATE -Wall -Wextra)
+  target_compile_options(bench-${name} PRIVATE -Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
   target_include_directories(bench-${name} SYSTEM PRIVATE ${PEERS}/include ${PEERS}/include/onnxruntime/core/session)
   target_link_libraries(bench-${name} PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
   foreach(library ${ARGN} stdc++)

@@ -1,0 +1,43 @@
+"""Runs clang-tidy once on every C and C++ source, with flags from the given build folders."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def commands_of(builds: list[str]) -> list[dict[str, str]]:
+    """One command for each file. The SIMD files are checked as AVX2 where they are built so."""
+    commands: dict[str, dict[str, str]] = {}
+    for build in builds:
+        for entry in json.loads((Path(build) / "compile_commands.json").read_text()):
+            if entry["file"] not in commands or "KBAY_ISA=avx2" in entry["command"]:
+                commands[entry["file"]] = entry
+    return list(commands.values())
+
+
+def main(builds: list[str]) -> int:
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.c", "*.cpp"]
+    sources = subprocess.check_output(listing, text=True).splitlines()
+    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(os.cpu_count()) as pool:
+        (Path(database) / "compile_commands.json").write_text(json.dumps(commands_of(builds)))
+
+        def passes(source: str) -> bool:
+            command = ["clang-tidy", "--quiet", "-p", database, source]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+            return result.returncode == 0
+
+        results = list(pool.map(passes, sources))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.24)
+project(app LANGUAGES CXX)
+
+if(KBAY_URL)
+  include(FetchContent)
+  FetchContent_Declare(kbay GIT_REPOSITORY ${KBAY_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(kbay)
+else()
+  find_package(kbay 0.1 REQUIRED)
+endif()
+
+add_executable(app app.cpp)
+target_link_libraries(app PRIVATE kbay::kbay)

@@ -1,0 +1,70 @@
+"""An application outside the checkout, built with the system's compiler."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SOURCE = Path(__file__).parents[2]
+BUILD = Path(os.environ["KBAY_BUILD"])
+PLUGINS = sorted(path.name for path in (BUILD / "lib/kbay").glob("*.so"))
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+def check_app(folder, plugins_under, *flags):
+    shutil.copytree(SOURCE / "tests/package/app", folder / "app")
+    run("cmake", "-S", folder / "app", "-B", folder / "build", "-G", "Ninja", *flags)
+    run("cmake", "--build", folder / "build", "--parallel", str(os.cpu_count()))
+    listing = run(folder / "build/app", folder / "y.npz")
+    assert np.load(folder / "y.npz")["data"].tolist() == [[0, 2], [23, 30]]
+    plugins = dict(line.split("\t") for line in listing.splitlines())
+    assert sorted(Path(path).name for path in plugins) == PLUGINS
+    assert all(Path(path).is_relative_to(plugins_under) for path in plugins)
+    assert not any(plugins.values())
+
+
+def test_find_package_after_the_prefix_has_moved(prefix, tmp_path):
+    check_app(tmp_path, prefix, f"-DCMAKE_PREFIX_PATH={prefix}")
+
+
+def test_fetch_content_from_a_git_url(tmp_path):
+    """The repository is a snapshot of the working tree, and installs its own dependencies."""
+    origin = tmp_path / "origin"
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    run(*git, "init", "--bare", "--initial-branch=main", origin)
+    snapshot = [*git, f"--git-dir={origin}", f"--work-tree={SOURCE}"]
+    run(*snapshot, "add", "--all", cwd=SOURCE)
+    run(*snapshot, "commit", "--message=snapshot", cwd=SOURCE)
+    check_app(tmp_path, tmp_path, f"-DKBAY_URL={origin.as_uri()}", "-DCMAKE_BUILD_TYPE=None")
+
+
+def test_the_install_needs_nothing_from_the_checkout(prefix):
+    assert "not loaded" not in run(prefix / "bin/kbay", "backends")
+    for binary in [prefix / "bin/kbay", *prefix.glob("lib/**/*.so")]:
+        assert str(SOURCE) not in run("readelf", "--dynamic", binary)
+    for text in prefix.glob("lib/cmake/kbay/*"):
+        assert str(SOURCE) not in text.read_text()
+
+
+def test_libkbay_links_no_vendor_and_plugins_export_one_symbol(prefix):
+    needed = run("readelf", "--dynamic", prefix / "lib/libkbay.so")
+    assert not any(name in needed for name in ("dnnl", "cuda", "gomp", "mpi"))
+    for plugin in PLUGINS:
+        path = prefix / "lib/kbay" / plugin
+        assert run("nm", "--dynamic", "--defined-only", "-j", path) == "kbay_plugin_entry\n"
+        assert "libkbay" not in run("readelf", "--dynamic", path)
