@@ -51,6 +51,7 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
   copies_a_ = element_ != lane_ || (problem_.depth.strides[kA] != 1 && !small_a) || tune("T_COPYA", 0);
   choose_blocks();
   lay_out_scratch();
+  is_one_call_ = tasks_ == 1 && scratch_bytes_ == 0 && problem_.depth.size <= slice_ && source_ != Source::dot;
 }
 
 Gemm::Source Gemm::choose_source() const {
@@ -155,7 +156,13 @@ void Gemm::pack(const char* b, char* packed) const {
 }
 
 void Gemm::run(char* const* bases, char* workspace) const {
-  if (serial_) {
+  if (is_one_call_) {
+    const Index depth = problem_.depth.size;
+    const bool packed = problem_.b_is_packed;
+    matrix_.multiply({problem_.rows.size, problem_.cols.size, depth, bases[kA], problem_.rows.strides[kA], problem_.depth.strides[kA], bases[kB],
+                      packed ? matrix_.panel_cols : problem_.depth.strides[kB], matrix_.panel_cols * (packed ? depth : 1), bases[kC],
+                      problem_.rows.strides[kC], false});
+  } else if (serial_) {
     for (Index task = 0; task < tasks_; ++task) run_task(task, bases, workspace);
   } else {
     sdk::parallel_for(host_, tasks_, [&](Index task, int worker) { run_task(task, bases, workspace + worker * scratch_bytes_); });

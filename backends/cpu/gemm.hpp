@@ -76,6 +76,7 @@ class Gemm {
   Index col_blocks_ = 1;
   Index tasks_ = 1;
   bool serial_ = true;
+  bool is_one_call_ = false;  // nothing to copy, cut or finish: tiny products skip all the loops
   Index epilogue_rows_ = 1;
   Index epilogue_cols_ = 1;
 

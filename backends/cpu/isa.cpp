@@ -1,4 +1,6 @@
-// The choice of instruction set.
+// What this processor has.
+#include <unistd.h>
+
 #include <cstdlib>
 #include <kbay/sdk/boundary.hpp>
 #include <vector>
@@ -52,6 +54,13 @@ const Kernels& named(const std::string& name, const char* origin) {
 }
 
 }  // namespace
+
+bool exceeds_cache(Index bytes) {
+  // A large cache is shared among many cores, of which this work has only some.
+  constexpr Index kMostCounted = Index{32} << 20;
+  const Index cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return bytes >= (cache > 0 ? std::min(cache, kMostCounted) : kMostCounted);
+}
 
 const Kernels& choose_kernels() {
   const char* name = std::getenv("KBAY_CPU_ISA");

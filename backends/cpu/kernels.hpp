@@ -38,8 +38,8 @@ enum class Reduction { sum, max, min };
 /// the totals, and 0 along what is reduced.
 using Fold = void (*)(void* totals, const void* lanes, const Block& block);
 
-/// Returns whether every result is finite.
-using Unscale = bool (*)(void* out, const void* in, float scale, Index count);
+/// Returns whether every result is finite. With `stream`, f32 and f64 are written past the caches.
+using Unscale = bool (*)(void* out, const void* in, float scale, Index count, bool stream);
 
 /// c = a b, or c += a b. All strides are in elements.
 struct Product {
@@ -77,6 +77,10 @@ struct Kernels {
   /// Null for an op or a lane that has none. Beside the graph's ops there are "fma", "gelu_fma"
   /// and "gelu_tanh_fma", which start from a * b + c.
   Map (*map)(std::string_view op, kbay_dtype lane);
+  /// Like `map`, but it writes past the caches. There is one for "copy" and for the costly ops.
+  Map (*streaming_map)(std::string_view op, kbay_dtype lane);
+  /// Makes this thread's streamed writes visible to the others.
+  void (*finish_streaming)();
   /// Gives lanes of `to` that hold only values of `to`.
   Map (*cast)(kbay_dtype lane, kbay_dtype to);
   Load (*load)(kbay_dtype dtype);
@@ -85,6 +89,10 @@ struct Kernels {
   Unscale (*unscale)(kbay_dtype dtype);
   MatrixKernels (*matrix)(kbay_dtype dtype);
 };
+
+/// Whether a pass that moves this much would push its own output out of the last cache. Then it
+/// pays to write past the caches, which saves reading each line before it is overwritten.
+bool exceeds_cache(Index bytes);
 
 /// The best that the processor has, or the one that KBAY_CPU_ISA names. Throws if it cannot run.
 const Kernels& choose_kernels();

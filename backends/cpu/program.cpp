@@ -78,7 +78,7 @@ class Program::Compiler {
 
   void write(int id) {
     const kbay_dtype dtype = graph_.tensor(id).dtype;
-    program_.stores_.push_back({add_operand(id, dtype, true), value_of_[id], dtype == lane_of(dtype), nullptr, kernels_.store(dtype)});
+    program_.stores_.push_back({add_operand(id, dtype, true), value_of_[id], dtype == lane_of(dtype), nullptr, kernels_.store(dtype), kernels_.streaming_map("copy", lane_of(dtype))});
   }
 
   int value(int id) {
@@ -198,6 +198,8 @@ class Program::Compiler {
       if (!ops_.empty() && store.value == ops_.back().result && store.in_lanes) program_.direct_store_ = static_cast<int>(i);
       store.value = register_of[store.value];
     }
+    // A streamed result is not in the cache, so nothing may read it back.
+    if (!ops_.empty() && uses[ops_.back().result] == 1) program_.streaming_last_ = kernels_.streaming_map(ops_.back().name, ops_.back().lane);
     if (program_.kept_ != kNone) program_.kept_ = register_of[program_.kept_];
   }
 
@@ -222,7 +224,7 @@ Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& ke
 Program::Program(kbay_dtype dtype, const Kernels& kernels)
     : operands_{{kNone, dtype, false}, {kNone, dtype, true}},
       loads_{{0, 0, dtype == lane_of(dtype), kernels.load(dtype)}},
-      stores_{{1, 0, dtype == lane_of(dtype), nullptr, kernels.store(dtype)}},
+      stores_{{1, 0, dtype == lane_of(dtype), nullptr, kernels.store(dtype), kernels.streaming_map("copy", lane_of(dtype))}},
       register_count_(1),
       widest_lane_(sdk::size_of(lane_of(dtype))) {}
 
@@ -239,7 +241,7 @@ void Program::start(const Cursor* cursors, char* registers) const {
   }
 }
 
-const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers) const {
+const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers, bool streams) const {
   const void* values[2 * kMaxOperands];
   const auto own = [&](int value) { return registers + value * register_bytes_; };
   for (const Transfer& uniform : uniforms_) values[uniform.value] = own(uniform.value);
@@ -254,16 +256,25 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
   }
   for (const Instruction& instruction : instructions_) {
     void* result = own(instruction.result);
-    if (&instruction == &instructions_.back() && direct_store_ != kNone) {
-      const Cursor& to = cursors[stores_[direct_store_].operand];
-      if (is_dense(to, rows, cols)) result = to.data;
+    Map map = instruction.map;
+    if (&instruction == &instructions_.back() && direct_store_ != kNone && (!streams || streaming_last_ != nullptr)) {
+      if (const Cursor& to = cursors[stores_[direct_store_].operand]; is_dense(to, rows, cols)) {
+        result = to.data;
+        if (streams) map = streaming_last_;
+      }
     }
-    instruction.map(result, values[instruction.inputs[0]], values[instruction.inputs[1]], values[instruction.inputs[2]], rows * cols);
+    map(result, values[instruction.inputs[0]], values[instruction.inputs[1]], values[instruction.inputs[2]], rows * cols);
     values[instruction.result] = result;
   }
   for (const Transfer& store : stores_) {
     const Cursor& to = cursors[store.operand];
-    if (values[store.value] != to.data) store.store(to.data, values[store.value], cols, {rows, cols, to.row_stride, to.col_stride});
+    const void* lanes = values[store.value];
+    if (lanes == to.data) continue;
+    if (streams && store.in_lanes && is_dense(to, rows, cols)) {
+      store.stream(to.data, lanes, lanes, lanes, rows * cols);
+    } else {
+      store.store(to.data, lanes, cols, {rows, cols, to.row_stride, to.col_stride});
+    }
   }
   return kept_ == kNone ? nullptr : values[kept_];
 }

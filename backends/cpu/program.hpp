@@ -44,7 +44,8 @@ class Program {
 
   /// Fills the registers of operands that are one value throughout. Call it before a series of runs.
   void start(const Cursor* cursors, char* registers) const;
-  const void* run(const Cursor* cursors, Index rows, Index cols, char* registers) const;
+  /// With `streams`, results may be written past the caches.
+  const void* run(const Cursor* cursors, Index rows, Index cols, char* registers, bool streams = false) const;
 
  private:
   class Compiler;
@@ -57,6 +58,7 @@ class Program {
     bool in_lanes;  // needs no conversion
     Load load = nullptr;
     Store store = nullptr;
+    Map stream = nullptr;  // for a store that needs no conversion
   };
   struct Instruction {
     Map map;
@@ -70,6 +72,7 @@ class Program {
   std::vector<Instruction> instructions_;
   std::vector<Transfer> stores_;
   int direct_store_ = kNone;  // the store that the last instruction may do itself
+  Map streaming_last_ = nullptr;
   int kept_ = kNone;
   int register_count_ = 0;
   Index widest_lane_ = 4;

@@ -14,13 +14,19 @@ constexpr Index kTaskWork = 1 << 16;
 constexpr Index kTasksPerThread = 16;
 constexpr Index kMostSplits = 64;
 
+/// The number of distinct elements of a tensor.
+Index span_of(const std::vector<Loop>& loops, std::size_t tensor) {
+  Index span = 1;
+  for (const Loop& loop : loops) span *= loop.strides[tensor] == 0 ? 1 : loop.size;
+  return span;
+}
+
 /// The tensor whose order of memory the loops follow: the one that spans the most, and the last of those.
 std::size_t leading_tensor(const std::vector<Loop>& loops, std::size_t count) {
   std::size_t best = 0;
   Index best_span = 0;
   for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    Index span = 1;
-    for (const Loop& loop : loops) span *= loop.strides[tensor] == 0 ? 1 : loop.size;
+    const Index span = span_of(loops, tensor);
     if (span >= best_span) best = tensor;
     best_span = std::max(best_span, span);
   }
@@ -40,9 +46,12 @@ std::vector<Loop>::iterator transposed_loop(std::vector<Loop>& loops, const Loop
 }  // namespace
 
 Sweep::Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> closing, const Kernels& kernels, const kbay_host& host)
-    : program_(std::move(program)), closing_(closing), host_(host) {
+    : program_(std::move(program)), closing_(closing), kernels_(kernels), host_(host) {
   for (const Program::Operand& operand : program_.operands()) element_bytes_.push_back(sdk::size_of(operand.dtype));
   if (closing) element_bytes_.push_back(sdk::size_of(closing->result));
+  Index moved = 0;
+  for (std::size_t tensor = 0; tensor < element_bytes_.size(); ++tensor) moved += span_of(loops, tensor) * element_bytes_[tensor];
+  exceeds_cache_ = !closing && exceeds_cache(moved);
   cut_into_tiles(std::move(loops));
   share_out();
   scratch_bytes_ = register_bytes_ = program_.reserve(tile_rows_ * tile_cols_);
@@ -139,7 +148,7 @@ void Sweep::finish(const Tile& tile, void* totals, char* scratch) const {
          {rows_.reduced ? 1 : tile.extent[kRows], cols_.reduced ? 1 : tile.extent[kCols], to.row_stride, to.col_stride});
 }
 
-void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partials) const {
+void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partials, bool streams) const {
   Tile tile;
   const Index first = task * units_per_task_;
   locate(tile, bases, 0, 0);
@@ -147,7 +156,7 @@ void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partia
   for (Index unit = first; unit < std::min(first + units_per_task_, kept_tiles_ * splits_); ++unit) {
     if (!closing_) {
       locate(tile, bases, unit, 0);
-      program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch);
+      program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch, streams);
       continue;
     }
     const Index kept = unit / splits_;
@@ -162,6 +171,15 @@ void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partia
     if (reduced_tiles_ == 0) locate(tile, bases, kept, 0);
     if (splits_ == 1) finish(tile, totals, scratch);
   }
+  if (streams) kernels_.finish_streaming();
+}
+
+bool Sweep::works_in_place(char* const* bases) const {
+  const std::vector<Program::Operand>& operands = program_.operands();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].written && std::count(bases, bases + operands.size(), bases[i]) > 1) return true;
+  }
+  return false;
 }
 
 void Sweep::combine_splits(char* const* bases, char* scratch, char* partials) const {
@@ -178,7 +196,8 @@ void Sweep::combine_splits(char* const* bases, char* scratch, char* partials) co
 
 void Sweep::run(char* const* bases, char* workspace) const {
   char* partials = workspace + scratch_bytes_ * (tasks_ > 1 ? host_.threads : 1);
-  sdk::parallel_for(host_, tasks_, [&](Index task, int worker) { run_task(task, bases, workspace + worker * scratch_bytes_, partials); });
+  const bool streams = exceeds_cache_ && !works_in_place(bases);  // or the lines are in the cache already
+  sdk::parallel_for(host_, tasks_, [&](Index task, int worker) { run_task(task, bases, workspace + worker * scratch_bytes_, partials, streams); });
   if (splits_ > 1) combine_splits(bases, workspace, partials);
 }
 

@@ -46,14 +46,17 @@ class Sweep {
   void cut_into_tiles(std::vector<Loop> loops);
   void share_out();
   void locate(Tile& tile, char* const* bases, Index kept, Index reduced) const;
-  void run_task(Index task, char* const* bases, char* scratch, char* partials) const;
+  void run_task(Index task, char* const* bases, char* scratch, char* partials, bool streams) const;
+  [[nodiscard]] bool works_in_place(char* const* bases) const;
   void clear(void* totals) const;
   void finish(const Tile& tile, void* totals, char* scratch) const;
   void combine_splits(char* const* bases, char* scratch, char* partials) const;
 
   Program program_;
   std::optional<Closing> closing_;
+  const Kernels& kernels_;
   const kbay_host& host_;
+  bool exceeds_cache_ = false;
   std::vector<Index> element_bytes_;
   std::vector<Axis> axes_;  // the innermost first
   Loop rows_;

@@ -27,12 +27,14 @@ class UnscaleKernel : public sdk::Kernel {
     const kbay_node& node = graph.node(0);
     scale_ = sdk::inputs(node).back();
     finite_ = sdk::outputs(node).back();
+    Index moved = 0;
     Index room = 0;  // in the last task; small gradients share one
     for (int i = 0; i + 1 < node.input_count; ++i) {
       const kbay_dtype dtype = graph.input(0, i).dtype;
       const Unscale loop = kernels_for(*step.target).unscale(dtype);
       const Index element = sdk::size_of(dtype);
       const Index bytes = sdk::element_count(graph.input(0, i)) * element;
+      moved += 2 * bytes;
       for (Index offset = 0; offset < bytes; offset += kTaskBytes) {
         if (room <= 0) {
           tasks_.emplace_back();
@@ -43,6 +45,7 @@ class UnscaleKernel : public sdk::Kernel {
         room -= taken;
       }
     }
+    streams_ = exceeds_cache(moved);
   }
 
   void run(const kbay_run& run) const override {
@@ -50,7 +53,9 @@ class UnscaleKernel : public sdk::Kernel {
     std::atomic<bool> finite{true};
     sdk::parallel_for(host_, std::ssize(tasks_), [&](Index task, int) {
       for (const Piece& piece : tasks_[task]) {
-        if (!piece.loop(sdk::address(run.buffers[piece.output]) + piece.offset, sdk::address(run.buffers[piece.input]) + piece.offset, scale, piece.count)) {
+        char* out = sdk::address(run.buffers[piece.output]) + piece.offset;
+        const char* in = sdk::address(run.buffers[piece.input]) + piece.offset;
+        if (!piece.loop(out, in, scale, piece.count, streams_ && out != in)) {
           finite.store(false, std::memory_order_relaxed);
         }
       }
@@ -71,6 +76,7 @@ class UnscaleKernel : public sdk::Kernel {
   std::vector<std::vector<Piece>> tasks_;
   int scale_;
   int finite_;
+  bool streams_;
 };
 
 void propose(const sdk::Proposal& proposal) {

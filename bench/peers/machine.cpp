@@ -2,6 +2,10 @@
 #include <cstring>
 #include <thread>
 
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
 #include "../worker.hpp"
 
 namespace {
@@ -38,9 +42,16 @@ void copy(const bench::Job& job, int thread) {
   Vector* to = static_cast<Vector*>(job.output.memory.get()) + thread * count;
   if (job.variant == "memcpy") {
     std::memcpy(to, from, count * sizeof(Vector));
-  } else {
-    for (std::size_t i = 0; i < count; ++i) static_cast<volatile Vector*>(to)[i] = from[i];
+    return;
   }
+#ifdef __AVX__
+  if (job.variant == "stream") {
+    const auto* source = reinterpret_cast<const __m256*>(from);
+    for (std::size_t i = 0; i < count * sizeof(Vector) / 32; ++i) _mm256_stream_ps(reinterpret_cast<float*>(to) + 8 * i, source[i]);
+    return _mm_sfence();
+  }
+#endif
+  for (std::size_t i = 0; i < count; ++i) static_cast<volatile Vector*>(to)[i] = from[i];
 }
 
 bench::Call prepare(const bench::Job& job) {

@@ -5,15 +5,6 @@
 namespace kbay::detail {
 namespace {
 
-// Shapes are short, and the call to memcmp behind operator== would cost more than the loop.
-bool equal(const Shape& a, const Shape& b) {
-  if (a.size() != b.size()) return false;
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    if (a[i] != b[i]) return false;
-  }
-  return true;
-}
-
 void check_count(const std::vector<Port>& ports, std::size_t given, const char* role) {
   if (ports.size() == given) return;
   std::vector<std::string> names;
@@ -39,8 +30,8 @@ void BindingChecker::check_port(const Port& port, const Tensor& tensor, const ch
     reject("is on ", data.place(), ", and the plan is for ", plan_.device->name(),
            data.place() == plan_.device->name() ? " of another Runtime" : "", ": upload it");
   }
-  if (given.dtype != wanted.dtype || !equal(given.shape, wanted.shape)) reject("is ", given, ", and the plan is for ", wanted);
-  if (!equal(given.strides, wanted.strides)) reject("has strides ", given.strides, ", and the plan is for ", wanted.strides);
+  if (given.dtype != wanted.dtype || given.shape != wanted.shape) reject("is ", given, ", and the plan is for ", wanted);
+  if (given.strides != wanted.strides) reject("has strides ", given.strides, ", and the plan is for ", wanted.strides);
   if (given.alignment < wanted.alignment) {
     reject("is aligned to ", given.alignment, " bytes, and the plan is for ", wanted.alignment);
   }

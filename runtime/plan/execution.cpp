@@ -5,6 +5,14 @@
 #include "base/access.hpp"
 
 namespace kbay::detail {
+namespace {
+
+bool are_same(std::span<const Tensor> tensors, const std::vector<std::uint64_t>& serials) {
+  return std::equal(tensors.begin(), tensors.end(), serials.begin(), serials.end(),
+                    [](const Tensor& tensor, std::uint64_t serial) { return tensor && Access::data(tensor)->serial == serial; });
+}
+
+}  // namespace
 
 Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
     : plan_(std::move(plan)),
@@ -13,7 +21,9 @@ Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
       checker_(*plan_),
       bases_(plan_->storages.size()),
       output_storages_(plan_->outputs.size(), kNone),
-      packed_(plan_->packs.size()) {
+      packed_(plan_->packs.size()),
+      input_serials_(plan_->inputs.size()),
+      output_serials_(plan_->outputs.size()) {
   for (std::size_t id = 0; id < bases_.size(); ++id) {
     const Storage& storage = plan_->storages[id];
     if (storage.kind == Storage::Kind::output) output_storages_[storage.index] = static_cast<StorageId>(id);
@@ -42,6 +52,7 @@ void Execution::use_workspace(Tensor workspace) {
     start = data_of(workspace).buffer;
   }
   workspace_ = std::move(workspace);
+  bound_ = false;
   for (std::size_t id = 0; id < bases_.size(); ++id) {
     if (plan_->storages[id].kind == Storage::Kind::temporary) {
       bases_[id] = {start.handle, start.offset + plan_->workspace_offsets[id]};
@@ -60,15 +71,22 @@ void Execution::prepare(std::span<const Tensor> inputs) {
 }
 
 void Execution::bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  if (bound_ && are_same(inputs, input_serials_) && are_same(outputs, output_serials_)) return;
   checker_.check(inputs, outputs, workspace_);
   bind_inputs(inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
+    output_serials_[i] = Access::data(outputs[i])->serial;
     if (output_storages_[i] != kNone) bases_[output_storages_[i]] = Access::data(outputs[i])->buffer;
   }
+  bound_ = true;
 }
 
 void Execution::bind_inputs(std::span<const Tensor> inputs) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) bases_[i] = Access::data(inputs[i])->buffer;
+  bound_ = false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    input_serials_[i] = Access::data(inputs[i])->serial;
+    bases_[i] = Access::data(inputs[i])->buffer;
+  }
   for (std::size_t i = 0; i < packed_.size(); ++i) {
     const TensorData& input = *Access::data(inputs[plan_->packs[i].input]);
     if (packed_[i].identity != input.packed.get() || packed_[i].offset != input.buffer.offset) find_packed(i, input);

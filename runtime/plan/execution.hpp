@@ -56,6 +56,10 @@ class Execution {
   std::vector<StorageId> output_storages_;
   std::vector<kbay_buffer> buffers_;
   std::vector<PackedForm> packed_;
+  // A tensor's description never changes, so the same tensors need no second check.
+  std::vector<std::uint64_t> input_serials_;
+  std::vector<std::uint64_t> output_serials_;
+  bool bound_ = false;
   void* fault_ = nullptr;
   Device::Handle own_fault_;
   std::vector<Device::Handle> side_streams_;

@@ -13,6 +13,8 @@ namespace {
 
 /// Derives the extent and the alignment from the rest.
 Tensor finish(TensorData data) {
+  static std::atomic<std::uint64_t> last_serial{0};
+  data.serial = last_serial.fetch_add(1, std::memory_order_relaxed) + 1;
   TensorSpec& spec = data.spec;
   data.extent = extent_of(spec.dtype, spec.shape, spec.strides);
   spec.alignment = kMaxAlignment;

@@ -32,6 +32,7 @@ struct TensorData {
   std::shared_ptr<void> owner;
   std::shared_ptr<PackedForms> packed;  ///< set for a constant, and its identity
   bool read_only = false;
+  std::uint64_t serial = 0;  ///< positive, and never given twice
 
   [[nodiscard]] bool has_address() const { return !device || device->has_pointers(); }
   [[nodiscard]] char* address() const { return static_cast<char*>(buffer.handle) + buffer.offset; }

@@ -71,6 +71,12 @@ TEST_CASE("bad bindings are refused before any write") {
   CHECK(values(room) == Floats(8, 7));
   plan.run(context, {x, w}, {y});
   CHECK(values(y) == values(x));
+
+  // A good run leaves nothing behind that could let a bad one through, or redirect the next.
+  CHECK_FAILS(plan.run(context, {x, w}, {x}), "overlap");
+  plan.prepare(context, std::vector{x, floats({0, 0, 0, 0}, {2, 2}).as_constant()});
+  plan.run(context, {x, w}, {y});
+  CHECK(values(y) == values(x));
 }
 
 TEST_CASE("one plan runs from many threads, each with its own workspace") {

@@ -26,29 +26,51 @@ void scalar_map(void* out, const void* first, const void* second, const void* th
   for (Index i = 0; i < count; ++i) result[i] = at(i);
 }
 
-/// A formula on f32 vectors, of a or of a * b + c. The tail takes the same path as the body, so
+/// Stores `at(i, read)` for each vector of the output. The ends take the same path as the body, so
 /// that a result never depends on its position.
-template <auto Formula, bool Affine = false>
+template <bool Streams, class Stored, class At>
+KBAY_INLINE void for_each_vector(Stored* out, Index count, At at) {
+  constexpr Index kStep = kWidth<Lane<Stored>>;
+  const auto whole = [](const Stored* from) { return load(from); };
+  const auto part = [&](Index first, Index length) __attribute__((always_inline)) {
+    if (length > 0) store_partial(out + first, at(first, [&](const Stored* from) { return load_partial(from, length); }), length);
+  };
+  Index i = 0;
+  if constexpr (Streams) {
+    constexpr Index kAheadBytes = 2048;  // the hardware's prefetcher stops at the end of each page
+    const auto fetching = [](const Stored* from) {
+      __builtin_prefetch(reinterpret_cast<const char*>(from) + kAheadBytes);
+      return load(from);
+    };
+    i = std::min<Index>(count, -reinterpret_cast<std::uintptr_t>(out) / sizeof(Stored) % kStep);
+    part(0, i);
+    for (; i + 2 * kStep <= count; i += 2 * kStep) {
+      const auto first = at(i, fetching);
+      const auto second = at(i + kStep, whole);
+      stream(out + i, first);
+      stream(out + i + kStep, second);
+    }
+  }
+  for (; i + kStep <= count; i += kStep) store(out + i, at(i, whole));
+  part(i, count - i);
+}
+
+/// A formula on vectors, of a or of a * b + c.
+template <auto Formula, bool Affine = false, bool Streams = false, class T = float>
 void vector_map(void* out, const void* first, const void* second, const void* third, Index count) {
-  constexpr Index kStep = kWidth<float>;
-  const auto* a = static_cast<const float*>(first);
-  const auto* b = static_cast<const float*>(second);
-  const auto* c = static_cast<const float*>(third);
-  auto* result = static_cast<float*>(out);
-  const auto at = [&](Index i, auto read) __attribute__((always_inline)) {
+  const auto* a = static_cast<const T*>(first);
+  const auto* b = static_cast<const T*>(second);
+  const auto* c = static_cast<const T*>(third);
+  for_each_vector<Streams>(static_cast<T*>(out), count, [=](Index i, auto read) __attribute__((always_inline)) {
     if constexpr (Affine) {
       return Formula(xsimd::fma(read(a + i), read(b + i), read(c + i)));
     } else {
       return Formula(read(a + i));
     }
-  };
-  const auto whole = [](const float* from) { return load(from); };
-  Index i = 0;
-  for (; i + kStep <= count; i += kStep) store(result + i, at(i, whole));
-  if (i < count) store_partial(result + i, at(i, [&](const float* from) { return load_partial(from, count - i); }), count - i);
+  });
 }
 
-KBAY_INLINE Floats identity(Floats x) { return x; }
+constexpr auto kIdentity = [](auto x) { return x; };
 
 template <class Half>
 KBAY_INLINE Floats rounded_to(Floats x) {
@@ -136,19 +158,20 @@ Map real_map(std::string_view op) {
   });
 }
 
+template <bool Streams>
 Map f32_map(std::string_view op) {
   return find(op, {
-      {"fma", vector_map<identity, true>},
-      {"exp", vector_map<exp>},
-      {"log", vector_map<[](Floats x) { return xsimd::log(x); }>},
-      {"tanh", vector_map<[](Floats x) { return xsimd::tanh(x); }>},
-      {"erf", vector_map<[](Floats x) { return xsimd::erf(x); }>},
-      {"sigmoid", vector_map<sigmoid>},
-      {"silu", vector_map<silu>},
-      {"gelu", vector_map<gelu>},
-      {"gelu_fma", vector_map<gelu, true>},
-      {"gelu_tanh", vector_map<gelu_tanh>},
-      {"gelu_tanh_fma", vector_map<gelu_tanh, true>},
+      {"fma", vector_map<kIdentity, true, Streams>},
+      {"exp", vector_map<exp, false, Streams>},
+      {"log", vector_map<[](Floats x) { return xsimd::log(x); }, false, Streams>},
+      {"tanh", vector_map<[](Floats x) { return xsimd::tanh(x); }, false, Streams>},
+      {"erf", vector_map<[](Floats x) { return xsimd::erf(x); }, false, Streams>},
+      {"sigmoid", vector_map<sigmoid, false, Streams>},
+      {"silu", vector_map<silu, false, Streams>},
+      {"gelu", vector_map<gelu, false, Streams>},
+      {"gelu_fma", vector_map<gelu, true, Streams>},
+      {"gelu_tanh", vector_map<gelu_tanh, false, Streams>},
+      {"gelu_tanh_fma", vector_map<gelu_tanh, true, Streams>},
   });
 }
 
@@ -184,7 +207,7 @@ struct Convert {
 };
 
 template <class Stored>
-bool unscale(void* out, const void* in, float scale, Index count) {
+bool unscale(void* out, const void* in, float scale, Index count, bool streams) {
   using T = Lane<Stored>;
   using V = Vector<T>;
   // The least magnitude that rounds to infinity when it is stored.
@@ -195,14 +218,13 @@ bool unscale(void* out, const void* in, float scale, Index count) {
   auto* to = static_cast<Stored*>(out);
   const auto sweep = [&](auto divide) {
     typename V::batch_bool_type finite(true);
-    const auto checked = [&](V gradient) {
-      const V result = divide(gradient);
+    const auto checked = [&](Index i, auto read) {
+      const V result = divide(read(from + i));
       finite = finite & (xsimd::abs(result) < V(limit));
       return result;
     };
-    Index i = 0;
-    for (; i + kWidth<T> <= count; i += kWidth<T>) store(to + i, checked(load(from + i)));
-    if (i < count) store_partial(to + i, checked(load_partial(from + i, count - i)), count - i);
+    streams ? for_each_vector<std::is_same_v<Stored, T>>(to, count, checked) : for_each_vector<false>(to, count, checked);
+    if (streams) finish_streaming();
     return xsimd::all(finite);
   };
   // Only a power of two has an exact reciprocal.
@@ -216,7 +238,12 @@ Map map_for(std::string_view op, kbay_dtype lane) {
   if (const Map basic = visit_lane(lane, [&]<class T>(T) { return basic_map<T>(op); })) return basic;
   if (lane != KBAY_F32 && lane != KBAY_F64) return nullptr;
   if (const Map real = lane == KBAY_F32 ? real_map<float>(op) : real_map<double>(op)) return real;
-  return lane == KBAY_F32 ? f32_map(op) : f64_map(op);
+  return lane == KBAY_F32 ? f32_map<false>(op) : f64_map(op);
+}
+
+Map streaming_map_for(std::string_view op, kbay_dtype lane) {
+  if (op == "copy") return visit_lane(lane, []<class T>(T) -> Map { return vector_map<kIdentity, false, true, T>; });
+  return lane == KBAY_F32 ? f32_map<true>(op) : nullptr;
 }
 
 Map cast_for(kbay_dtype lane, kbay_dtype to) {

@@ -105,6 +105,26 @@ KBAY_INLINE void store(T* to, Vector<T> values) {
   values.store_unaligned(to);
 }
 
+/// A store past the caches, to an aligned address.
+template <class T>
+KBAY_INLINE void stream(T* to, Vector<T> values) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(reinterpret_cast<float*>(to), xsimd::bitwise_cast<float>(values));
+#elif defined(__AVX2__)
+  _mm256_stream_ps(reinterpret_cast<float*>(to), xsimd::bitwise_cast<float>(values));
+#elif defined(__aarch64__)
+  store(to, values);  // Arm cores notice a stream of stores by themselves
+#else
+  _mm_stream_ps(reinterpret_cast<float*>(to), xsimd::bitwise_cast<float>(values));
+#endif
+}
+
+inline void finish_streaming() {
+#if !defined(__aarch64__)
+  _mm_sfence();
+#endif
+}
+
 /// Fewer elements than a vector holds, followed by zeros.
 template <class Stored>
 KBAY_INLINE Vector<Lane<Stored>> load_partial(const Stored* from, Index count) {
@@ -133,6 +153,7 @@ KBAY_INLINE void unrolled(Body body) {
 }
 
 Map map_for(std::string_view op, kbay_dtype lane);
+Map streaming_map_for(std::string_view op, kbay_dtype lane);
 Map cast_for(kbay_dtype lane, kbay_dtype to);
 Load load_for(kbay_dtype dtype);
 Store store_for(kbay_dtype dtype);
