@@ -46,12 +46,19 @@ struct Job {
 
 inline Job read_job(const nlohmann::json& request) {
   const std::size_t element = request["dtype"] == "f32" ? 4 : 2;
-  Job job{request["op"], request["variant"], request["dtype"], request["folder"], request["constant"], request["threads"], {},
+  Job job{request["op"],
+          request["variant"],
+          request["dtype"],
+          request["folder"],
+          request["constant"],
+          request["threads"],
+          {},
           Array(request["output"].get<Shape>(), element)};
   for (const Shape& shape : request["inputs"].get<std::vector<Shape>>()) {
     std::ifstream file(job.folder + "/input" + std::to_string(job.inputs.size()), std::ios::binary);
     const Array& input = job.inputs.emplace_back(shape, element);
-    if (!file.read(input.data(), static_cast<std::streamsize>(input.bytes))) throw std::runtime_error("cannot read an input");
+    if (!file.read(input.data(), static_cast<std::streamsize>(input.bytes)))
+      throw std::runtime_error("cannot read an input");
   }
   return job;
 }
@@ -59,7 +66,9 @@ inline Job read_job(const nlohmann::json& request) {
 /// The median time of a call, after a warm-up of a quarter of the time.
 inline double time_call(const Call& call, double budget) {
   using Clock = std::chrono::steady_clock;
-  const auto since = [](Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  const auto since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
   std::int64_t warm_calls = 0;
   const Clock::time_point warming = Clock::now();
   for (; warm_calls == 0 || since(warming) < budget / 4; ++warm_calls) call();
@@ -89,7 +98,8 @@ inline int serve(const std::function<Call(const Job&)>& prepare) noexcept {
         job = std::make_unique<Job>(read_job(request));
         call = prepare(*job);
         call();
-        std::ofstream(job->folder + "/output", std::ios::binary).write(job->output.data(), static_cast<std::streamsize>(job->output.bytes));
+        std::ofstream(job->folder + "/output", std::ios::binary)
+            .write(job->output.data(), static_cast<std::streamsize>(job->output.bytes));
       }
     } catch (const std::exception& error) {
       reply["error"] = error.what();

@@ -1,4 +1,5 @@
-// Matmul, fused GELU and loss scaling on every usable backend, timed and checked against the oracle.
+// Matmul, fused GELU and loss scaling on every usable backend, timed and checked against the
+// oracle.
 #include <cstdio>
 #include <kbay/kbay.hpp>
 
@@ -13,11 +14,15 @@ struct Kernel {
 
 constexpr double kMi = 1 << 20;
 constexpr Kernel kKernels[] = {
-    {"matmul, f32, 1024^3", "a: f32[1024,1024]; b: f32[1024,1024]; c = a @ b", 2048 * kMi, "GFLOP/s"},
-    {"matmul, f16, 1024^3", "a: f16[1024,1024]; b: f16[1024,1024]; c = a @ b", 2048 * kMi, "GFLOP/s"},
-    {"gelu_tanh(x @ w + b)", "x: f32[256,768]; w: const f32[768,3072]; b: const f32[3072]; y = gelu_tanh(x @ w + b)",
+    {"matmul, f32, 1024^3", "a: f32[1024,1024]; b: f32[1024,1024]; c = a @ b", 2048 * kMi,
+     "GFLOP/s"},
+    {"matmul, f16, 1024^3", "a: f16[1024,1024]; b: f16[1024,1024]; c = a @ b", 2048 * kMi,
+     "GFLOP/s"},
+    {"gelu_tanh(x @ w + b)",
+     "x: f32[256,768]; w: const f32[768,3072]; b: const f32[3072]; y = gelu_tanh(x @ w + b)",
      2.0 * 256 * 768 * 3072, "GFLOP/s"},
-    {"gelu_tanh(x * w + b), 4M", "x: f32[4096,1024]; w: f32[1024]; b: f32[1024]; y = gelu_tanh(x * w + b)", 32 * kMi, "GB/s"},
+    {"gelu_tanh(x * w + b), 4M",
+     "x: f32[4096,1024]; w: f32[1024]; b: f32[1024]; y = gelu_tanh(x * w + b)", 32 * kMi, "GB/s"},
     {"unscale, 4M", "g: f32[4096,1024]; g2, finite = unscale(g, 1024)", 32 * kMi, "GB/s"},
 };
 
@@ -25,19 +30,24 @@ bool show_kernel(const Kernel& kernel, const kbay::Backend& backend, const kbay:
   const kbay::Plan plan = backend.plan(kbay::Graph::parse(kernel.graph));
   std::vector<kbay::Tensor> inputs;
   for (const kbay::Port& port : plan.inputs()) {
-    const kbay::Tensor noise = backend.upload(kbay::Tensor::random(port.spec.dtype, port.spec.shape, inputs.size()));
+    const kbay::Tensor noise =
+        backend.upload(kbay::Tensor::random(port.spec.dtype, port.spec.shape, inputs.size()));
     inputs.push_back(port.spec.constant ? noise.as_constant() : noise);
   }
   const double seconds = plan.median_seconds(inputs, 0.3);
   const kbay::CheckReport report = kbay::check(plan, inputs, plan.make_outputs(inputs), oracle);
-  std::printf("  %-26s %9.3f ms %8.1f %-8s error %-8.1e %-6s %zu step(s), %s\n", kernel.title, seconds * 1e3, kernel.work / seconds / 1e9,
-              kernel.unit, report.output_errors[0], report.passed ? "ok" : "FAILED", report.steps.size(), report.steps[0].step.engine.c_str());
+  std::printf("  %-26s %9.3f ms %8.1f %-8s error %-8.1e %-6s %zu step(s), %s\n", kernel.title,
+              seconds * 1e3, kernel.work / seconds / 1e9, kernel.unit, report.output_errors[0],
+              report.passed ? "ok" : "FAILED", report.steps.size(),
+              report.steps[0].step.engine.c_str());
   return report.passed;
 }
 
 // The true gradient is 100, so its scaled form overflows f16 at the first scale, 1024.
 bool show_loss_scaling(const kbay::Backend& backend) {
-  const auto backward = backend.compile([](const kbay::Value& scaled_loss) { return kbay::cast(scaled_loss * 100, kbay::DType::f16); });
+  const auto backward = backend.compile([](const kbay::Value& scaled_loss) {
+    return kbay::cast(scaled_loss * 100, kbay::DType::f16);
+  });
   const kbay::Tensor loss = backend.upload(kbay::Tensor::from<float>({1}, {}));
   kbay::LossScaler scaler(backend, {.growth_interval = 2});
   bool right = true;
@@ -47,7 +57,8 @@ bool show_loss_scaling(const kbay::Backend& backend) {
     const kbay::Tensor gradient = backward(scaler.scale(loss));
     const bool finite = scaler.unscale({gradient}).to_vector<bool>()[0];
     scaler.update();
-    right = right && finite == (scale * 100 <= 65504) && (!finite || gradient.to_vector<float>()[0] == 100);
+    right = right && finite == (scale * 100 <= 65504) &&
+            (!finite || gradient.to_vector<float>()[0] == 100);
     std::printf("%s %g %s", step == 0 ? "" : ",", scale, finite ? "clean" : "overflows");
   }
   std::printf(": %s\n", right ? "ok" : "FAILED");
@@ -61,7 +72,9 @@ int main() try {
   const kbay::Backend oracle = runtime.backend("reference");
   bool passed = true;
   for (const kbay::BackendStatus& status : runtime.backends()) {
-    std::printf("%s: %s\n", status.name.c_str(), status.available ? status.description.c_str() : ("skipped: " + status.reason).c_str());
+    std::printf(
+        "%s: %s\n", status.name.c_str(),
+        status.available ? status.description.c_str() : ("skipped: " + status.reason).c_str());
     if (!status.available) continue;
     const kbay::Backend backend = runtime.backend(status.name);
     for (const Kernel& kernel : kKernels) passed = show_kernel(kernel, backend, oracle) && passed;

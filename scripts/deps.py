@@ -49,7 +49,9 @@ GROUPS = {
         ),
     ),
     "test": Group(pypi=("ml_dtypes==0.7.0", "numpy==2.4.6", "pytest==9.2.0", "safetensors==0.8.0")),
-    "lint": Group(pypi=("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")),
+    "lint": Group(
+        pypi=("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")
+    ),
     "peers": Group(
         pypi=("onnx==1.24.0",),
         binaries=(

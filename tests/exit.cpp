@@ -23,10 +23,13 @@ TEST_CASE("tensors, plans, contexts and functions outlive their runtime and main
 }
 
 TEST_CASE("100 runtimes leave no thread behind") {
-  const auto threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
+  const auto threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
   const Tensor x = floats(Floats(10'000, 1), {100, 100});
   const auto before = threads();
-  for (int i = 0; i < 100; ++i) CHECK(values(run(Runtime({.threads = 4}).backend("cpu"), "x @ x", {{"x", x}})[0])[0] == 100);
+  for (int i = 0; i < 100; ++i)
+    CHECK(values(run(Runtime({.threads = 4}).backend("cpu"), "x @ x", {{"x", x}})[0])[0] == 100);
   CHECK(threads() <= before + 3);  // the last to be joined may still be listed
 }
 

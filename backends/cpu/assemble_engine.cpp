@@ -14,9 +14,12 @@ class Assemble : public sdk::Kernel {
     output_ = node.outputs[0];
     const auto add = [&](int source, sdk::Sizes shape, const Index* strides, Index start) {
       std::vector<Loop> loops;
-      for (int axis = 0; axis < result.rank; ++axis) loops.push_back({shape[axis], {strides[axis], result.strides[axis]}});
+      for (int axis = 0; axis < result.rank; ++axis)
+        loops.push_back({shape[axis], {strides[axis], result.strides[axis]}});
       const Kernels& kernels = kernels_for(*step.target);
-      parts_.push_back({source, start * sdk::size_of(result.dtype), {Program(result.dtype, kernels), loops, {}, kernels, *step.target->host}});
+      parts_.push_back({source,
+                        start * sdk::size_of(result.dtype),
+                        {Program(result.dtype, kernels), loops, {}, kernels, *step.target->host}});
     };
 
     Index start = 0;
@@ -24,7 +27,8 @@ class Assemble : public sdk::Kernel {
     if (pads) {
       constexpr Index kNoStrides[KBAY_MAX_RANK] = {};
       add(kZeros, sdk::shape(result), kNoStrides, 0);
-      for (int axis = 0; axis < result.rank; ++axis) start += sdk::attribute(node, "before")[axis] * result.strides[axis];
+      for (int axis = 0; axis < result.rank; ++axis)
+        start += sdk::attribute(node, "before")[axis] * result.strides[axis];
     }
     const Index axis = pads ? 0 : sdk::attribute(node, "axis")[0];
     for (const int id : sdk::inputs(node)) {
@@ -62,8 +66,10 @@ class Assemble : public sdk::Kernel {
 };
 
 void propose(const sdk::Proposal& proposal) {
-  if (!proposal.graph.matches(0, {"concat", "pad"}, {"axis", "before", "after"})) return proposal.decline("it runs concat and pad");
-  proposal.offer({.seconds = sdk::estimate_seconds(proposal.graph, {0}, 0, *proposal.target.device)});
+  if (!proposal.graph.matches(0, {"concat", "pad"}, {"axis", "before", "after"}))
+    return proposal.decline("it runs concat and pad");
+  proposal.offer(
+      {.seconds = sdk::estimate_seconds(proposal.graph, {0}, 0, *proposal.target.device)});
 }
 
 }  // namespace

@@ -8,17 +8,17 @@
 namespace kbay::cpu {
 namespace {
 
-static Index tune(const char* name, Index fallback) { const char* v = getenv(name); return v ? atol(v) : fallback; }
 // Part of the packed format.
-static const Index kSlice = tune("T_SLICE", 256);
-// Half of the smallest second-level cache in common use.
-static const Index kPanelsBytes = tune("T_PANELS", 256) << 10;
+constexpr Index kSlice = 256;
+// Half of a second-level cache of 512 KiB.
+constexpr Index kPanelsBytes = Index{256} << 10;
 constexpr Index kFirstCacheBytes = Index{16} << 10;
 // b is read in place as this many parallel streams.
-static const Index kStreamedSlice = tune("T_STREAM", 16);
+constexpr Index kStreamedSlice = 16;
 constexpr Index kDotSlice = 4096;
 constexpr Index kMostDotRows = 8;
 constexpr Index kMostBlockRows = 1024;
+constexpr Index kWideBlock = 64;  // columns that make good use of each strip of a
 constexpr Index kMostStreamedCols = 2048;
 // Multiply-adds that make a task worth handing to another thread.
 constexpr double kLeastTaskWork = 1e5;
@@ -45,24 +45,32 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
       element_bytes_(problem_.epilogue ? 2 : 3, element_),
       source_(choose_source()) {
   if (problem_.epilogue) {
-    for (const Program::Operand& operand : problem_.epilogue->operands()) element_bytes_.push_back(sdk::size_of(operand.dtype));
+    for (const Program::Operand& operand : problem_.epilogue->operands())
+      element_bytes_.push_back(sdk::size_of(operand.dtype));
   }
-  const bool small_a = problem_.rows.size * problem_.depth.size * lane_ <= kFirstCacheBytes && source_ != Source::dot;
-  copies_a_ = element_ != lane_ || (problem_.depth.strides[kA] != 1 && !small_a) || tune("T_COPYA", 0);
+  const bool small_a = problem_.rows.size * problem_.depth.size * lane_ <= kFirstCacheBytes &&
+                       source_ != Source::dot;
+  copies_a_ = element_ != lane_ || (problem_.depth.strides[kA] != 1 && !small_a);
   choose_blocks();
   lay_out_scratch();
-  is_one_call_ = tasks_ == 1 && scratch_bytes_ == 0 && problem_.depth.size <= slice_ && source_ != Source::dot;
+  is_one_call_ =
+      tasks_ == 1 && scratch_bytes_ == 0 && problem_.depth.size <= slice_ && source_ != Source::dot;
 }
 
 Gemm::Source Gemm::choose_source() const {
   const Index rows = problem_.rows.size;
   const Index depth = problem_.depth.size;
   const bool few_rows = rows <= 2 * matrix_.strip_rows;
-  if (problem_.b_is_packed) return few_rows || element_ == lane_ ? Source::prepacked : Source::widened;
+  if (problem_.b_is_packed)
+    return few_rows || element_ == lane_ ? Source::prepacked : Source::widened;
   const bool narrow = problem_.cols.size < matrix_.vector;
-  if (problem_.depth.strides[kB] == 1 && rows <= kMostDotRows && (problem_.cols.strides[kB] != 1 || narrow)) return Source::dot;
-  const bool small_b = element_ == lane_ && depth * std::abs(problem_.depth.strides[kB]) * lane_ <= kFirstCacheBytes;
-  return problem_.cols.strides[kB] == 1 && !narrow && (few_rows || small_b) ? Source::in_place : Source::copied;
+  if (problem_.depth.strides[kB] == 1 && rows <= kMostDotRows &&
+      (problem_.cols.strides[kB] != 1 || narrow))
+    return Source::dot;
+  const bool small_b =
+      element_ == lane_ && depth * std::abs(problem_.depth.strides[kB]) * lane_ <= kFirstCacheBytes;
+  return problem_.cols.strides[kB] == 1 && !narrow && (few_rows || small_b) ? Source::in_place
+                                                                            : Source::copied;
 }
 
 void Gemm::choose_blocks() {
@@ -73,7 +81,8 @@ void Gemm::choose_blocks() {
   slice_ = kSlice;
   if (source_ == Source::dot) slice_ = kDotSlice;
   if (streamed) slice_ = std::clamp(kFirstCacheBytes / (cols * element_), kStreamedSlice, kSlice);
-  slice_ = problem_.b_is_packed ? std::min(slice_, depth) : ceil_div(depth, ceil_div(depth, slice_));
+  slice_ =
+      problem_.b_is_packed ? std::min(slice_, depth) : ceil_div(depth, ceil_div(depth, slice_));
 
   const Index panel = matrix_.panel_cols;
   const Index strip = matrix_.strip_rows;
@@ -85,17 +94,21 @@ void Gemm::choose_blocks() {
   for (const Loop& loop : problem_.batch) batch *= loop.size;
 
   // A strip of few rows is bound by reading b, and takes as long as a full one.
-  const double work = static_cast<double>(batch) * static_cast<double>(std::max(rows, strip)) * static_cast<double>(cols) * static_cast<double>(depth);
-  const auto threads = static_cast<Index>(std::clamp<double>(work / kLeastTaskWork, 1, host_.threads));
+  const double work = static_cast<double>(batch) * static_cast<double>(std::max(rows, strip)) *
+                      static_cast<double>(cols) * static_cast<double>(depth);
+  const auto threads =
+      static_cast<Index>(std::clamp<double>(work / kLeastTaskWork, 1, host_.threads));
   // More tasks than threads let one that falls behind be helped.
-  const Index wanted = threads * static_cast<Index>(std::clamp<double>(work / kAmpleTaskWork / static_cast<double>(threads), 1, tune("T_TASKS", 2)));
+  const Index wanted = threads * static_cast<Index>(std::clamp<double>(
+                                     work / kAmpleTaskWork / static_cast<double>(threads), 1, 2));
   const auto count = [&] { return batch * row_blocks_ * col_blocks_; };
   while (threads > 1 && (count() < wanted || (count() % threads != 0 && count() < 8 * threads))) {
     // Cutting the columns repeats no packing of b, so it goes first.
     const bool cols_left = col_blocks_ < ceil_div(cols, panel);
     const bool rows_left = row_blocks_ < ceil_div(rows, strip);
     if (!cols_left && !rows_left) break;
-    const bool wide = cols / (col_blocks_ + 1) >= tune("T_WIDE", 64) || cols / col_blocks_ > rows / row_blocks_;
+    const bool wide =
+        cols / (col_blocks_ + 1) >= kWideBlock || cols / col_blocks_ > rows / row_blocks_;
     ++(cols_left && (wide || !rows_left) ? col_blocks_ : row_blocks_);
   }
   block_cols_ = round_up(ceil_div(cols, col_blocks_), panel);
@@ -111,11 +124,15 @@ void Gemm::choose_blocks() {
 }
 
 void Gemm::lay_out_scratch() {
-  const auto take = [&](Index elements) { return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(elements * lane_, KBAY_BUFFER_ALIGNMENT)); };
+  const auto take = [&](Index elements) {
+    return std::exchange(scratch_bytes_,
+                         scratch_bytes_ + round_up(elements * lane_, KBAY_BUFFER_ALIGNMENT));
+  };
   // An odd number of cache lines in a row spreads the rows over the cache's sets.
   const auto padded = [&](Index count) { return (ceil_div(count * lane_, 64) | 1) * 64 / lane_; };
   if (source_ == Source::copied || source_ == Source::widened) take(slice_ * block_cols_);
-  if (source_ == Source::in_place && problem_.cols.size % matrix_.vector != 0) take(slice_ * matrix_.panel_cols);
+  if (source_ == Source::in_place && problem_.cols.size % matrix_.vector != 0)
+    take(slice_ * matrix_.panel_cols);
   a_pitch_ = padded(slice_);
   if (copies_a_) a_offset_ = take(chunk_rows_ * a_pitch_);
   if (!problem_.epilogue) return;
@@ -142,14 +159,16 @@ void Gemm::pack(const char* b, char* packed) const {
   sdk::parallel_for(host_, ceil_div(problem_.depth.size, kSlice) * panels, [&](Index task, int) {
     const Index k = task / panels * kSlice;
     const Index col = task % panels * panel;
-    const Block block{std::min(kSlice, problem_.depth.size - k), std::min(panel, cols - col), depth_stride, col_stride};
+    const Block block{std::min(kSlice, problem_.depth.size - k), std::min(panel, cols - col),
+                      depth_stride, col_stride};
     const char* from = b + (k * depth_stride + col * col_stride) * element_;
     char* to = packed + (k * panels * panel + col * block.rows) * element_;
     if (element_ == lane_) return matrix_.pack(to, from, block);
     const auto* halves = reinterpret_cast<const std::uint16_t*>(from);
     for (Index row = 0; row < block.rows; ++row) {
       for (Index i = 0; i < panel; ++i) {
-        reinterpret_cast<std::uint16_t*>(to)[row * panel + i] = i < block.cols ? halves[row * depth_stride + i * col_stride] : 0;
+        reinterpret_cast<std::uint16_t*>(to)[row * panel + i] =
+            i < block.cols ? halves[row * depth_stride + i * col_stride] : 0;
       }
     }
   });
@@ -159,13 +178,17 @@ void Gemm::run(char* const* bases, char* workspace) const {
   if (is_one_call_) {
     const Index depth = problem_.depth.size;
     const bool packed = problem_.b_is_packed;
-    matrix_.multiply({problem_.rows.size, problem_.cols.size, depth, bases[kA], problem_.rows.strides[kA], problem_.depth.strides[kA], bases[kB],
-                      packed ? matrix_.panel_cols : problem_.depth.strides[kB], matrix_.panel_cols * (packed ? depth : 1), bases[kC],
+    matrix_.multiply({problem_.rows.size, problem_.cols.size, depth, bases[kA],
+                      problem_.rows.strides[kA], problem_.depth.strides[kA], bases[kB],
+                      packed ? matrix_.panel_cols : problem_.depth.strides[kB],
+                      matrix_.panel_cols * (packed ? depth : 1), bases[kC],
                       problem_.rows.strides[kC], false});
   } else if (serial_) {
     for (Index task = 0; task < tasks_; ++task) run_task(task, bases, workspace);
   } else {
-    sdk::parallel_for(host_, tasks_, [&](Index task, int worker) { run_task(task, bases, workspace + worker * scratch_bytes_); });
+    sdk::parallel_for(host_, tasks_, [&](Index task, int worker) {
+      run_task(task, bases, workspace + worker * scratch_bytes_);
+    });
   }
 }
 
@@ -178,13 +201,16 @@ void Gemm::run_task(Index index, char* const* bases, char* scratch) const {
     if (index == 0) return 0;
     const Index first = index % blocks * step;
     index /= blocks;
-    for (std::size_t i = 0; i < count; ++i) task.corners[i] += first * loop.strides[i] * element_bytes_[i];
+    for (std::size_t i = 0; i < count; ++i)
+      task.corners[i] += first * loop.strides[i] * element_bytes_[i];
     return first;
   };
   task.first_col = advance(problem_.cols, col_blocks_, block_cols_);
   task.cols = std::min(block_cols_, problem_.cols.size - task.first_col);
-  task.rows = std::min(block_rows_, problem_.rows.size - advance(problem_.rows, row_blocks_, block_rows_));
-  for (auto loop = problem_.batch.rbegin(); loop != problem_.batch.rend(); ++loop) advance(*loop, loop->size, 1);
+  task.rows =
+      std::min(block_rows_, problem_.rows.size - advance(problem_.rows, row_blocks_, block_rows_));
+  for (auto loop = problem_.batch.rbegin(); loop != problem_.batch.rend(); ++loop)
+    advance(*loop, loop->size, 1);
   if (problem_.b_is_packed) task.corners[kB] = bases[kB];
   if (problem_.epilogue) start_epilogue(task);
 
@@ -204,9 +230,12 @@ void Gemm::run_task(Index index, char* const* bases, char* scratch) const {
 void Gemm::fetch_b(Task& task, Index k) const {
   Product& product = task.product;
   const Index panel = matrix_.panel_cols;
-  const Block block{product.depth, task.cols, problem_.depth.strides[kB], problem_.cols.strides[kB]};
+  const Block block{product.depth, task.cols, problem_.depth.strides[kB],
+                    problem_.cols.strides[kB]};
   const char* b = task.corners[kB] + k * block.row_stride * element_;
-  if (problem_.b_is_packed) b = task.corners[kB] + (k * round_up(problem_.cols.size, panel) + task.first_col * product.depth) * element_;
+  if (problem_.b_is_packed)
+    b = task.corners[kB] +
+        (k * round_up(problem_.cols.size, panel) + task.first_col * product.depth) * element_;
   product.cols = task.cols;
   product.b = source_ == Source::copied || source_ == Source::widened ? task.scratch : b;
   product.b_depth = panel;
@@ -223,7 +252,9 @@ void Gemm::fetch_b(Task& task, Index k) const {
     product.b_depth = block.row_stride;
     product.b_panel = panel;
     product.cols = task.cols & -matrix_.vector;
-    if (product.cols < task.cols) matrix_.pack(task.scratch, b + product.cols * element_, {block.rows, task.cols - product.cols, block.row_stride, 1});
+    if (product.cols < task.cols)
+      matrix_.pack(task.scratch, b + product.cols * element_,
+                   {block.rows, task.cols - product.cols, block.row_stride, 1});
   }
 }
 
@@ -233,21 +264,24 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
   product.a_depth = problem_.depth.strides[kA];
   product.a = task.corners[kA] + (row * product.a_row + k * product.a_depth) * element_;
   if (copies_a_ && product.depth > 0) {
-    load_(task.scratch + a_offset_, a_pitch_, product.a, {product.rows, product.depth, product.a_row, product.a_depth});
+    load_(task.scratch + a_offset_, a_pitch_, product.a,
+          {product.rows, product.depth, product.a_row, product.a_depth});
     product.a = task.scratch + a_offset_;
     product.a_row = a_pitch_;
     product.a_depth = 1;
   }
   if (problem_.epilogue) {
     product.c_row = sums_pitch_;
-    product.c = task.scratch + sums_offset_ + (problem_.depth.size > slice_ ? row * sums_pitch_ * lane_ : 0);
+    product.c = task.scratch + sums_offset_ +
+                (problem_.depth.size > slice_ ? row * sums_pitch_ * lane_ : 0);
   } else {
     product.c_row = problem_.rows.strides[kC];
     product.c = task.corners[kC] + row * product.c_row * lane_;
   }
 
   if (source_ == Source::dot) return matrix_.dot(product);
-  (source_ == Source::in_place || source_ == Source::prepacked ? matrix_.multiply_stored : matrix_.multiply)(product);
+  (source_ == Source::in_place || source_ == Source::prepacked ? matrix_.multiply_stored
+                                                               : matrix_.multiply)(product);
   if (product.cols == task.cols) return;
   // The columns that do not fill a vector cannot be read in place, and have been copied.
   Product tail = product;
@@ -268,13 +302,17 @@ void Gemm::finish_rows(const Task& task, Index first_row) const {
   Cursor cursors[Program::kMaxOperands];
   for (Index row = 0; row < task.product.rows; row += epilogue_rows_) {
     for (Index col = 0; col < task.cols; col += epilogue_cols_) {
-      cursors[0] = {static_cast<char*>(task.product.c) + (row * sums_pitch_ + col) * lane_, sums_pitch_, 1};
+      cursors[0] = {static_cast<char*>(task.product.c) + (row * sums_pitch_ + col) * lane_,
+                    sums_pitch_, 1};
       for (std::size_t i = kC + 1; i < element_bytes_.size(); ++i) {
         const Index row_stride = problem_.rows.strides[i];
         const Index col_stride = problem_.cols.strides[i];
-        cursors[i - kC] = {task.corners[i] + ((first_row + row) * row_stride + col * col_stride) * element_bytes_[i], row_stride, col_stride};
+        cursors[i - kC] = {task.corners[i] + ((first_row + row) * row_stride + col * col_stride) *
+                                                 element_bytes_[i],
+                           row_stride, col_stride};
       }
-      problem_.epilogue->run(cursors, std::min(epilogue_rows_, task.product.rows - row), std::min(epilogue_cols_, task.cols - col),
+      problem_.epilogue->run(cursors, std::min(epilogue_rows_, task.product.rows - row),
+                             std::min(epilogue_cols_, task.cols - col),
                              task.scratch + registers_offset_);
     }
   }

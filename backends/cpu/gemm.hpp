@@ -30,7 +30,9 @@ class Gemm {
 
   Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host);
 
-  [[nodiscard]] Index workspace_bytes() const { return scratch_bytes_ * (serial_ ? 1 : host_.threads); }
+  [[nodiscard]] Index workspace_bytes() const {
+    return scratch_bytes_ * (serial_ ? 1 : host_.threads);
+  }
   /// `bases` has the first element of each tensor, in the order of the strides.
   void run(char* const* bases, char* workspace) const;
 

@@ -21,25 +21,32 @@ bool packs_b(const sdk::Graph& graph, const Kernels& kernels) {
   return (b.flags & KBAY_TENSOR_CONSTANT) != 0 && sdk::element_count(b) > 0 && !narrow && uses == 1;
 }
 
-/// Whether to compute the transpose, (b' a'), so that the long or the adjacent side gets the vectors.
-bool prefers_transpose(const GemmProblem& problem, const kbay_tensor& result, const Kernels& kernels) {
+/// Whether to compute the transpose, (b' a'), so that the long or the adjacent side gets the
+/// vectors.
+bool prefers_transpose(const GemmProblem& problem, const kbay_tensor& result,
+                       const Kernels& kernels) {
   if (problem.b_is_packed) return false;
   const Index vector = kernels.matrix(problem.dtype).vector;
   if (problem.cols.size < vector) return problem.rows.size > problem.cols.size;
-  return problem.rows.size >= vector && result.strides[result.rank - 2] == 1 && result.strides[result.rank - 1] != 1;
+  return problem.rows.size >= vector && result.strides[result.rank - 2] == 1 &&
+         result.strides[result.rank - 1] != 1;
 }
 
 class GemmKernel : public sdk::Kernel {
  public:
-  explicit GemmKernel(const kbay_step& step) : gemm_(describe(step), kernels_for(*step.target), *step.target->host) {}
+  explicit GemmKernel(const kbay_step& step)
+      : gemm_(describe(step), kernels_for(*step.target), *step.target->host) {}
 
   [[nodiscard]] Index workspace_bytes() const override { return gemm_.workspace_bytes(); }
 
-  void pack(int, kbay_buffer original, kbay_buffer packed, kbay_stream) const override { gemm_.pack(sdk::address(original), sdk::address(packed)); }
+  void pack(int, kbay_buffer original, kbay_buffer packed, kbay_stream) const override {
+    gemm_.pack(sdk::address(original), sdk::address(packed));
+  }
 
   void run(const kbay_run& run) const override {
     char* bases[Program::kMaxOperands + 2];
-    for (std::size_t i = 0; i < tensors_.size(); ++i) bases[i] = sdk::address(run.buffers[tensors_[i]]);
+    for (std::size_t i = 0; i < tensors_.size(); ++i)
+      bases[i] = sdk::address(run.buffers[tensors_[i]]);
     gemm_.run(bases, sdk::address(run.workspace));
   }
 
@@ -54,10 +61,12 @@ class GemmKernel : public sdk::Kernel {
     GemmProblem problem = loops_of(graph);
     const bool transposed = prefers_transpose(problem, result, kernels);
     const Loop& adjacent = transposed ? problem.rows : problem.cols;
-    if (graph.node_count() > 1 || dtype != lane_of(dtype) || (adjacent.size > 1 && adjacent.strides[Gemm::kC] != 1)) {
+    if (graph.node_count() > 1 || dtype != lane_of(dtype) ||
+        (adjacent.size > 1 && adjacent.strides[Gemm::kC] != 1)) {
       Program epilogue(graph, 1, graph.node_count(), kernels, node.outputs[0], -1);
       tensors_.resize(Gemm::kC);
-      for (const Program::Operand& operand : epilogue.operands()) tensors_.push_back(operand.tensor);
+      for (const Program::Operand& operand : epilogue.operands())
+        tensors_.push_back(operand.tensor);
       problem = loops_of(graph);
       problem.epilogue = std::move(epilogue);
     }
@@ -84,8 +93,13 @@ class GemmKernel : public sdk::Kernel {
     }
     loops[last].strides[Gemm::kA] = 0;
     loops[last - 1].strides[Gemm::kB] = 0;
-    return {a.dtype, {loops.begin(), loops.end() - 2}, loops[last - 1], loops[last],
-            {a.shape[last], {a.strides[last], b.strides[last - 1]}}, {}, (b.flags & KBAY_TENSOR_PACKED) != 0};
+    return {a.dtype,
+            {loops.begin(), loops.end() - 2},
+            loops[last - 1],
+            loops[last],
+            {a.shape[last], {a.strides[last], b.strides[last - 1]}},
+            {},
+            (b.flags & KBAY_TENSOR_PACKED) != 0};
   }
 
   void transpose(GemmProblem& problem) {
@@ -102,15 +116,19 @@ class GemmKernel : public sdk::Kernel {
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!graph.matches(0, {"matmul"}) || !sdk::is_float(graph.output(0).dtype)) return proposal.decline("it runs matmul on floats");
+  if (!graph.matches(0, {"matmul"}) || !sdk::is_float(graph.output(0).dtype))
+    return proposal.decline("it runs matmul on floats");
   const Kernels& kernels = kernels_for(proposal.target);
-  sdk::Offer offer{.nodes = sdk::fusable_nodes(graph, [&](int node) { return Program::supports(graph, node, kernels); })};
-  offer.seconds = sdk::estimate_seconds(graph, offer.nodes, sdk::matmul_flops(graph, 0), *proposal.target.device);
+  sdk::Offer offer{.nodes = sdk::fusable_nodes(
+                       graph, [&](int node) { return Program::supports(graph, node, kernels); })};
+  offer.seconds = sdk::estimate_seconds(graph, offer.nodes, sdk::matmul_flops(graph, 0),
+                                        *proposal.target.device);
   if (packs_b(graph, kernels)) {
     const kbay_tensor& b = graph.input(0, 1);
     offer.layouts.push_back({.tensor = graph.node(0).inputs[1],
                              .packed_format = std::string("panels-") + kernels.name,
-                             .packed_bytes = Gemm::packed_bytes(kernels, b.dtype, b.shape[b.rank - 2], b.shape[b.rank - 1])});
+                             .packed_bytes = Gemm::packed_bytes(
+                                 kernels, b.dtype, b.shape[b.rank - 2], b.shape[b.rank - 1])});
   }
   proposal.offer(offer);
 }

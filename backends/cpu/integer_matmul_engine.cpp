@@ -7,7 +7,8 @@ namespace {
 
 class IntegerMatmul : public sdk::Kernel {
  public:
-  explicit IntegerMatmul(const kbay_step& step) : IntegerMatmul(sdk::Graph(*step.graph), *step.target->host) {}
+  explicit IntegerMatmul(const kbay_step& step)
+      : IntegerMatmul(sdk::Graph(*step.graph), *step.target->host) {}
 
   void run(const kbay_run& run) const override {
     if (c_.dtype == KBAY_I64) return multiply<std::uint64_t>(run);
@@ -16,7 +17,10 @@ class IntegerMatmul : public sdk::Kernel {
 
  private:
   IntegerMatmul(const sdk::Graph& graph, const kbay_host& host)
-      : host_(host), a_(graph.input(0, 0)), b_(graph.input(0, 1)), c_(graph.output(0)),
+      : host_(host),
+        a_(graph.input(0, 0)),
+        b_(graph.input(0, 1)),
+        c_(graph.output(0)),
         ids_{graph.node(0).inputs[0], graph.node(0).inputs[1], graph.node(0).outputs[0]} {}
 
   template <class T>
@@ -26,7 +30,9 @@ class IntegerMatmul : public sdk::Kernel {
     const Index rows = sdk::element_count(c_) / cols;
     const Index rows_per_task = ceil_div(kTaskWork, cols * (sdk::shape(a_).back() + 1));
     sdk::parallel_for(host_, ceil_div(rows, rows_per_task), [&](Index task, int) {
-      for (Index row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task); ++row) multiply_row<T>(run, row);
+      for (Index row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task);
+           ++row)
+        multiply_row<T>(run, row);
     });
   }
 
@@ -65,8 +71,10 @@ class IntegerMatmul : public sdk::Kernel {
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!graph.matches(0, {"matmul"}) || sdk::is_float(graph.output(0).dtype)) return proposal.decline("it runs matmul on integers");
-  proposal.offer({.seconds = sdk::estimate_seconds(graph, {0}, 8 * sdk::matmul_flops(graph, 0), *proposal.target.device)});
+  if (!graph.matches(0, {"matmul"}) || sdk::is_float(graph.output(0).dtype))
+    return proposal.decline("it runs matmul on integers");
+  proposal.offer({.seconds = sdk::estimate_seconds(graph, {0}, 8 * sdk::matmul_flops(graph, 0),
+                                                   *proposal.target.device)});
 }
 
 }  // namespace

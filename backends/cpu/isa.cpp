@@ -36,8 +36,9 @@ std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable{&baseline::kKernels};
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
   usable.push_back(&avx2::kKernels);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
     usable.push_back(&avx512::kKernels);
   }
   return usable;
@@ -50,7 +51,9 @@ const Kernels& named(const std::string& name, const char* origin) {
     if (name == kernels->name || name == "baseline") return *kernels;
     names += (names.empty() ? "" : ", ") + std::string(kernels->name);
   }
-  throw sdk::Failure(KBAY_UNAVAILABLE, origin + name + " is not an instruction set of this processor, which has " + names);
+  throw sdk::Failure(
+      KBAY_UNAVAILABLE,
+      origin + name + " is not an instruction set of this processor, which has " + names);
 }
 
 }  // namespace
@@ -67,6 +70,8 @@ const Kernels& choose_kernels() {
   return name == nullptr || *name == '\0' ? *usable_kernels().back() : named(name, "KBAY_CPU_ISA=");
 }
 
-const Kernels& kernels_for(const kbay_target& target) { return named(target.device->architecture, ""); }
+const Kernels& kernels_for(const kbay_target& target) {
+  return named(target.device->architecture, "");
+}
 
 }  // namespace kbay::cpu

@@ -67,7 +67,8 @@ struct MatrixKernels {
   void (*multiply_stored)(const Product&);
   /// For a and b that are both adjacent along the depth.
   void (*dot)(const Product&);
-  /// Copies a block of b, whose rows are the depth, into panels of lanes that are filled up with zeros.
+  /// Copies a block of b, whose rows are the depth, into panels of lanes that are filled up with
+  /// zeros.
   void (*pack)(void* panels, const void* b, const Block& block);
 };
 

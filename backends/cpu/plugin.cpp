@@ -6,7 +6,8 @@
 namespace kbay::cpu {
 namespace {
 
-constexpr const sdk::Engine* kEngines[] = {&kGemm, &kIntegerMatmul, &kPointwise, &kUnscale, &kAssemble};
+constexpr const sdk::Engine* kEngines[] = {&kGemm, &kIntegerMatmul, &kPointwise, &kUnscale,
+                                           &kAssemble};
 
 // The speeds only rank offers, so a typical core stands in for a measurement.
 void describe(const kbay_host& host, kbay_device_info& info) {
@@ -14,7 +15,8 @@ void describe(const kbay_host& host, kbay_device_info& info) {
   constexpr double kBytesPerCore = 12e9;
   const Kernels& kernels = choose_kernels();
   std::snprintf(info.architecture, sizeof info.architecture, "%s", kernels.name);
-  std::snprintf(info.description, sizeof info.description, "%s, %d thread%s", kernels.name, host.threads, host.threads == 1 ? "" : "s");
+  std::snprintf(info.description, sizeof info.description, "%s, %d thread%s", kernels.name,
+                host.threads, host.threads == 1 ? "" : "s");
   // Two multiply-adds a cycle on each f32 lane.
   info.flops_per_second = kHertz * static_cast<double>(kernels.vector_bytes) * host.threads;
   info.bytes_per_second = kBytesPerCore * std::min(host.threads, 8);
@@ -26,6 +28,7 @@ void describe(const kbay_host& host, kbay_device_info& info) {
 
 const kbay_plugin* kbay_plugin_entry() {
   using namespace kbay;
-  static constexpr kbay_plugin kPlugin = sdk::make_plugin<cpu::kEngines>("cpu", KBAY_VERSION, "cpu", sdk::host_device<cpu::describe>);
+  static constexpr kbay_plugin kPlugin =
+      sdk::make_plugin<cpu::kEngines>("cpu", KBAY_VERSION, "cpu", sdk::host_device<cpu::describe>);
   return &kPlugin;
 }

@@ -15,7 +15,8 @@ Closing closing_of(const sdk::Graph& graph, int node) {
   if (op == "max" || op == "any") closing.reduction = Reduction::max;
   if (op == "min" || op == "all") closing.reduction = Reduction::min;
   if (op != "mean") return closing;
-  for (const Index axis : sdk::attribute(graph.node(node), "axes")) closing.divisor *= static_cast<double>(graph.input(node).shape[axis]);
+  for (const Index axis : sdk::attribute(graph.node(node), "axes"))
+    closing.divisor *= static_cast<double>(graph.input(node).shape[axis]);
   return closing;
 }
 
@@ -35,31 +36,38 @@ Sweep sweep_of(const kbay_step& step) {
   const Kernels& kernels = kernels_for(*step.target);
   const int last = graph.node_count() - 1;
   const bool closed = is_reduction(graph, last);
-  Program program(graph, 0, closed ? last : last + 1, kernels, -1, closed ? graph.node(last).inputs[0] : -1);
+  Program program(graph, 0, closed ? last : last + 1, kernels, -1,
+                  closed ? graph.node(last).inputs[0] : -1);
 
   const kbay_tensor& space = graph.input(0);
   std::vector<Loop> loops(space.rank);
   for (int axis = 0; axis < space.rank; ++axis) {
     loops[axis].size = space.shape[axis];
-    for (const Program::Operand& operand : program.operands()) loops[axis].strides.push_back(graph.tensor(operand.tensor).strides[axis]);
+    for (const Program::Operand& operand : program.operands())
+      loops[axis].strides.push_back(graph.tensor(operand.tensor).strides[axis]);
   }
   if (closed) add_result_strides(loops, graph, last);
-  return {std::move(program), std::move(loops), closed ? std::optional(closing_of(graph, last)) : std::nullopt, kernels, *step.target->host};
+  return {std::move(program), std::move(loops),
+          closed ? std::optional(closing_of(graph, last)) : std::nullopt, kernels,
+          *step.target->host};
 }
 
 class Pointwise : public sdk::Kernel {
  public:
   explicit Pointwise(const kbay_step& step) : sweep_(sweep_of(step)) {
     const sdk::Graph graph(*step.graph);
-    for (const Program::Operand& operand : sweep_.program().operands()) tensors_.push_back(operand.tensor);
-    if (const int last = graph.node_count() - 1; is_reduction(graph, last)) tensors_.push_back(graph.node(last).outputs[0]);
+    for (const Program::Operand& operand : sweep_.program().operands())
+      tensors_.push_back(operand.tensor);
+    if (const int last = graph.node_count() - 1; is_reduction(graph, last))
+      tensors_.push_back(graph.node(last).outputs[0]);
   }
 
   [[nodiscard]] Index workspace_bytes() const override { return sweep_.workspace_bytes(); }
 
   void run(const kbay_run& run) const override {
     char* bases[Program::kMaxOperands];
-    for (std::size_t i = 0; i < tensors_.size(); ++i) bases[i] = sdk::address(run.buffers[tensors_[i]]);
+    for (std::size_t i = 0; i < tensors_.size(); ++i)
+      bases[i] = sdk::address(run.buffers[tensors_[i]]);
     sweep_.run(bases, sdk::address(run.workspace));
   }
 
@@ -70,21 +78,28 @@ class Pointwise : public sdk::Kernel {
 
 void offer(const sdk::Proposal& proposal, const sdk::Nodes& nodes) {
   const sdk::Graph& graph = proposal.graph;
-  const double flops = static_cast<double>(sdk::element_count(graph.input(0))) * static_cast<double>(nodes.size());
-  proposal.offer({.nodes = nodes, .seconds = sdk::estimate_seconds(graph, nodes, flops, *proposal.target.device), .notes = KBAY_NOTE_IN_PLACE});
+  const double flops =
+      static_cast<double>(sdk::element_count(graph.input(0))) * static_cast<double>(nodes.size());
+  proposal.offer({.nodes = nodes,
+                  .seconds = sdk::estimate_seconds(graph, nodes, flops, *proposal.target.device),
+                  .notes = KBAY_NOTE_IN_PLACE});
 }
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   const Kernels& kernels = kernels_for(proposal.target);
   if (is_reduction(graph, 0)) return offer(proposal, {0});
-  if (!Program::supports(graph, 0, kernels)) return proposal.decline("it has no loop for this op and type");
+  if (!Program::supports(graph, 0, kernels))
+    return proposal.decline("it has no loop for this op and type");
 
-  const sdk::Nodes chain = sdk::fusable_nodes(graph, [&](int node) { return Program::supports(graph, node, kernels); });
+  const sdk::Nodes chain =
+      sdk::fusable_nodes(graph, [&](int node) { return Program::supports(graph, node, kernels); });
   offer(proposal, chain);
   for (int closing = 1; closing < graph.node_count(); ++closing) {
     if (!is_reduction(graph, closing)) continue;
-    sdk::Nodes closed = sdk::fusable_nodes(graph, [&](int node) { return node == closing || (node < closing && sdk::holds(chain, node)); });
+    sdk::Nodes closed = sdk::fusable_nodes(graph, [&](int node) {
+      return node == closing || (node < closing && sdk::holds(chain, node));
+    });
     if (closed.back() == closing) return offer(proposal, closed);
   }
 }

@@ -20,12 +20,16 @@ bool is_uniform(const kbay_tensor& tensor) {
 }
 
 bool is_literal(const kbay_tensor& tensor, float value) {
-  return tensor.literal != nullptr && tensor.dtype == KBAY_F32 && *static_cast<const float*>(tensor.literal) == value;
+  return tensor.literal != nullptr && tensor.dtype == KBAY_F32 &&
+         *static_cast<const float*>(tensor.literal) == value;
 }
 
 Index cost_of(std::string_view op) {
   if (op == "pow") return 100;
-  return op.starts_with("gelu") || sdk::is_one_of(op, {"exp", "log", "tanh", "erf", "sigmoid", "silu"}) ? 8 : 1;
+  return op.starts_with("gelu") ||
+                 sdk::is_one_of(op, {"exp", "log", "tanh", "erf", "sigmoid", "silu"})
+             ? 8
+             : 1;
 }
 
 bool is_dense(const Cursor& cursor, Index rows, Index cols) {
@@ -37,7 +41,10 @@ bool is_dense(const Cursor& cursor, Index rows, Index cols) {
 class Program::Compiler {
  public:
   Compiler(Program& program, const sdk::Graph& graph, const Kernels& kernels)
-      : program_(program), graph_(graph), kernels_(kernels), value_of_(graph.tensor_count(), kNone) {}
+      : program_(program),
+        graph_(graph),
+        kernels_(kernels),
+        value_of_(graph.tensor_count(), kNone) {}
 
   void compile(int first, int last, int given, int kept) {
     if (given != kNone) read(given, lane_of(graph_.tensor(given).dtype), false);
@@ -73,12 +80,15 @@ class Program::Compiler {
   void read(int id, kbay_dtype dtype, bool uniform) {
     value_of_[id] = new_value(lane_of(dtype));
     (uniform ? program_.uniforms_ : program_.loads_)
-        .push_back({add_operand(id, dtype, false), value_of_[id], dtype == lane_of(dtype), kernels_.load(dtype)});
+        .push_back({add_operand(id, dtype, false), value_of_[id], dtype == lane_of(dtype),
+                    kernels_.load(dtype)});
   }
 
   void write(int id) {
     const kbay_dtype dtype = graph_.tensor(id).dtype;
-    program_.stores_.push_back({add_operand(id, dtype, true), value_of_[id], dtype == lane_of(dtype), nullptr, kernels_.store(dtype), kernels_.streaming_map("copy", lane_of(dtype))});
+    program_.stores_.push_back({add_operand(id, dtype, true), value_of_[id],
+                                dtype == lane_of(dtype), nullptr, kernels_.store(dtype),
+                                kernels_.streaming_map("copy", lane_of(dtype))});
   }
 
   int value(int id) {
@@ -87,11 +97,15 @@ class Program::Compiler {
   }
 
   int emit(std::string_view name, kbay_dtype lane, std::vector<int> inputs) {
-    return ops_.emplace_back(Op{name, lane, kernels_.map(name, lane), std::move(inputs), new_value(lane)}).result;
+    return ops_
+        .emplace_back(Op{name, lane, kernels_.map(name, lane), std::move(inputs), new_value(lane)})
+        .result;
   }
 
   int emit_cast(int input, kbay_dtype lane, kbay_dtype to) {
-    return ops_.emplace_back(Op{"cast", lane, kernels_.cast(lane, to), {input}, new_value(lane_of(to))}).result;
+    return ops_
+        .emplace_back(Op{"cast", lane, kernels_.cast(lane, to), {input}, new_value(lane_of(to))})
+        .result;
   }
 
   [[nodiscard]] bool is_read_again(int id, int last, int kept) const {
@@ -112,7 +126,9 @@ class Program::Compiler {
     int& result = value_of_[output];
     if (is_move(op)) {
       // A store rounds to a half type by itself.
-      const bool free = op == "copy" || dtype == lane || (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output, last, kept));
+      const bool free =
+          op == "copy" || dtype == lane ||
+          (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output, last, kept));
       result = free ? a : emit_cast(a, lane, dtype);
     } else if (op == "pow" && is_literal(graph_.input(node, 1), 2)) {
       result = emit("mul", lane, {a, a});
@@ -133,7 +149,8 @@ class Program::Compiler {
     if (program_.stores_.size() + (program_.kept_ != kNone ? 1 : 0) < 2) return;
     const auto protect = [&](int& value) {
       for (const Transfer& load : program_.loads_) {
-        if (load.value == value && load.in_lanes) value = emit("copy", program_.operands_[load.operand].dtype, {value});
+        if (load.value == value && load.in_lanes)
+          value = emit("copy", program_.operands_[load.operand].dtype, {value});
       }
     };
     for (Transfer& store : program_.stores_) protect(store.value);
@@ -155,9 +172,13 @@ class Program::Compiler {
     const std::vector<int> uses = count_uses();
     for (Op& op : ops_) {
       const auto absorb = [&](std::size_t input, std::string_view inner, std::string_view fused) {
-        const auto producer = std::find_if(ops_.begin(), ops_.end(), [&](const Op& other) { return other.result == op.inputs[input]; });
+        const auto producer = std::find_if(ops_.begin(), ops_.end(), [&](const Op& other) {
+          return other.result == op.inputs[input];
+        });
         const Map map = kernels_.map(fused, op.lane);
-        if (map == nullptr || producer == ops_.end() || producer->name != inner || uses[producer->result] != 1) return false;
+        if (map == nullptr || producer == ops_.end() || producer->name != inner ||
+            uses[producer->result] != 1)
+          return false;
         op.inputs.erase(op.inputs.begin() + static_cast<std::ptrdiff_t>(input));
         op.inputs.insert(op.inputs.begin(), producer->inputs.begin(), producer->inputs.end());
         op.name = fused;
@@ -180,14 +201,18 @@ class Program::Compiler {
       ++uses[uniform.value];  // never freed
       uniform.value = register_of[uniform.value] = program_.register_count_++;
     }
-    for (Transfer& load : program_.loads_) load.value = register_of[load.value] = program_.register_count_++;
+    for (Transfer& load : program_.loads_)
+      load.value = register_of[load.value] = program_.register_count_++;
     for (const Op& op : ops_) {
       // Taken before the inputs are freed, since lanes of different widths cannot share a register.
       if (free.empty()) free.push_back(program_.register_count_++);
       register_of[op.result] = free.back();
       free.pop_back();
-      const auto input = [&](std::size_t i) { return register_of[op.inputs[std::min(i, op.inputs.size() - 1)]]; };
-      program_.instructions_.push_back({op.map, register_of[op.result], {input(0), input(1), input(2)}});
+      const auto input = [&](std::size_t i) {
+        return register_of[op.inputs[std::min(i, op.inputs.size() - 1)]];
+      };
+      program_.instructions_.push_back(
+          {op.map, register_of[op.result], {input(0), input(1), input(2)}});
       program_.cost_ += cost_of(op.name);
       for (const int used : op.inputs) {
         if (--uses[used] == 0) free.push_back(register_of[used]);
@@ -195,11 +220,13 @@ class Program::Compiler {
     }
     for (std::size_t i = 0; i < program_.stores_.size(); ++i) {
       Transfer& store = program_.stores_[i];
-      if (!ops_.empty() && store.value == ops_.back().result && store.in_lanes) program_.direct_store_ = static_cast<int>(i);
+      if (!ops_.empty() && store.value == ops_.back().result && store.in_lanes)
+        program_.direct_store_ = static_cast<int>(i);
       store.value = register_of[store.value];
     }
     // A streamed result is not in the cache, so nothing may read it back.
-    if (!ops_.empty() && uses[ops_.back().result] == 1) program_.streaming_last_ = kernels_.streaming_map(ops_.back().name, ops_.back().lane);
+    if (!ops_.empty() && uses[ops_.back().result] == 1)
+      program_.streaming_last_ = kernels_.streaming_map(ops_.back().name, ops_.back().lane);
     if (program_.kept_ != kNone) program_.kept_ = register_of[program_.kept_];
   }
 
@@ -213,18 +240,21 @@ class Program::Compiler {
 
 bool Program::supports(const sdk::Graph& graph, int node, const Kernels& kernels) {
   const std::string_view op = graph.op(node);
-  return node < kMaxNodes && graph.understands(node, {"dtype"}) && graph.node(node).input_count > 0 && !op.ends_with("fma") &&
+  return node < kMaxNodes && graph.understands(node, {"dtype"}) &&
+         graph.node(node).input_count > 0 && !op.ends_with("fma") &&
          (is_move(op) || kernels.map(op, working_lane(graph, node)) != nullptr);
 }
 
-Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given, int kept) {
+Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given,
+                 int kept) {
   Compiler(*this, graph, kernels).compile(first, last, given, kept);
 }
 
 Program::Program(kbay_dtype dtype, const Kernels& kernels)
     : operands_{{kNone, dtype, false}, {kNone, dtype, true}},
       loads_{{0, 0, dtype == lane_of(dtype), kernels.load(dtype)}},
-      stores_{{1, 0, dtype == lane_of(dtype), nullptr, kernels.store(dtype), kernels.streaming_map("copy", lane_of(dtype))}},
+      stores_{{1, 0, dtype == lane_of(dtype), nullptr, kernels.store(dtype),
+               kernels.streaming_map("copy", lane_of(dtype))}},
       register_count_(1),
       widest_lane_(sdk::size_of(lane_of(dtype))) {}
 
@@ -237,11 +267,13 @@ Index Program::reserve(Index tile) {
 
 void Program::start(const Cursor* cursors, char* registers) const {
   for (const Transfer& uniform : uniforms_) {
-    uniform.load(registers + uniform.value * register_bytes_, tile_, cursors[uniform.operand].data, {1, tile_, 0, 0});
+    uniform.load(registers + uniform.value * register_bytes_, tile_, cursors[uniform.operand].data,
+                 {1, tile_, 0, 0});
   }
 }
 
-const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers, bool streams) const {
+const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers,
+                         bool streams) const {
   const void* values[2 * kMaxOperands];
   const auto own = [&](int value) { return registers + value * register_bytes_; };
   for (const Transfer& uniform : uniforms_) values[uniform.value] = own(uniform.value);
@@ -257,13 +289,15 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
   for (const Instruction& instruction : instructions_) {
     void* result = own(instruction.result);
     Map map = instruction.map;
-    if (&instruction == &instructions_.back() && direct_store_ != kNone && (!streams || streaming_last_ != nullptr)) {
+    if (&instruction == &instructions_.back() && direct_store_ != kNone &&
+        (!streams || streaming_last_ != nullptr)) {
       if (const Cursor& to = cursors[stores_[direct_store_].operand]; is_dense(to, rows, cols)) {
         result = to.data;
         if (streams) map = streaming_last_;
       }
     }
-    map(result, values[instruction.inputs[0]], values[instruction.inputs[1]], values[instruction.inputs[2]], rows * cols);
+    map(result, values[instruction.inputs[0]], values[instruction.inputs[1]],
+        values[instruction.inputs[2]], rows * cols);
     values[instruction.result] = result;
   }
   for (const Transfer& store : stores_) {

@@ -32,7 +32,8 @@ class Program {
 
   /// The nodes from `first` up to `last`. The tensor `given` is operand 0 and arrives in lanes, and
   /// `run` returns the lanes of the tensor `kept`. Either may be -1.
-  Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given, int kept);
+  Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given,
+          int kept);
   /// Copies operand 0 to operand 1.
   Program(kbay_dtype dtype, const Kernels& kernels);
 
@@ -42,10 +43,12 @@ class Program {
   /// Sets the most elements that a tile will have, and returns the memory that one thread needs.
   Index reserve(Index tile);
 
-  /// Fills the registers of operands that are one value throughout. Call it before a series of runs.
+  /// Fills the registers of operands that are one value throughout. Call it before a series of
+  /// runs.
   void start(const Cursor* cursors, char* registers) const;
   /// With `streams`, results may be written past the caches.
-  const void* run(const Cursor* cursors, Index rows, Index cols, char* registers, bool streams = false) const;
+  const void* run(const Cursor* cursors, Index rows, Index cols, char* registers,
+                  bool streams = false) const;
 
  private:
   class Compiler;

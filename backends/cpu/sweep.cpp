@@ -21,7 +21,8 @@ Index span_of(const std::vector<Loop>& loops, std::size_t tensor) {
   return span;
 }
 
-/// The tensor whose order of memory the loops follow: the one that spans the most, and the last of those.
+/// The tensor whose order of memory the loops follow: the one that spans the most, and the last of
+/// those.
 std::size_t leading_tensor(const std::vector<Loop>& loops, std::size_t count) {
   std::size_t best = 0;
   Index best_span = 0;
@@ -45,12 +46,15 @@ std::vector<Loop>::iterator transposed_loop(std::vector<Loop>& loops, const Loop
 
 }  // namespace
 
-Sweep::Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> closing, const Kernels& kernels, const kbay_host& host)
+Sweep::Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> closing,
+             const Kernels& kernels, const kbay_host& host)
     : program_(std::move(program)), closing_(closing), kernels_(kernels), host_(host) {
-  for (const Program::Operand& operand : program_.operands()) element_bytes_.push_back(sdk::size_of(operand.dtype));
+  for (const Program::Operand& operand : program_.operands())
+    element_bytes_.push_back(sdk::size_of(operand.dtype));
   if (closing) element_bytes_.push_back(sdk::size_of(closing->result));
   Index moved = 0;
-  for (std::size_t tensor = 0; tensor < element_bytes_.size(); ++tensor) moved += span_of(loops, tensor) * element_bytes_[tensor];
+  for (std::size_t tensor = 0; tensor < element_bytes_.size(); ++tensor)
+    moved += span_of(loops, tensor) * element_bytes_[tensor];
   exceeds_cache_ = !closing && exceeds_cache(moved);
   cut_into_tiles(std::move(loops));
   share_out();
@@ -71,11 +75,14 @@ Sweep::Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> cl
 void Sweep::cut_into_tiles(std::vector<Loop> loops) {
   const std::size_t leader = leading_tensor(loops, program_.operands().size());
   const auto spacing = [&](const Loop& loop) {
-    return loop.strides[leader] == 0 ? std::numeric_limits<Index>::max() : std::abs(loop.strides[leader]);
+    return loop.strides[leader] == 0 ? std::numeric_limits<Index>::max()
+                                     : std::abs(loop.strides[leader]);
   };
-  std::stable_sort(loops.begin(), loops.end(), [&](const Loop& a, const Loop& b) { return spacing(a) > spacing(b); });
+  std::stable_sort(loops.begin(), loops.end(),
+                   [&](const Loop& a, const Loop& b) { return spacing(a) > spacing(b); });
   loops = merged(loops);
-  while (loops.size() < 2) loops.insert(loops.begin(), {1, std::vector<Index>(element_bytes_.size(), 0)});
+  while (loops.size() < 2)
+    loops.insert(loops.begin(), {1, std::vector<Index>(element_bytes_.size(), 0)});
 
   cols_ = loops.back();
   loops.pop_back();
@@ -85,13 +92,18 @@ void Sweep::cut_into_tiles(std::vector<Loop> loops) {
   rows_ = *rows;
   loops.erase(rows);
 
-  const Index widest = transposed ? std::max(kTransposedSide, Program::kTile / std::max<Index>(rows_.size, 1)) : Program::kTile;
+  const Index widest =
+      transposed ? std::max(kTransposedSide, Program::kTile / std::max<Index>(rows_.size, 1))
+                 : Program::kTile;
   tile_cols_ = std::clamp<Index>(cols_.size, 1, widest);
-  tile_rows_ = !transposed && tile_cols_ >= kLongRow ? 1 : std::clamp<Index>(rows_.size, 1, Program::kTile / tile_cols_);
+  tile_rows_ = !transposed && tile_cols_ >= kLongRow
+                   ? 1
+                   : std::clamp<Index>(rows_.size, 1, Program::kTile / tile_cols_);
 
   axes_.push_back({cols_, tile_cols_, ceil_div(cols_.size, tile_cols_), kCols});
   axes_.push_back({rows_, tile_rows_, ceil_div(rows_.size, tile_rows_), kRows});
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) axes_.push_back({*loop, 1, loop->size, kOuter});
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop)
+    axes_.push_back({*loop, 1, loop->size, kOuter});
   for (const Axis& axis : axes_) (axis.loop.reduced ? reduced_tiles_ : kept_tiles_) *= axis.count;
   std::erase_if(axes_, [](const Axis& axis) { return axis.count <= 1; });
 }
@@ -99,40 +111,47 @@ void Sweep::cut_into_tiles(std::vector<Loop> loops) {
 void Sweep::share_out() {
   const Index tile_work = tile_rows_ * tile_cols_ * (program_.cost() + std::ssize(element_bytes_));
   const Index tiles_per_task = ceil_div(kTaskWork, tile_work);
-  splits_ = std::max<Index>(1, std::min(reduced_tiles_ / tiles_per_task, kMostSplits / std::max<Index>(kept_tiles_, 1)));
+  splits_ = std::max<Index>(
+      1, std::min(reduced_tiles_ / tiles_per_task, kMostSplits / std::max<Index>(kept_tiles_, 1)));
   const Index units = kept_tiles_ * splits_;
   const Index tiles_per_unit = std::max<Index>(1, reduced_tiles_ / splits_);
-  units_per_task_ = std::max(ceil_div(tiles_per_task, tiles_per_unit), ceil_div(units, kTasksPerThread * host_.threads));
+  units_per_task_ = std::max(ceil_div(tiles_per_task, tiles_per_unit),
+                             ceil_div(units, kTasksPerThread * host_.threads));
   tasks_ = ceil_div(units, units_per_task_);
 }
 
 Index Sweep::workspace_bytes() const {
-  return scratch_bytes_ * (tasks_ > 1 ? host_.threads : 1) + (splits_ > 1 ? kept_tiles_ * splits_ * totals_bytes_ : 0);
+  return scratch_bytes_ * (tasks_ > 1 ? host_.threads : 1) +
+         (splits_ > 1 ? kept_tiles_ * splits_ * totals_bytes_ : 0);
 }
 
 void Sweep::locate(Tile& tile, char* const* bases, Index kept, Index reduced) const {
   const std::size_t count = element_bytes_.size();
   tile.extent[kRows] = tile_rows_;
   tile.extent[kCols] = tile_cols_;
-  for (std::size_t i = 0; i < count; ++i) tile.cursors[i] = {bases[i], rows_.strides[i], cols_.strides[i]};
+  for (std::size_t i = 0; i < count; ++i)
+    tile.cursors[i] = {bases[i], rows_.strides[i], cols_.strides[i]};
   for (const Axis& axis : axes_) {
     Index& rest = axis.loop.reduced ? reduced : kept;
     const Index first = rest % axis.count * axis.step;
     rest /= axis.count;
     tile.extent[axis.role] = std::min(axis.step, axis.loop.size - first);
-    for (std::size_t i = 0; i < count; ++i) tile.cursors[i].data += first * axis.loop.strides[i] * element_bytes_[i];
+    for (std::size_t i = 0; i < count; ++i)
+      tile.cursors[i].data += first * axis.loop.strides[i] * element_bytes_[i];
   }
 }
 
 void Sweep::clear(void* totals) const {
   const auto fill = [&]<class T>(T lowest, T highest) {
     const T extreme = closing_->reduction == Reduction::max ? lowest : highest;
-    std::fill_n(static_cast<T*>(totals), totals_.rows * totals_.cols, closing_->reduction == Reduction::sum ? 0 : extreme);
+    std::fill_n(static_cast<T*>(totals), totals_.rows * totals_.cols,
+                closing_->reduction == Reduction::sum ? 0 : extreme);
   };
   if (sdk::is_float(closing_->lane)) {
     fill(-std::numeric_limits<double>::infinity(), std::numeric_limits<double>::infinity());
   } else {
-    fill(closing_->result == KBAY_BOOL ? 0 : std::numeric_limits<Index>::min(), std::numeric_limits<Index>::max());
+    fill(closing_->result == KBAY_BOOL ? 0 : std::numeric_limits<Index>::min(),
+         std::numeric_limits<Index>::max());
   }
 }
 
@@ -145,15 +164,18 @@ void Sweep::finish(const Tile& tile, void* totals, char* scratch) const {
   convert_(lanes, totals, totals, totals, count);
   const Cursor& to = tile.cursors[element_bytes_.size() - 1];
   store_(to.data, lanes, totals_.cols,
-         {rows_.reduced ? 1 : tile.extent[kRows], cols_.reduced ? 1 : tile.extent[kCols], to.row_stride, to.col_stride});
+         {rows_.reduced ? 1 : tile.extent[kRows], cols_.reduced ? 1 : tile.extent[kCols],
+          to.row_stride, to.col_stride});
 }
 
-void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partials, bool streams) const {
+void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partials,
+                     bool streams) const {
   Tile tile;
   const Index first = task * units_per_task_;
   locate(tile, bases, 0, 0);
   program_.start(tile.cursors, scratch);
-  for (Index unit = first; unit < std::min(first + units_per_task_, kept_tiles_ * splits_); ++unit) {
+  for (Index unit = first; unit < std::min(first + units_per_task_, kept_tiles_ * splits_);
+       ++unit) {
     if (!closing_) {
       locate(tile, bases, unit, 0);
       program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch, streams);
@@ -163,10 +185,13 @@ void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partia
     const Index split = unit % splits_;
     void* totals = splits_ > 1 ? partials + unit * totals_bytes_ : scratch + register_bytes_;
     clear(totals);
-    for (Index reduced = reduced_tiles_ * split / splits_; reduced < reduced_tiles_ * (split + 1) / splits_; ++reduced) {
+    for (Index reduced = reduced_tiles_ * split / splits_;
+         reduced < reduced_tiles_ * (split + 1) / splits_; ++reduced) {
       locate(tile, bases, kept, reduced);
-      const void* lanes = program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch);
-      fold_(totals, lanes, {tile.extent[kRows], tile.extent[kCols], totals_.row_stride, totals_.col_stride});
+      const void* lanes =
+          program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch);
+      fold_(totals, lanes,
+            {tile.extent[kRows], tile.extent[kCols], totals_.row_stride, totals_.col_stride});
     }
     if (reduced_tiles_ == 0) locate(tile, bases, kept, 0);
     if (splits_ == 1) finish(tile, totals, scratch);
@@ -177,7 +202,8 @@ void Sweep::run_task(Index task, char* const* bases, char* scratch, char* partia
 bool Sweep::works_in_place(char* const* bases) const {
   const std::vector<Program::Operand>& operands = program_.operands();
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i].written && std::count(bases, bases + operands.size(), bases[i]) > 1) return true;
+    if (operands[i].written && std::count(bases, bases + operands.size(), bases[i]) > 1)
+      return true;
   }
   return false;
 }
@@ -196,8 +222,11 @@ void Sweep::combine_splits(char* const* bases, char* scratch, char* partials) co
 
 void Sweep::run(char* const* bases, char* workspace) const {
   char* partials = workspace + scratch_bytes_ * (tasks_ > 1 ? host_.threads : 1);
-  const bool streams = exceeds_cache_ && !works_in_place(bases);  // or the lines are in the cache already
-  sdk::parallel_for(host_, tasks_, [&](Index task, int worker) { run_task(task, bases, workspace + worker * scratch_bytes_, partials, streams); });
+  const bool streams =
+      exceeds_cache_ && !works_in_place(bases);  // or the lines are in the cache already
+  sdk::parallel_for(host_, tasks_, [&](Index task, int worker) {
+    run_task(task, bases, workspace + worker * scratch_bytes_, partials, streams);
+  });
   if (splits_ > 1) combine_splits(bases, workspace, partials);
 }
 

@@ -19,8 +19,10 @@ struct Closing {
 /// reduction adds depends on the shapes alone, so every number of threads gives the same bits.
 class Sweep {
  public:
-  /// The loops have a stride for each of the program's operands, and then one for the closing's result.
-  Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> closing, const Kernels& kernels, const kbay_host& host);
+  /// The loops have a stride for each of the program's operands, and then one for the closing's
+  /// result.
+  Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> closing,
+        const Kernels& kernels, const kbay_host& host);
 
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] Index workspace_bytes() const;

@@ -87,7 +87,8 @@ void propose(const sdk::Proposal& proposal) {
   for (int i = 0; i + 1 < node.input_count; ++i) {
     const kbay_tensor& gradient = graph.input(0, i);
     sdk::Layout layout = sdk::dense_layout(graph, node.inputs[i]);
-    if (is_compact(gradient)) layout.strides.assign(gradient.strides, gradient.strides + gradient.rank);
+    if (is_compact(gradient))
+      layout.strides.assign(gradient.strides, gradient.strides + gradient.rank);
     offer.layouts.push_back(layout);
     layout.tensor = node.outputs[i];
     offer.layouts.push_back(layout);

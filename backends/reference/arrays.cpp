@@ -56,7 +56,8 @@ template <class T>
 std::vector<T> Operand::read() const {
   std::vector<T> values(sdk::element_count(tensor));
   with_storage(tensor.dtype, data, [&](const auto* stored) {
-    for_each_offset(sdk::shape(tensor), sdk::strides(tensor), [&](Index i, Index offset) { values[i] = widen<T>(stored[offset]); });
+    for_each_offset(sdk::shape(tensor), sdk::strides(tensor),
+                    [&](Index i, Index offset) { values[i] = widen<T>(stored[offset]); });
   });
   return values;
 }
@@ -64,7 +65,8 @@ std::vector<T> Operand::read() const {
 template <class T>
 void Operand::write(const std::vector<T>& values) const {
   with_storage(tensor.dtype, data, [&]<class Stored>(Stored* stored) {
-    for_each_offset(sdk::shape(tensor), sdk::strides(tensor), [&](Index i, Index offset) { stored[offset] = narrow<Stored>(values[i]); });
+    for_each_offset(sdk::shape(tensor), sdk::strides(tensor),
+                    [&](Index i, Index offset) { stored[offset] = narrow<Stored>(values[i]); });
   });
 }
 

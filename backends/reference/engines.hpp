@@ -5,6 +5,7 @@
 namespace kbay::reference {
 
 extern const sdk::Engine kPointwise, kMatmul, kReduce, kAssemble, kUnscale;
-inline constexpr const sdk::Engine* kEngines[] = {&kPointwise, &kMatmul, &kReduce, &kAssemble, &kUnscale};
+inline constexpr const sdk::Engine* kEngines[] = {&kPointwise, &kMatmul, &kReduce, &kAssemble,
+                                                  &kUnscale};
 
 }  // namespace kbay::reference

@@ -2,6 +2,7 @@
 
 const kbay_plugin* kbay_plugin_entry() {
   using namespace kbay;
-  static constexpr kbay_plugin kPlugin = sdk::make_plugin<reference::kEngines>("reference", KBAY_VERSION, "cpu");
+  static constexpr kbay_plugin kPlugin =
+      sdk::make_plugin<reference::kEngines>("reference", KBAY_VERSION, "cpu");
   return &kPlugin;
 }

@@ -5,7 +5,8 @@
 namespace {
 
 void describe(const kbay_host&, kbay_device_info& info) {
-  std::snprintf(info.description, sizeof info.description, "the float64 oracle: one op at a time, on one thread");
+  std::snprintf(info.description, sizeof info.description,
+                "the float64 oracle: one op at a time, on one thread");
   std::snprintf(info.architecture, sizeof info.architecture, "reference");
 }
 
@@ -13,7 +14,7 @@ void describe(const kbay_host&, kbay_device_info& info) {
 
 const kbay_plugin* kbay_plugin_entry() {
   using namespace kbay;
-  static constexpr kbay_plugin kPlugin =
-      sdk::make_plugin<reference::kEngines>("reference", KBAY_VERSION, "reference", sdk::host_device<describe>);
+  static constexpr kbay_plugin kPlugin = sdk::make_plugin<reference::kEngines>(
+      "reference", KBAY_VERSION, "reference", sdk::host_device<describe>);
   return &kPlugin;
 }

@@ -11,7 +11,9 @@ using Formula = T (*)(T a, T b, T c);
 template <class T>
 using Formulas = std::map<std::string_view, Formula<T>>;
 
-double gelu(double x, double, double) { return std::isinf(x) ? std::max(x, 0.0) : x * 0.5 * std::erfc(-x / std::numbers::sqrt2); }
+double gelu(double x, double, double) {
+  return std::isinf(x) ? std::max(x, 0.0) : x * 0.5 * std::erfc(-x / std::numbers::sqrt2);
+}
 
 // 0.5 (1 + tanh u) is 1 / (1 + exp(-2u)), which does not cancel.
 double gelu_tanh(double x, double, double) {
@@ -104,7 +106,8 @@ void apply(Formula<T> formula, const Call& call) {
 bool is_pointwise(std::string_view op) { return real_formulas().contains(op); }
 
 void pointwise(const Call& call) {
-  call.is_real() ? apply(real_formulas().at(call.op), call) : apply(integer_formulas().at(call.op), call);
+  call.is_real() ? apply(real_formulas().at(call.op), call)
+                 : apply(integer_formulas().at(call.op), call);
 }
 
 }  // namespace kbay::reference

@@ -13,7 +13,8 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
 template <class T>
 void matmul_as(const Call& call) {
-  using Matrix = Eigen::Map<Eigen::Matrix<Wrapping<T>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
+  using Matrix =
+      Eigen::Map<Eigen::Matrix<Wrapping<T>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
   const kbay_tensor& result = call.outputs[0].tensor;
   const Index m = result.shape[result.rank - 2];
   const Index n = result.shape[result.rank - 1];
@@ -23,7 +24,8 @@ void matmul_as(const Call& call) {
   std::vector<T> c(sdk::element_count(result));
   for (Index batch = 0; batch < std::ssize(c) / (m * n); ++batch) {
     const auto matrix = [&](std::vector<T>& values, Index rows, Index columns) {
-      return Matrix(reinterpret_cast<Wrapping<T>*>(values.data()) + batch * rows * columns, rows, columns);
+      return Matrix(reinterpret_cast<Wrapping<T>*>(values.data()) + batch * rows * columns, rows,
+                    columns);
     };
     matrix(c, m, n).noalias() = matrix(a, m, k) * matrix(b, k, n);
   }
@@ -49,7 +51,8 @@ void reduce_as(const Call& call) {
     std::vector<Total> totals(count);
     for_each_offset(sdk::shape(input), strides, [&](Index i, Index to) { totals[to] += x[i]; });
     const Index divisor = call.op == "mean" ? std::ssize(x) / count : 1;
-    for (Index i = 0; i < count; ++i) y[i] = static_cast<T>(totals[i] / static_cast<Total>(divisor));
+    for (Index i = 0; i < count; ++i)
+      y[i] = static_cast<T>(totals[i] / static_cast<Total>(divisor));
   } else {
     const bool largest = call.op == "max" || call.op == "any";
     std::vector<bool> started(count);
@@ -66,14 +69,16 @@ template <class T>
 void assemble_as(const Call& call) {
   const kbay_tensor& result = call.outputs[0].tensor;
   Integers strides(result.rank, 1);
-  for (int axis = result.rank - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * result.shape[axis];
+  for (int axis = result.rank - 1; axis > 0; --axis)
+    strides[axis - 1] = strides[axis] * result.shape[axis];
   Integers corner = call.op == "pad" ? call.attributes.at("before") : Integers(result.rank, 0);
   std::vector<T> y(sdk::element_count(result), 0);
   for (const Operand& part : call.inputs) {
     Index start = 0;
     for (int axis = 0; axis < result.rank; ++axis) start += corner[axis] * strides[axis];
     const std::vector<T> x = part.read<T>();
-    for_each_offset(sdk::shape(part.tensor), strides, [&](Index i, Index to) { y[start + to] = x[i]; });
+    for_each_offset(sdk::shape(part.tensor), strides,
+                    [&](Index i, Index to) { y[start + to] = x[i]; });
     if (call.op == "concat") {
       const Index axis = call.attributes.at("axis")[0];
       corner[axis] += part.tensor.shape[axis];
@@ -84,19 +89,27 @@ void assemble_as(const Call& call) {
 
 }  // namespace
 
-void matmul(const Call& call) { call.is_real() ? matmul_as<double>(call) : matmul_as<std::int64_t>(call); }
-void reduce(const Call& call) { call.is_real() ? reduce_as<double>(call) : reduce_as<std::int64_t>(call); }
-void assemble(const Call& call) { call.is_real() ? assemble_as<double>(call) : assemble_as<std::int64_t>(call); }
+void matmul(const Call& call) {
+  call.is_real() ? matmul_as<double>(call) : matmul_as<std::int64_t>(call);
+}
+void reduce(const Call& call) {
+  call.is_real() ? reduce_as<double>(call) : reduce_as<std::int64_t>(call);
+}
+void assemble(const Call& call) {
+  call.is_real() ? assemble_as<double>(call) : assemble_as<std::int64_t>(call);
+}
 
 void unscale(const Call& call) {
   const double scale = call.inputs.back().read<double>()[0];
   std::vector<Reals> gradients;
-  for (std::size_t i = 0; i + 1 < call.inputs.size(); ++i) gradients.push_back(call.inputs[i].read<double>());
+  for (std::size_t i = 0; i + 1 < call.inputs.size(); ++i)
+    gradients.push_back(call.inputs[i].read<double>());
   bool finite = true;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     for (double& value : gradients[i]) value /= scale;
     call.outputs[i].write(gradients[i]);
-    for (const double rounded : call.outputs[i].read<double>()) finite = finite && std::isfinite(rounded);
+    for (const double rounded : call.outputs[i].read<double>())
+      finite = finite && std::isfinite(rounded);
   }
   call.outputs.back().write(Integers{finite ? 1 : 0});
 }

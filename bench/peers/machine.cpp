@@ -27,7 +27,8 @@ void multiply_add(const float* seeds, float* result) {
   std::memcpy(sums, seeds, sizeof sums);
   const Vector factor = sums[0] * 1e-3F;
   const Vector addend = sums[1];
-  for (std::int64_t i = 0; i < kFlopsPerThread / (2 * kChains * std::int64_t{sizeof(Vector) / 4}); ++i) {
+  for (std::int64_t i = 0; i < kFlopsPerThread / (2 * kChains * std::int64_t{sizeof(Vector) / 4});
+       ++i) {
 #pragma GCC unroll 12
     for (Vector& sum : sums) sum = sum * factor + addend;
   }
@@ -47,7 +48,8 @@ void copy(const bench::Job& job, int thread) {
 #ifdef __AVX__
   if (job.variant == "stream") {
     const auto* source = reinterpret_cast<const __m256*>(from);
-    for (std::size_t i = 0; i < count * sizeof(Vector) / 32; ++i) _mm256_stream_ps(reinterpret_cast<float*>(to) + 8 * i, source[i]);
+    for (std::size_t i = 0; i < count * sizeof(Vector) / 32; ++i)
+      _mm256_stream_ps(reinterpret_cast<float*>(to) + 8 * i, source[i]);
     return _mm_sfence();
   }
 #endif
@@ -59,7 +61,8 @@ bench::Call prepare(const bench::Job& job) {
     std::vector<std::jthread> threads;
     for (int thread = 0; thread < job.threads; ++thread) {
       threads.emplace_back([&job, thread] {
-        job.variant == "fma" ? multiply_add(job.inputs[0].floats(), job.output.floats() + thread) : copy(job, thread);
+        job.variant == "fma" ? multiply_add(job.inputs[0].floats(), job.output.floats() + thread)
+                             : copy(job, thread);
       });
     }
   };

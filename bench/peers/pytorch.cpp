@@ -14,7 +14,9 @@ bench::Call prepare(const bench::Job& job) {
   static const c10::InferenceMode no_autograd;
   at::set_num_threads(job.threads);
   const at::ScalarType half = job.dtype == "f16" ? at::kHalf : at::kBFloat16;
-  const auto wrap = [&](const bench::Array& array) { return at::from_blob(array.data(), array.shape, job.dtype == "f32" ? at::kFloat : half); };
+  const auto wrap = [&](const bench::Array& array) {
+    return at::from_blob(array.data(), array.shape, job.dtype == "f32" ? at::kFloat : half);
+  };
   std::vector<at::Tensor> x;
   for (const bench::Array& input : job.inputs) x.push_back(wrap(input));
   at::Tensor y = wrap(job.output);

@@ -11,8 +11,14 @@ struct DTypeInfo {
   std::string_view name;
   std::int64_t bytes;
 };
-constexpr std::array<DTypeInfo, 8> kDTypes{
-    {{"f64", 8}, {"f32", 4}, {"f16", 2}, {"bf16", 2}, {"i64", 8}, {"i32", 4}, {"u8", 1}, {"bool", 1}}};
+constexpr std::array<DTypeInfo, 8> kDTypes{{{"f64", 8},
+                                            {"f32", 4},
+                                            {"f16", 2},
+                                            {"bf16", 2},
+                                            {"i64", 8},
+                                            {"i32", 4},
+                                            {"u8", 1},
+                                            {"bool", 1}}};
 
 const DTypeInfo& info(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype) - 1;

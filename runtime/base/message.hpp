@@ -13,7 +13,7 @@ void append(std::string& text, const Shape& list);  ///< "[2,3]"
 void append(std::string& text, const TensorSpec& spec);
 
 template <class T>
-requires std::is_integral_v<T>
+  requires std::is_integral_v<T>
 void append(std::string& text, T number) {
   if constexpr (std::is_same_v<T, char>) {
     text += number;

@@ -9,7 +9,8 @@ using namespace detail;
 namespace {
 
 /// Each output of the graph, with every node computed in float64 on its own.
-std::vector<Tensor> evaluate_graph(const Oracle& oracle, const GraphData& graph, std::span<const Tensor> inputs) {
+std::vector<Tensor> evaluate_graph(const Oracle& oracle, const GraphData& graph,
+                                   std::span<const Tensor> inputs) {
   const std::vector<bool> live = graph.live_nodes();
   std::vector<int> uses(graph.values.size());
   for (std::size_t id = 0; id < live.size(); ++id) {
@@ -18,12 +19,14 @@ std::vector<Tensor> evaluate_graph(const Oracle& oracle, const GraphData& graph,
   for (const GraphPort& output : graph.outputs) ++uses[output.value];
 
   std::vector<Tensor> values(graph.values.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i].value] = Expected::exactly(inputs[i]).values;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    values[graph.inputs[i].value] = Expected::exactly(inputs[i]).values;
   for (std::size_t id = 0; id < live.size(); ++id) {
     if (!live[id]) continue;
     const Node& node = graph.nodes[id];
     std::vector<Tensor> operands;
-    for (const ValueId input : node.inputs) operands.push_back(--uses[input] == 0 ? std::move(values[input]) : values[input]);
+    for (const ValueId input : node.inputs)
+      operands.push_back(--uses[input] == 0 ? std::move(values[input]) : values[input]);
     const std::vector<Tensor> results = oracle.evaluate(node, operands);
     for (std::size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
   }
@@ -37,7 +40,8 @@ Comparison check_step(const Oracle& oracle, Execution& execution, const Step& st
   const std::shared_ptr<Device>& device = execution.plan().device;
   const auto tensor_at = [&](std::size_t i) {
     const TensorSpec& spec = region.tensors[i].spec;
-    return make_tensor(device, execution.locate(step.operands[i]), {spec.dtype, spec.shape, spec.strides}, nullptr);
+    return make_tensor(device, execution.locate(step.operands[i]),
+                       {spec.dtype, spec.shape, spec.strides}, nullptr);
   };
 
   std::vector<Expected> expected(region.tensors.size());
@@ -74,8 +78,10 @@ Comparison check_step(const Oracle& oracle, Execution& execution, const Step& st
 
 }  // namespace
 
-CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Backend& oracle_backend) {
-  if (oracle_backend.name() != "reference") refuse("check: the oracle has to be 'reference', and is ", quote(oracle_backend.name()));
+CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                  const Backend& oracle_backend) {
+  if (oracle_backend.name() != "reference")
+    refuse("check: the oracle has to be 'reference', and is ", quote(oracle_backend.name()));
   const Oracle oracle(oracle_backend);
   Context context(plan);
   Execution& execution = *Access::data(context);
@@ -85,11 +91,13 @@ CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<co
 
   CheckReport report;
   for (const Step& step : data.steps) {
-    report.steps.push_back({step.info(), step.region.nodes[0].line, check_step(oracle, execution, step)});
+    report.steps.push_back(
+        {step.info(), step.region.nodes[0].line, check_step(oracle, execution, step)});
     report.passed = report.passed && report.steps.back().result.passed;
   }
   for (std::size_t i = 0; i < exact.size(); ++i) {
-    report.output_errors.push_back(compare(outputs[i], {outputs[i].dtype(), exact[i]}, false).relative_error);
+    report.output_errors.push_back(
+        compare(outputs[i], {outputs[i].dtype(), exact[i]}, false).relative_error);
   }
   return report;
 }

@@ -18,7 +18,8 @@ double l2_limit(DType dtype) {
 
 Shape position_of(std::int64_t index, const Shape& shape) {
   Shape position(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
+  for (std::size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
+    position[axis] = index % shape[axis];
   return position;
 }
 
@@ -41,14 +42,17 @@ double error_of(T actual, T expected) {
     return std::max(1.0, std::abs(static_cast<double>(actual) - static_cast<double>(expected)));
   } else {
     if (std::isnan(actual) && std::isnan(expected)) return 0;
-    return std::isfinite(actual) && std::isfinite(expected) ? std::abs(actual - expected) : kInfinity;
+    return std::isfinite(actual) && std::isfinite(expected) ? std::abs(actual - expected)
+                                                            : kInfinity;
   }
 }
 
 template <class T>
 Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, bool one_op) {
   const Tensor actual_host = actual_tensor.to_host(dtype_of<T>());
-  const Tensor exact_host = expected.values.dtype() == dtype_of<T>() ? expected.values : expected.values.to_host(dtype_of<T>());
+  const Tensor exact_host = expected.values.dtype() == dtype_of<T>()
+                                ? expected.values
+                                : expected.values.to_host(dtype_of<T>());
   const auto* actual = static_cast<const T*>(actual_host.data());
   const auto* exact = static_cast<const T*>(exact_host.data());
   const auto* bounds = expected.bound ? static_cast<const double*>(expected.bound.data()) : nullptr;
@@ -80,10 +84,14 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
   Comparison result{.relative_error = errors.over(size)};
   const double limit = l2_limit(expected.dtype);
   if (wrong > 0) {
-    result.reason = cat(wrong, " of ", count, " elements are wrong; at ", position_of(worst, actual_host.shape()), " the value is ",
-                        actual[worst], " and should be ", exact[worst], " within ", bounds == nullptr ? 0.0 : bounds[worst]);
-  } else if (one_op && is_float(expected.dtype) && allowed.over(size) <= kOrdinary * limit && errors_above_underflow.over(size) > limit) {
-    result.reason = cat("the relative L2 error is ", result.relative_error, ", and the limit for ", expected.dtype, " is ", limit);
+    result.reason =
+        cat(wrong, " of ", count, " elements are wrong; at ",
+            position_of(worst, actual_host.shape()), " the value is ", actual[worst],
+            " and should be ", exact[worst], " within ", bounds == nullptr ? 0.0 : bounds[worst]);
+  } else if (one_op && is_float(expected.dtype) && allowed.over(size) <= kOrdinary * limit &&
+             errors_above_underflow.over(size) > limit) {
+    result.reason = cat("the relative L2 error is ", result.relative_error, ", and the limit for ",
+                        expected.dtype, " is ", limit);
   }
   result.passed = result.reason.empty();
   return result;
@@ -92,7 +100,8 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
 }  // namespace
 
 Comparison compare(const Tensor& actual, const Expected& expected, bool one_op) {
-  return is_float(expected.dtype) ? compare_as<double>(actual, expected, one_op) : compare_as<std::int64_t>(actual, expected, one_op);
+  return is_float(expected.dtype) ? compare_as<double>(actual, expected, one_op)
+                                  : compare_as<std::int64_t>(actual, expected, one_op);
 }
 
 }  // namespace kbay::detail

@@ -29,7 +29,9 @@ std::span<double> elements(const Tensor& tensor) {
   return {static_cast<double*>(tensor.mutable_data()), static_cast<std::size_t>(tensor.size())};
 }
 
-Tensor as_f64(const Tensor& tensor) { return tensor.dtype() == DType::f64 ? tensor : tensor.to_host(DType::f64); }
+Tensor as_f64(const Tensor& tensor) {
+  return tensor.dtype() == DType::f64 ? tensor : tensor.to_host(DType::f64);
+}
 
 std::span<double> bound_of(Expected& expected) {
   if (!expected.bound) {
@@ -74,13 +76,16 @@ Tensor moved(const Expected& input, Goal goal) {
 
 /// The places in an input's range where an op's result is furthest off: the ends, zero, and the
 /// point where it meets another operand.
-std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs, std::size_t index) {
+std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs,
+                           std::size_t index) {
   std::vector<Tensor> points;
-  for (const double goal : {-kInfinity, kInfinity, 0.0}) points.push_back(moved(inputs[index], [&](std::size_t) { return goal; }));
+  for (const double goal : {-kInfinity, kInfinity, 0.0})
+    points.push_back(moved(inputs[index], [&](std::size_t) { return goal; }));
   if (node.op->kind == OpKind::pointwise && inputs.size() == 2 &&
       inputs[0].values.shape() == inputs[1].values.shape()) {
     const Tensor other = as_f64(inputs[1 - index].values);
-    points.push_back(moved(inputs[index], [goals = elements(other)](std::size_t i) { return goals[i]; }));
+    points.push_back(
+        moved(inputs[index], [goals = elements(other)](std::size_t i) { return goals[i]; }));
   }
   return points;
 }
@@ -94,7 +99,8 @@ void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expect
   const Format format = format_of(output.dtype);
   const std::span<const double> values = elements(output.values);
   const std::span<double> bound = bound_of(output);
-  const std::span<const double> x = rounding == Rounding::gated ? elements(inputs[0].values) : values;
+  const std::span<const double> x =
+      rounding == Rounding::gated ? elements(inputs[0].values) : values;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) continue;
     const double size = std::abs(values[i]);
@@ -118,8 +124,10 @@ std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>
   if (node.op->kind == OpKind::overwrite) return {inputs[1]};
   Graph graph;
   std::vector<Value> operands;
-  for (const Tensor& input : inputs) operands.push_back(graph.input(cat("in", operands.size()), input.spec()));
-  const std::vector<Value> results = apply(Access::data(graph), *node.op, operands, node.attributes);
+  for (const Tensor& input : inputs)
+    operands.push_back(graph.input(cat("in", operands.size()), input.spec()));
+  const std::vector<Value> results =
+      apply(Access::data(graph), *node.op, operands, node.attributes);
   for (std::size_t i = 0; i < results.size(); ++i) graph.output(cat("out", i), results[i]);
 
   const Plan plan = backend_.plan(graph);
@@ -133,19 +141,23 @@ std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>
   return outputs;
 }
 
-std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node, const std::vector<Expected>& inputs,
+std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
+                                                   const std::vector<Expected>& inputs,
                                                    const std::vector<DType>& output_types) const {
   if (output_types.size() > 1 && node.op->decompose != nullptr) return evaluate_parts(node, inputs);
   std::vector<Expected> outputs;
-  for (const Tensor& values : evaluate(node, values_of(inputs))) outputs.push_back({output_types[outputs.size()], values});
+  for (const Tensor& values : evaluate(node, values_of(inputs)))
+    outputs.push_back({output_types[outputs.size()], values});
   if (node.op->rounding == Rounding::accumulated && is_float(outputs[0].dtype)) {
     add_accumulation_error(node, inputs, outputs[0]);
   } else {
     add_propagated_error(node, inputs, outputs);
   }
   for (Expected& output : outputs) {
-    const std::span<const double> bound = output.bound ? elements(output.bound) : std::span<double>();
-    if (std::all_of(bound.begin(), bound.end(), [](double error) { return error == 0; })) output.bound = {};
+    const std::span<const double> bound =
+        output.bound ? elements(output.bound) : std::span<double>();
+    if (std::all_of(bound.begin(), bound.end(), [](double error) { return error == 0; }))
+      output.bound = {};
   }
   for (Expected& output : outputs) {
     if (is_float(output.dtype)) add_own_error(node, inputs, output);
@@ -154,7 +166,8 @@ std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node, const std::
 }
 
 // One result may depend on how another was rounded, which only the decomposition spells out.
-std::vector<Expected> Oracle::evaluate_parts(const Node& node, const std::vector<Expected>& inputs) const {
+std::vector<Expected> Oracle::evaluate_parts(const Node& node,
+                                             const std::vector<Expected>& inputs) const {
   std::vector<TensorSpec> specs;
   for (const Expected& input : inputs) specs.push_back({input.dtype, input.values.shape()});
   const Graph parts = decomposition_of(node, specs);
@@ -175,7 +188,8 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node, const std::vector
 }
 
 // The op is linear in each input, so on magnitudes it bounds both the sum's terms and its errors.
-void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) const {
+void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
+                                    Expected& output) const {
   std::vector<Tensor> sizes;
   for (const Expected& input : inputs) sizes.push_back(magnitudes(input.values));
   const std::span<double> bound = bound_of(output);
@@ -190,12 +204,14 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   };
 
   const Format format = format_of(compute_type(output.dtype));
-  const auto terms = static_cast<double>(node.op->terms(inputs[0].values.shape(), output.values.shape()));
+  const auto terms =
+      static_cast<double>(node.op->terms(inputs[0].values.shape(), output.values.shape()));
   const Tensor total = evaluate(node, sizes)[0];
   add(total, std::min(8 + 2 * std::sqrt(terms), 160.0) * format.roundoff);
   const std::span<const double> totals = elements(total);
   for (std::size_t i = 0; i < bound.size(); ++i) {
-    if (std::isfinite(totals[i]) && totals[i] > format.largest) bound[i] = kInfinity;  // a partial sum may overflow
+    if (std::isfinite(totals[i]) && totals[i] > format.largest)
+      bound[i] = kInfinity;  // a partial sum may overflow
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].bound) continue;
@@ -205,7 +221,8 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   }
 }
 
-void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>& inputs, std::vector<Expected>& outputs) const {
+void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
+                                  std::vector<Expected>& outputs) const {
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (!inputs[index].bound) continue;
     std::vector<Tensor> operands = values_of(inputs);
@@ -219,7 +236,8 @@ void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>&
         const std::span<const double> a = elements(exact);
         const std::span<const double> b = elements(probed);
         worst[o].resize(a.size());
-        for (std::size_t i = 0; i < a.size(); ++i) worst[o][i] = std::max(worst[o][i], distance(a[i], b[i]));
+        for (std::size_t i = 0; i < a.size(); ++i)
+          worst[o][i] = std::max(worst[o][i], distance(a[i], b[i]));
       }
     }
     for (std::size_t o = 0; o < outputs.size(); ++o) {

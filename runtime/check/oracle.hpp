@@ -20,14 +20,19 @@ class Oracle {
  public:
   explicit Oracle(Backend backend) : backend_(std::move(backend)) {}
 
-  [[nodiscard]] std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs) const;
-  [[nodiscard]] std::vector<Expected> evaluate_with_bounds(const Node& node, const std::vector<Expected>& inputs,
-                                                           const std::vector<DType>& output_types) const;
+  [[nodiscard]] std::vector<Tensor> evaluate(const Node& node,
+                                             const std::vector<Tensor>& inputs) const;
+  [[nodiscard]] std::vector<Expected> evaluate_with_bounds(
+      const Node& node, const std::vector<Expected>& inputs,
+      const std::vector<DType>& output_types) const;
 
  private:
-  [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node, const std::vector<Expected>& inputs) const;
-  void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) const;
-  void add_propagated_error(const Node& node, const std::vector<Expected>& inputs, std::vector<Expected>& outputs) const;
+  [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node,
+                                                     const std::vector<Expected>& inputs) const;
+  void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
+                              Expected& output) const;
+  void add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
+                            std::vector<Expected>& outputs) const;
 
   Backend backend_;
 };

@@ -52,7 +52,8 @@ std::string unknown_function(std::string_view name) {
   for (const std::string_view op : op_names()) {
     if (op.substr(0, 2) == name.substr(0, 2)) similar.emplace_back(op);
   }
-  return cat("unknown function ", quote(name), similar.empty() ? "" : "; similar: ", join(similar, ", "));
+  return cat("unknown function ", quote(name),
+             similar.empty() ? "" : "; similar: ", join(similar, ", "));
 }
 
 }  // namespace
@@ -61,18 +62,21 @@ std::vector<Value> ExpressionParser::results() { return comparison().values; }
 
 void ExpressionParser::expect(std::string_view symbol) {
   if (!lexer_.take_if(symbol)) {
-    lexer_.fail_at(lexer_.peek(), cat("expected '", symbol, "' but found ", lexer_.peek().describe()));
+    lexer_.fail_at(lexer_.peek(),
+                   cat("expected '", symbol, "' but found ", lexer_.peek().describe()));
   }
 }
 
 Value ExpressionParser::single(const Parsed& parsed) const {
   if (parsed.values.size() != 1) {
-    lexer_.fail_at(parsed.start, cat("this gives ", parsed.values.size(), " results; assign them to names first"));
+    lexer_.fail_at(parsed.start, cat("this gives ", parsed.values.size(),
+                                     " results; assign them to names first"));
   }
   return parsed.values.front();
 }
 
-Value ExpressionParser::combine(const Token& symbol, std::string_view op, std::vector<Value> operands) {
+Value ExpressionParser::combine(const Token& symbol, std::string_view op,
+                                std::vector<Value> operands) {
   if (const std::optional<Value> folded = fold(op, operands)) return *folded;
   return at(symbol, [&] { return apply(graph_, op_named(op), std::move(operands)).front(); });
 }
@@ -95,7 +99,8 @@ ExpressionParser::Parsed ExpressionParser::sum() {
   Parsed left = product();
   while (lexer_.peek().is("+") || lexer_.peek().is("-")) {
     const Token symbol = lexer_.take();
-    left.values = {combine(symbol, symbol.is("+") ? "add" : "sub", {single(left), single(product())})};
+    left.values = {
+        combine(symbol, symbol.is("+") ? "add" : "sub", {single(left), single(product())})};
   }
   return left;
 }
@@ -105,7 +110,8 @@ ExpressionParser::Parsed ExpressionParser::product() {
   while (lexer_.peek().is("*") || lexer_.peek().is("/") || lexer_.peek().is("@")) {
     const Token symbol = lexer_.take();
     const std::string_view scaling = symbol.is("*") ? "mul" : "div";
-    left.values = {combine(symbol, symbol.is("@") ? "matmul" : scaling, {single(left), single(unary())})};
+    left.values = {
+        combine(symbol, symbol.is("@") ? "matmul" : scaling, {single(left), single(unary())})};
   }
   return left;
 }
@@ -114,7 +120,8 @@ ExpressionParser::Parsed ExpressionParser::product() {
 ExpressionParser::Parsed ExpressionParser::unary() {
   const Token start = lexer_.peek();
   if (depth_++ > kMaxDepth) {
-    lexer_.fail_at(start, "the expression is past the limit of 256 levels of nesting", ErrorCode::limit);
+    lexer_.fail_at(start, "the expression is past the limit of 256 levels of nesting",
+                   ErrorCode::limit);
   }
   Parsed result;
   if (lexer_.take_if("-")) {
@@ -169,7 +176,8 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
     auto def = op->attributes.end();
     if (start.kind == TokenKind::name && ahead.take_if("=")) {
       lexer_ = ahead;
-      def = std::find_if(op->attributes.begin(), def, [&](const AttributeDef& known) { return start.is(known.name); });
+      def = std::find_if(op->attributes.begin(), def,
+                         [&](const AttributeDef& known) { return start.is(known.name); });
       if (def == op->attributes.end()) {
         std::vector<std::string> names;
         for (const AttributeDef& known : op->attributes) names.emplace_back(known.name);
@@ -208,7 +216,8 @@ Attribute ExpressionParser::attribute(AttributeKind kind) {
 Number ExpressionParser::plain_number() {
   const Parsed parsed = sum();
   const Value value = single(parsed);
-  if (Access::number(value) == nullptr) lexer_.fail_at(parsed.start, "expected a plain number, not a tensor");
+  if (Access::number(value) == nullptr)
+    lexer_.fail_at(parsed.start, "expected a plain number, not a tensor");
   return *Access::number(value);
 }
 
@@ -234,7 +243,9 @@ DType ExpressionParser::dtype() {
   const Token token = lexer_.take();
   const std::optional<DType> parsed = parse_dtype(token.text);
   if (!parsed) {
-    lexer_.fail_at(token, cat("expected a type (f64, f32, f16, bf16, i64, i32, u8 or bool) but found ", token.describe()));
+    lexer_.fail_at(token,
+                   cat("expected a type (f64, f32, f16, bf16, i64, i32, u8 or bool) but found ",
+                       token.describe()));
   }
   return *parsed;
 }

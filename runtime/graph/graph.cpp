@@ -13,7 +13,8 @@ namespace {
 void check_name(const std::string& name) {
   if (name.empty() || !starts_name(name.front()) ||
       !std::all_of(name.begin(), name.end(), continues_name)) {
-    refuse(quote(name), " is not a name: use letters, digits, '_' and '.', and start with a letter");
+    refuse(quote(name),
+           " is not a name: use letters, digits, '_' and '.', and start with a letter");
   }
   if (is_reserved_word(name)) refuse(quote(name), " is a reserved word");
 }
@@ -84,7 +85,8 @@ Value Graph::input(const std::string& name, const TensorSpec& spec) {
   }
   const auto id = static_cast<ValueId>(data_->values.size());
   data_->inputs.push_back({{name, normalized(spec)}, id});
-  data_->values.push_back({{spec.dtype, spec.shape}, kNone, static_cast<int>(data_->inputs.size()) - 1});
+  data_->values.push_back(
+      {{spec.dtype, spec.shape}, kNone, static_cast<int>(data_->inputs.size()) - 1});
   data_->input_names.emplace(name, id);
   return Access::value(data_, id);
 }
@@ -94,7 +96,8 @@ void Graph::output(const std::string& name, const Value& value, const Strides& s
   if (const Number* number = Access::number(value)) {
     return output(name, literal(data_, *number, value.dtype()), strides);
   }
-  if (Access::graph(value) != data_) refuse("output ", quote(name), " is not a value of this graph");
+  if (Access::graph(value) != data_)
+    refuse("output ", quote(name), " is not a value of this graph");
   const ValueId id = Access::id(value);
   const auto input = data_->input_names.find(name);
   if (data_->output_names.contains(name) ||

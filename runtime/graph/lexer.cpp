@@ -21,7 +21,8 @@ std::size_t character_count(std::string_view text) {
 
 std::string printable(std::string_view text) {
   std::string shown(text);
-  std::replace_if(shown.begin(), shown.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, ' ');
+  std::replace_if(
+      shown.begin(), shown.end(), [](unsigned char c) { return c < 0x20 || c == 0x7f; }, ' ');
   return shown;
 }
 
@@ -34,7 +35,8 @@ std::string Token::describe() const {
 
 Lexer::Lexer(std::string_view text, std::string_view source) : text_(text), source_(source) {
   const std::string prefix = source.empty() ? "" : cat(source, ": ");
-  if (text.size() > kMaxText) fail(ErrorCode::limit, prefix, "graph text is past the limit of 64 MiB");
+  if (text.size() > kMaxText)
+    fail(ErrorCode::limit, prefix, "graph text is past the limit of 64 MiB");
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     fail(ErrorCode::syntax, prefix, "graph text is UTF-16; save it as UTF-8");
   }

@@ -13,10 +13,12 @@ constexpr std::int64_t kTextVersion = 1;
 
 class StatementParser {
  public:
-  StatementParser(std::string_view text, const std::map<std::string, TensorSpec>& known, std::string_view source)
+  StatementParser(std::string_view text, const std::map<std::string, TensorSpec>& known,
+                  std::string_view source)
       : known_(known),
         lexer_(text, source),
-        expressions_(lexer_, Access::data(graph_), [this](const Token& name) { return use(name); }) {}
+        expressions_(lexer_, Access::data(graph_),
+                     [this](const Token& name) { return use(name); }) {}
 
   Graph parse() {
     bool returned = false;
@@ -26,7 +28,8 @@ class StatementParser {
       returned = lexer_.take_if("return");
       returned ? return_list() : statement(first);
       if (!lexer_.peek().ends_statement()) {
-        lexer_.fail_at(lexer_.peek(), cat("expected the end of the statement but found ", lexer_.peek().describe()));
+        lexer_.fail_at(lexer_.peek(), cat("expected the end of the statement but found ",
+                                          lexer_.peek().describe()));
       }
     }
     if (!returned) return_unused();
@@ -62,7 +65,9 @@ class StatementParser {
   void version() {
     const Token word = lexer_.take();
     if (const std::int64_t found = expressions_.integer(); found != kTextVersion) {
-      lexer_.fail_at(word, cat("this is graph text of version ", found, ", and this release reads version ", kTextVersion),
+      lexer_.fail_at(word,
+                     cat("this is graph text of version ", found,
+                         ", and this release reads version ", kTextVersion),
                      ErrorCode::unsupported);
     }
   }
@@ -80,10 +85,13 @@ class StatementParser {
     if (const auto given = known_.find(std::string(name.text)); given != known_.end()) {
       const TensorSpec& actual = given->second;
       if (actual.dtype != spec.dtype || actual.shape != spec.shape) {
-        lexer_.fail_at(name, cat(quote(name.text), " is declared as ", spec, ", but the tensor given for it is ", actual),
+        lexer_.fail_at(name,
+                       cat(quote(name.text), " is declared as ", spec,
+                           ", but the tensor given for it is ", actual),
                        ErrorCode::invalid_argument);
       }
-      spec = {spec.dtype, spec.shape, actual.strides, actual.alignment, spec.constant || actual.constant};
+      spec = {spec.dtype, spec.shape, actual.strides, actual.alignment,
+              spec.constant || actual.constant};
     }
     declare(name, spec);
   }
@@ -94,8 +102,9 @@ class StatementParser {
     expressions_.expect("=");
     const std::vector<Value> values = expressions_.results();
     if (values.size() != names.size()) {
-      lexer_.fail_at(names[0], cat("the right side gives ", values.size(), " result", values.size() == 1 ? "" : "s",
-                                   " and the left side names ", names.size()));
+      lexer_.fail_at(names[0],
+                     cat("the right side gives ", values.size(), " result",
+                         values.size() == 1 ? "" : "s", " and the left side names ", names.size()));
     }
     for (std::size_t i = 0; i < names.size(); ++i) assign(names[i].text, names[i], values[i]);
   }
@@ -104,7 +113,8 @@ class StatementParser {
     const Token start = lexer_.peek();
     const std::vector<Value> values = expressions_.results();
     if (start.is("overwrite")) return;
-    if (values.size() != 1) lexer_.fail_at(start, cat("this gives ", values.size(), " results; assign them to names"));
+    if (values.size() != 1)
+      lexer_.fail_at(start, cat("this gives ", values.size(), " results; assign them to names"));
     assign("out", start, values[0]);
   }
 
@@ -127,21 +137,23 @@ class StatementParser {
 
   Token name_token() {
     const Token name = lexer_.take();
-    if (name.kind != TokenKind::name) lexer_.fail_at(name, cat("expected a name but found ", name.describe()));
+    if (name.kind != TokenKind::name)
+      lexer_.fail_at(name, cat("expected a name but found ", name.describe()));
     return name;
   }
 
   Token new_name() {
     const Token name = name_token();
-    if (is_reserved_word(name.text)) lexer_.fail_at(name, cat(quote(name.text), " is a reserved word"));
+    if (is_reserved_word(name.text))
+      lexer_.fail_at(name, cat(quote(name.text), " is a reserved word"));
     require_unbound(name.text, name);
     return name;
   }
 
   void require_unbound(std::string_view name, const Token& token) const {
     if (const auto earlier = bindings_.find(name); earlier != bindings_.end()) {
-      lexer_.fail_at(token, cat(quote(name), " already has a value, from line ", earlier->second.token.line,
-                                "; a name is assigned once"));
+      lexer_.fail_at(token, cat(quote(name), " already has a value, from line ",
+                                earlier->second.token.line, "; a name is assigned once"));
     }
   }
 
@@ -164,8 +176,8 @@ class StatementParser {
     }
     const auto given = known_.find(std::string(name.text));
     if (given == known_.end()) {
-      lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (", name.text,
-                               ": f32[2,3]) or give a tensor for it"));
+      lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (",
+                               name.text, ": f32[2,3]) or give a tensor for it"));
     }
     return declare(name, given->second);
   }
@@ -180,7 +192,8 @@ class StatementParser {
 
 }  // namespace
 
-Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known, std::string_view source) {
+Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
+                   std::string_view source) {
   return StatementParser(text, known, source).parse();
 }
 

@@ -29,7 +29,9 @@ std::string strides_clause(const TensorSpec& spec) {
 class Printer {
  public:
   explicit Printer(const GraphData& graph) : graph_(graph) {
-    const auto collides = [&](const GraphPort& port) { return port.port.name.starts_with(prefix_); };
+    const auto collides = [&](const GraphPort& port) {
+      return port.port.name.starts_with(prefix_);
+    };
     while (std::any_of(graph.inputs.begin(), graph.inputs.end(), collides) ||
            std::any_of(graph.outputs.begin(), graph.outputs.end(), collides)) {
       prefix_ += '_';
@@ -49,7 +51,8 @@ class Printer {
     }
     std::vector<std::string> returned;
     for (const auto& [port, value] : graph_.outputs) {
-      if (const std::string name = name_of(value); name != port.name) text_ += cat(port.name, " = ", name, "\n");
+      if (const std::string name = name_of(value); name != port.name)
+        text_ += cat(port.name, " = ", name, "\n");
       returned.push_back(port.name + strides_clause(port.spec));
     }
     return cat(text_, returned.empty() ? "return" : "return ", join(returned, ", "), "\n");
@@ -71,7 +74,8 @@ class Printer {
   // An f32 literal beside a half tensor has to be a plain number, or it would promote the result.
   [[nodiscard]] std::string operand_of(const Node& node, ValueId value) const {
     const Node* constant = literal_of(value);
-    const bool plain = constant != nullptr && node.op->kind == OpKind::pointwise && node.inputs.size() == 2 &&
+    const bool plain = constant != nullptr && node.op->kind == OpKind::pointwise &&
+                       node.inputs.size() == 2 &&
                        is_half(graph_.values[node.outputs[0]].type.dtype) &&
                        graph_.values[value].type.dtype == DType::f32;
     return plain ? text_of(*constant->attributes.find("value")) : name_of(value);
@@ -80,7 +84,8 @@ class Printer {
   [[nodiscard]] std::string call_of(const Node& node) const {
     std::vector<std::string> arguments;
     for (const ValueId input : node.inputs) arguments.push_back(operand_of(node, input));
-    for (const auto& [name, value] : node.attributes) arguments.push_back(cat(name, "=", text_of(value)));
+    for (const auto& [name, value] : node.attributes)
+      arguments.push_back(cat(name, "=", text_of(value)));
     return cat(node.op->name, "(", join(arguments, ", "), ")");
   }
 

@@ -26,7 +26,8 @@ int thread_count(const RuntimeOptions& options) {
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data(), end, threads).ptr != end) threads = 0;
   }
-  if (threads < 1 || threads > kMaxThreads) refuse(origin, " is not a number from 1 to ", kMaxThreads);
+  if (threads < 1 || threads > kMaxThreads)
+    refuse(origin, " is not a number from 1 to ", kMaxThreads);
   return threads;
 }
 
@@ -34,7 +35,8 @@ LogLevel level_from_environment() {
   const std::string text = environment("KBAY_LOG");
   if (text.empty()) return LogLevel::warning;
   const auto* found = std::find(kLevels.begin(), kLevels.end(), text);
-  if (found == kLevels.end()) refuse("KBAY_LOG=", quote(text), " is not off, error, warning, info or debug");
+  if (found == kLevels.end())
+    refuse("KBAY_LOG=", quote(text), " is not off, error, warning, info or debug");
   return static_cast<LogLevel>(found - kLevels.begin());
 }
 
@@ -43,11 +45,13 @@ std::function<void(LogLevel, std::string_view)> log_from_environment() {
   std::shared_ptr<std::FILE> file(path == "stdout" ? stdout : stderr, [](std::FILE*) {});
   if (!path.empty() && path != "stdout" && path != "stderr") {
     std::FILE* opened = std::fopen(path.c_str(), "ae");
-    if (opened == nullptr) fail(ErrorCode::file, "KBAY_LOG_FILE=", quote(path), ": ", std::strerror(errno));
+    if (opened == nullptr)
+      fail(ErrorCode::file, "KBAY_LOG_FILE=", quote(path), ": ", std::strerror(errno));
     file.reset(opened, [](std::FILE* owned) { std::fclose(owned); });
   }
   return [file](LogLevel level, std::string_view message) {
-    std::fputs(cat("kbay: ", kLevels[static_cast<int>(level)], ": ", message, "\n").c_str(), file.get());
+    std::fputs(cat("kbay: ", kLevels[static_cast<int>(level)], ": ", message, "\n").c_str(),
+               file.get());
     std::fflush(file.get());
   };
 }
@@ -68,20 +72,26 @@ Host::Host(const RuntimeOptions& options)
       .size = sizeof table_,
       .threads = thread_count(options),
       .context = this,
-      .parallel_for = [](void* self, std::int64_t count, kbay_task task, void* closure) {
-        static_cast<Host*>(self)->parallel_for(count, task, closure);
-      },
-      .allocate = [](void* self, std::int64_t bytes) {
-        Allocator* own = static_cast<Host*>(self)->allocator_.get();
-        return own != nullptr ? own->allocate(bytes, kMaxAlignment) : allocate_host(bytes);
-      },
-      .release = [](void* self, void* memory, std::int64_t bytes) {
-        Allocator* own = static_cast<Host*>(self)->allocator_.get();
-        own != nullptr ? own->release(memory, bytes) : release_host(memory, bytes);
-      },
-      .log = [](void* self, std::int32_t level, const char* message) {
-        static_cast<Host*>(self)->log(static_cast<LogLevel>(std::clamp<int>(level, KBAY_LOG_ERROR, KBAY_LOG_DEBUG)), message);
-      },
+      .parallel_for =
+          [](void* self, std::int64_t count, kbay_task task, void* closure) {
+            static_cast<Host*>(self)->parallel_for(count, task, closure);
+          },
+      .allocate =
+          [](void* self, std::int64_t bytes) {
+            Allocator* own = static_cast<Host*>(self)->allocator_.get();
+            return own != nullptr ? own->allocate(bytes, kMaxAlignment) : allocate_host(bytes);
+          },
+      .release =
+          [](void* self, void* memory, std::int64_t bytes) {
+            Allocator* own = static_cast<Host*>(self)->allocator_.get();
+            own != nullptr ? own->release(memory, bytes) : release_host(memory, bytes);
+          },
+      .log =
+          [](void* self, std::int32_t level, const char* message) {
+            static_cast<Host*>(self)->log(
+                static_cast<LogLevel>(std::clamp<int>(level, KBAY_LOG_ERROR, KBAY_LOG_DEBUG)),
+                message);
+          },
   };
   if (!executor_) pool_ = std::make_unique<ThreadPool>(table_.threads);
 }

@@ -34,9 +34,11 @@ void read_group(const std::string& folder, ContainerLimits& limits) {
   std::vector<std::int64_t> share = limits_in(folder + "/cpu.max");
   if (share.empty()) {
     share = limits_in(folder + "/cpu.cfs_quota_us");
-    for (const std::int64_t period : limits_in(folder + "/cpu.cfs_period_us")) share.push_back(period);
+    for (const std::int64_t period : limits_in(folder + "/cpu.cfs_period_us"))
+      share.push_back(period);
   }
-  if (share.size() == 2) tighten(limits.cpus, static_cast<double>(share[0]) / static_cast<double>(share[1]));
+  if (share.size() == 2)
+    tighten(limits.cpus, static_cast<double>(share[0]) / static_cast<double>(share[1]));
   for (const char* name : {"/memory.max", "/memory.limit_in_bytes"}) {
     for (const std::int64_t bytes : limits_in(folder + name)) tighten(limits.memory_bytes, bytes);
   }
@@ -81,7 +83,7 @@ int usable_cpus(int visible, const ContainerLimits& limits) {
 int usable_cpus() { return usable_cpus(visible_cpus(), container_limits()); }
 
 std::int64_t usable_memory_bytes() {
-  struct sysinfo machine {};
+  struct sysinfo machine{};
   sysinfo(&machine);
   const auto memory = static_cast<std::int64_t>(machine.totalram * machine.mem_unit);
   const auto swap = static_cast<std::int64_t>(machine.totalswap * machine.mem_unit);

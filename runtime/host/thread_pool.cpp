@@ -39,7 +39,8 @@ int await_change(const std::atomic<int>& word, int old) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(threads), generation_(process_generation()), shares_(threads) {}
+ThreadPool::ThreadPool(int threads)
+    : threads_(threads), generation_(process_generation()), shares_(threads) {}
 
 ThreadPool::~ThreadPool() {
   if (!workers_) return;
@@ -62,7 +63,8 @@ void ThreadPool::start_workers() noexcept {
   pthread_sigmask(SIG_BLOCK, &all, &original);
   try {
     workers_ = std::make_unique<std::vector<std::thread>>();
-    for (int worker = 1; worker < threads_; ++worker) workers_->emplace_back(&ThreadPool::serve, this, worker);
+    for (int worker = 1; worker < threads_; ++worker)
+      workers_->emplace_back(&ThreadPool::serve, this, worker);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do the work
   }
   pthread_sigmask(SIG_SETMASK, &original, nullptr);

@@ -10,14 +10,17 @@
 namespace kbay::detail {
 namespace {
 
-[[noreturn]] void system_failure(int code = errno) { bad_file(std::generic_category().message(code)); }
+[[noreturn]] void system_failure(int code = errno) {
+  bad_file(std::generic_category().message(code));
+}
 
 }  // namespace
 
 // O_NONBLOCK, or opening a named pipe would wait for its writer.
-InputFile::InputFile(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(const std::string& path)
+    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ < 0) system_failure();
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
     bad_file("it is not a regular file");
@@ -29,7 +32,8 @@ InputFile::~InputFile() { close(descriptor_); }
 
 void InputFile::read(std::int64_t offset, void* to, std::int64_t bytes) const {
   for (std::int64_t done = 0; done < bytes;) {
-    const ssize_t got = pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
+    const ssize_t got =
+        pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
     if (got == 0) bad_file("it is cut short, at ", offset + done, " bytes");
     if (got < 0 && errno != EINTR) system_failure();
     done += std::max<ssize_t>(got, 0);
@@ -42,12 +46,13 @@ AtomicFile::AtomicFile(const std::string& path) {
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, problem);
   if (problem) system_failure(problem.value());
   path_ = target.string();
-  struct stat existing {};
+  struct stat existing{};
   const bool replaces = stat(path_.c_str(), &existing) == 0;
   if (replaces && !S_ISREG(existing.st_mode)) bad_file("it is not a regular file");
   if (replaces && access(path_.c_str(), W_OK) != 0) system_failure();
 
-  temporary_ = (target.parent_path() / cat(".kbay-", getpid(), "-", std::random_device()(), ".tmp")).string();
+  temporary_ = (target.parent_path() / cat(".kbay-", getpid(), "-", std::random_device()(), ".tmp"))
+                   .string();
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) system_failure();
   if (replaces) fchmod(descriptor_, existing.st_mode & 0777);

@@ -21,7 +21,8 @@ struct StoredType {
 
 /// Checks `available` against the shape before it allocates. Integers that have no type of their
 /// own are widened.
-Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type, const Shape& shape);
+Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type,
+                     const Shape& shape);
 /// The tensor as dense host memory, with no copy if it already is.
 Tensor dense_on_host(const Tensor& tensor);
 std::string_view bytes_of(const Tensor& dense);
@@ -46,7 +47,8 @@ auto within(const std::string& context, Action action) {
   try {
     return action();
   } catch (const Error& error) {
-    fail(error.code() == ErrorCode::invalid_argument ? ErrorCode::file : error.code(), context, ": ", error.what());
+    fail(error.code() == ErrorCode::invalid_argument ? ErrorCode::file : error.code(), context,
+         ": ", error.what());
   }
 }
 

@@ -38,7 +38,8 @@ NamedTensors load_tensors(const std::string& path) {
 
 Tensor load_tensor(const std::string& path) {
   const NamedTensors tensors = load_tensors(path);
-  if (tensors.size() != 1) bad_file("cannot read ", quote(path), " as one tensor: it holds ", tensors.size());
+  if (tensors.size() != 1)
+    bad_file("cannot read ", quote(path), " as one tensor: it holds ", tensors.size());
   return tensors.begin()->second;
 }
 
@@ -46,7 +47,8 @@ void save_tensors(const std::string& path, const NamedTensors& tensors) {
   within(cat("cannot write ", quote(path)), [&] {
     const Format format = format_of(path);
     if (format == Format::npy && tensors.size() != 1) {
-      bad_file("a .npy file holds one tensor, and there are ", tensors.size(), ": use .npz or .safetensors");
+      bad_file("a .npy file holds one tensor, and there are ", tensors.size(),
+               ": use .npz or .safetensors");
     }
     AtomicFile file(path);
     if (format == Format::npz) {
@@ -62,6 +64,8 @@ void save_tensors(const std::string& path, const NamedTensors& tensors) {
   });
 }
 
-void save_tensor(const std::string& path, const Tensor& tensor) { save_tensors(path, {{"data", tensor}}); }
+void save_tensor(const std::string& path, const Tensor& tensor) {
+  save_tensors(path, {{"data", tensor}});
+}
 
 }  // namespace kbay

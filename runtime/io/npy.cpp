@@ -46,7 +46,8 @@ class HeaderReader {
     Shape shape;
     expect("(");
     while (!take(")")) {
-      const auto [stop, problem] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
+      const auto [stop, problem] =
+          std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
       if (problem != std::errc{}) malformed();
       rest_.remove_prefix(stop - rest_.data());
       take("L");  // written by Python 2
@@ -55,20 +56,26 @@ class HeaderReader {
     return shape;
   }
 
-  [[noreturn]] void malformed() const { bad_file("the header is malformed at ", quote(rest_.substr(0, 20))); }
+  [[noreturn]] void malformed() const {
+    bad_file("the header is malformed at ", quote(rest_.substr(0, 20)));
+  }
 
  private:
-  void skip_blanks() { rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size())); }
+  void skip_blanks() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(kBlanks), rest_.size()));
+  }
 
   std::string_view rest_;
 };
 
 StoredType stored_type(std::string_view descr) {
-  constexpr std::string_view kKnown[] = {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
+  constexpr std::string_view kKnown[] = {"f2", "f4", "f8", "i1", "i2", "i4",
+                                         "i8", "u1", "u2", "u4", "u8", "b1"};
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   if (std::find(std::begin(kKnown), std::end(kKnown), code) == std::end(kKnown)) {
     fail(ErrorCode::unsupported, "the element type ", quote(descr), " is not supported: ",
-         code == "V2" ? "NumPy does not record bf16, so use .safetensors for it" : "use floats of up to 64 bits, integers or bools");
+         code == "V2" ? "NumPy does not record bf16, so use .safetensors for it"
+                      : "use floats of up to 64 bits, integers or bools");
   }
   return {code[0], code[1] - '0', descr[0] == '>'};
 }
@@ -88,9 +95,11 @@ std::string read_header(const ByteSource& source, std::int64_t& size) {
     return text;
   };
   if (size == 0) bad_file("it is empty");
-  if (size < std::ssize(kMagic) || read(std::ssize(kMagic)) != kMagic) bad_file("it is not a .npy file: it does not start with \\x93NUMPY");
+  if (size < std::ssize(kMagic) || read(std::ssize(kMagic)) != kMagic)
+    bad_file("it is not a .npy file: it does not start with \\x93NUMPY");
   const int version = static_cast<unsigned char>(read(2)[0]);
-  if (version < 1 || version > 3) fail(ErrorCode::unsupported, ".npy version ", version, " is not supported");
+  if (version < 1 || version > 3)
+    fail(ErrorCode::unsupported, ".npy version ", version, " is not supported");
   std::uint32_t length = 0;
   read(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof length);
   if (length > kMaxHeaderBytes) fail(ErrorCode::limit, "its header is past the limit of 100 MB");
@@ -121,7 +130,8 @@ Tensor read_npy(const ByteSource& source, std::int64_t size) {
     }
     header.take(",");
   }
-  if (!type || !fortran || !shape) bad_file("the header lacks one of descr, fortran_order and shape");
+  if (!type || !fortran || !shape)
+    bad_file("the header lacks one of descr, fortran_order and shape");
 
   Tensor tensor = read_elements(source, size, *type, *shape);
   if (!*fortran) return tensor;
@@ -132,14 +142,18 @@ Tensor read_npy(const ByteSource& source, std::int64_t size) {
 
 NpyImage npy_image(const Tensor& tensor) {
   // NumPy has no bf16, and f32 holds each of its values exactly.
-  const Tensor data = tensor.dtype() == DType::bf16 ? tensor.to_host(DType::f32) : dense_on_host(tensor);
+  const Tensor data =
+      tensor.dtype() == DType::bf16 ? tensor.to_host(DType::f32) : dense_on_host(tensor);
   std::string sizes;
   for (const std::int64_t size : data.shape()) sizes += cat(size, ", ");
-  std::string text = cat("{'descr': '", descr_of(data.dtype()), "', 'fortran_order': False, 'shape': (", sizes, "), }");
+  std::string text = cat("{'descr': '", descr_of(data.dtype()),
+                         "', 'fortran_order': False, 'shape': (", sizes, "), }");
   constexpr std::int64_t kPreamble = 10;
   const std::int64_t length = round_up(kPreamble + std::ssize(text) + 1, 64) - kPreamble;
   text.resize(length - 1, ' ');
-  return {cat(kMagic, '\1', '\0', static_cast<char>(length & 0xff), static_cast<char>(length >> 8), text, '\n'), data};
+  return {cat(kMagic, '\1', '\0', static_cast<char>(length & 0xff), static_cast<char>(length >> 8),
+              text, '\n'),
+          data};
 }
 
 }  // namespace kbay::detail

@@ -37,23 +37,28 @@ struct Archive {
     if (failure) std::rethrow_exception(failure);
     if (succeeded) return;
     const mz_zip_error error = mz_zip_get_last_error(&zip);
-    bad_file("it is not a sound zip archive: ", error == MZ_ZIP_NO_ERROR ? "its data is damaged" : mz_zip_get_error_string(error));
+    bad_file("it is not a sound zip archive: ",
+             error == MZ_ZIP_NO_ERROR ? "its data is damaged" : mz_zip_get_error_string(error));
   }
 };
 
 Tensor read_member(Archive& archive, const mz_zip_archive_file_stat& member) {
   // The size is the archive's own claim, and memory is about to be allocated on its word.
   archive.require(member.m_comp_size <= static_cast<std::uint64_t>(archive.input->size()) &&
-                  member.m_uncomp_size <= member.m_comp_size * (member.m_method == 0 ? 1 : kBestDeflateRatio));
-  std::unique_ptr<mz_zip_reader_extract_iter_state, decltype(&mz_zip_reader_extract_iter_free)> reader(
-      mz_zip_reader_extract_iter_new(&archive.zip, member.m_file_index, 0), mz_zip_reader_extract_iter_free);
+                  member.m_uncomp_size <=
+                      member.m_comp_size * (member.m_method == 0 ? 1 : kBestDeflateRatio));
+  std::unique_ptr<mz_zip_reader_extract_iter_state, decltype(&mz_zip_reader_extract_iter_free)>
+      reader(mz_zip_reader_extract_iter_new(&archive.zip, member.m_file_index, 0),
+             mz_zip_reader_extract_iter_free);
   archive.require(reader != nullptr);
   const ByteSource source = [&](void* to, std::int64_t bytes) {
-    archive.require(bytes == 0 || mz_zip_reader_extract_iter_read(reader.get(), to, bytes) == static_cast<std::size_t>(bytes));
+    archive.require(bytes == 0 || mz_zip_reader_extract_iter_read(reader.get(), to, bytes) ==
+                                      static_cast<std::size_t>(bytes));
   };
   Tensor tensor = read_npy(source, static_cast<std::int64_t>(member.m_uncomp_size));
   // The checksum is verified only once the member has been read to its end.
-  for (char rest[4096]; mz_zip_reader_extract_iter_read(reader.get(), rest, sizeof rest) > 0;) {}
+  for (char rest[4096]; mz_zip_reader_extract_iter_read(reader.get(), rest, sizeof rest) > 0;) {
+  }
   archive.require(mz_zip_reader_extract_iter_free(reader.release()) != 0);
   return tensor;
 }
@@ -71,7 +76,9 @@ NamedTensors read_npz(const InputFile& file) {
   archive.input = &file;
   archive.zip.m_pRead = [](void* opaque, mz_uint64 offset, void* to, std::size_t bytes) {
     auto& self = *static_cast<Archive*>(opaque);
-    return self.transfer(bytes, [&] { self.input->read(static_cast<std::int64_t>(offset), to, static_cast<std::int64_t>(bytes)); });
+    return self.transfer(bytes, [&] {
+      self.input->read(static_cast<std::int64_t>(offset), to, static_cast<std::int64_t>(bytes));
+    });
   };
   archive.require(mz_zip_reader_init(&archive.zip, file.size(), 0) != 0);
 
@@ -85,7 +92,8 @@ NamedTensors read_npz(const InputFile& file) {
     if (!name.ends_with(kEnding) || name.starts_with("__MACOSX/")) continue;
     name.resize(name.size() - kEnding.size());
     if (tensors.contains(name)) bad_file("it holds ", quote(name), " twice");
-    tensors[name] = within(cat("array ", quote(name)), [&] { return read_member(archive, member); });
+    tensors[name] =
+        within(cat("array ", quote(name)), [&] { return read_member(archive, member); });
   }
   return tensors;
 }
@@ -95,15 +103,20 @@ void write_npz(AtomicFile& file, const NamedTensors& tensors) {
   archive.output = &file;
   archive.zip.m_pWrite = [](void* opaque, mz_uint64 offset, const void* from, std::size_t bytes) {
     auto& self = *static_cast<Archive*>(opaque);
-    return self.transfer(bytes, [&] { self.output->write(static_cast<std::int64_t>(offset), {static_cast<const char*>(from), bytes}); });
+    return self.transfer(bytes, [&] {
+      self.output->write(static_cast<std::int64_t>(offset),
+                         {static_cast<const char*>(from), bytes});
+    });
   };
   archive.require(mz_zip_writer_init_v2(&archive.zip, 0, MZ_ZIP_FLAG_WRITE_ZIP64) != 0);
   for (const auto& [name, tensor] : tensors) {
-    if (name.find('\0') != std::string::npos) bad_file("the name ", quote(name), " cannot be stored");
+    if (name.find('\0') != std::string::npos)
+      bad_file("the name ", quote(name), " cannot be stored");
     NpyImage image = npy_image(tensor);
-    archive.require(mz_zip_writer_add_read_buf_callback(&archive.zip, cat(name, kEnding).c_str(), read_image, &image,
-                                                        image.header.size() + bytes_of(image.data).size(), nullptr, nullptr, 0,
-                                                        MZ_NO_COMPRESSION, nullptr, 0, nullptr, 0) != 0);
+    archive.require(mz_zip_writer_add_read_buf_callback(
+                        &archive.zip, cat(name, kEnding).c_str(), read_image, &image,
+                        image.header.size() + bytes_of(image.data).size(), nullptr, nullptr, 0,
+                        MZ_NO_COMPRESSION, nullptr, 0, nullptr, 0) != 0);
   }
   archive.require(mz_zip_writer_finalize_archive(&archive.zip) != 0);
 }

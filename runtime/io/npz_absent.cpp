@@ -5,7 +5,8 @@ namespace kbay::detail {
 namespace {
 
 [[noreturn]] void absent() {
-  fail(ErrorCode::unsupported, "this build has no .npz support, because miniz was not found; use .npy or .safetensors");
+  fail(ErrorCode::unsupported,
+       "this build has no .npz support, because miniz was not found; use .npy or .safetensors");
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ constexpr std::string_view kMetadata = "__metadata__";
 
 // The first eight are in the order of DType.
 constexpr std::pair<std::string_view, StoredType> kTypes[] = {
-    {"F64", {'f', 8}}, {"F32", {'f', 4}}, {"F16", {'f', 2}}, {"BF16", {'B', 2}}, {"I64", {'i', 8}},
+    {"F64", {'f', 8}}, {"F32", {'f', 4}}, {"F16", {'f', 2}},  {"BF16", {'B', 2}}, {"I64", {'i', 8}},
     {"I32", {'i', 4}}, {"U8", {'u', 1}},  {"BOOL", {'b', 1}}, {"I16", {'i', 2}},  {"I8", {'i', 1}},
     {"U16", {'u', 2}}, {"U32", {'u', 4}}, {"U64", {'u', 8}}};
 
@@ -36,15 +36,18 @@ StoredType stored_type(const Json& entry) {
   for (const auto& [known, type] : kTypes) {
     if (known == name->get_ref<const std::string&>()) return type;
   }
-  fail(ErrorCode::unsupported, "the element type ", quote(name->get<std::string>()), " is not supported");
+  fail(ErrorCode::unsupported, "the element type ", quote(name->get<std::string>()),
+       " is not supported");
 }
 
 Json read_header(const InputFile& file, std::int64_t& data_start) {
-  if (file.size() < kLengthBytes) bad_file("it is not a safetensors file: it has only ", file.size(), " bytes");
+  if (file.size() < kLengthBytes)
+    bad_file("it is not a safetensors file: it has only ", file.size(), " bytes");
   std::uint64_t length = 0;
   file.read(0, &length, kLengthBytes);
   if (length > kMaxHeaderBytes) {
-    fail(ErrorCode::limit, "it is not a safetensors file, or its header of ", length, " bytes is past the limit of 100 MB");
+    fail(ErrorCode::limit, "it is not a safetensors file, or its header of ", length,
+         " bytes is past the limit of 100 MB");
   }
   data_start = kLengthBytes + static_cast<std::int64_t>(length);
   if (data_start > file.size()) bad_file("it is cut short in its header");
@@ -68,16 +71,20 @@ NamedTensors read_safetensors(const InputFile& file) {
   for (const auto& item : header.items()) {
     tensors[item.key()] = within(cat("tensor ", quote(item.key())), [&] {
       const Shape range = whole_numbers(item.value(), "data_offsets");
-      if (range.size() != 2 || range[0] > range[1]) bad_file("data_offsets ", range, " is not a range");
-      if (range[1] > data_bytes) bad_file("the file is cut short: the data ends at byte ", range[1], " of ", data_bytes);
+      if (range.size() != 2 || range[0] > range[1])
+        bad_file("data_offsets ", range, " is not a range");
+      if (range[1] > data_bytes)
+        bad_file("the file is cut short: the data ends at byte ", range[1], " of ", data_bytes);
       const std::int64_t bytes = range[1] - range[0];
       claimed += bytes;
       if (claimed > data_bytes) bad_file("its bytes overlap another tensor's");
       const ByteSource source = [&](void* to, std::int64_t needed) {
-        if (needed != bytes) bad_file("its shape needs ", needed, " bytes of data, and there are ", bytes);
+        if (needed != bytes)
+          bad_file("its shape needs ", needed, " bytes of data, and there are ", bytes);
         file.read(data_start + range[0], to, bytes);
       };
-      return read_elements(source, bytes, stored_type(item.value()), whole_numbers(item.value(), "shape"));
+      return read_elements(source, bytes, stored_type(item.value()),
+                           whole_numbers(item.value(), "shape"));
     });
   }
   return tensors;
@@ -87,7 +94,9 @@ void write_safetensors(AtomicFile& file, const NamedTensors& tensors) {
   // The widest types first, which leaves every tensor aligned.
   std::vector<const NamedTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
-  std::stable_sort(order.begin(), order.end(), [](const auto* a, const auto* b) { return size_of(a->second.dtype()) > size_of(b->second.dtype()); });
+  std::stable_sort(order.begin(), order.end(), [](const auto* a, const auto* b) {
+    return size_of(a->second.dtype()) > size_of(b->second.dtype());
+  });
 
   Json header = Json::object();
   std::int64_t offset = 0;
@@ -95,7 +104,9 @@ void write_safetensors(AtomicFile& file, const NamedTensors& tensors) {
     const auto& [name, tensor] = *entry;
     if (name == kMetadata) bad_file("the format reserves the name ", quote(name));
     const std::int64_t end = offset + tensor.size() * size_of(tensor.dtype());
-    header[name] = {{"dtype", kTypes[static_cast<int>(tensor.dtype()) - 1].first}, {"shape", tensor.shape()}, {"data_offsets", {offset, end}}};
+    header[name] = {{"dtype", kTypes[static_cast<int>(tensor.dtype()) - 1].first},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text;

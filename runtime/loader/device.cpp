@@ -14,7 +14,8 @@ constexpr std::int64_t kFaultBytes = sizeof(std::int32_t);
 void fill_gaps(kbay_device_info& info) {
   info.description[sizeof info.description - 1] = '\0';
   info.architecture[sizeof info.architecture - 1] = '\0';
-  const auto alignment = static_cast<std::uint64_t>(std::clamp<std::int64_t>(info.alignment, 1, kMaxAlignment));
+  const auto alignment =
+      static_cast<std::uint64_t>(std::clamp<std::int64_t>(info.alignment, 1, kMaxAlignment));
   info.alignment = static_cast<std::int64_t>(std::bit_floor(alignment));
   if (!(info.flops_per_second > 0)) info.flops_per_second = 1e11;
   if (!(info.bytes_per_second > 0)) info.bytes_per_second = 2e10;
@@ -33,7 +34,8 @@ void Device::call(Function function, Arguments... arguments) const {
 // A driver's threads stay in the parent, so a call in the child could wait for ever.
 void Device::refuse_after_fork() const {
   if (!is_host() && generation_ != process_generation()) {
-    fail(ErrorCode::unavailable, name_, ": the device was opened before fork, and cannot be used in the child");
+    fail(ErrorCode::unavailable, name_,
+         ": the device was opened before fork, and cannot be used in the child");
   }
 }
 
@@ -71,7 +73,8 @@ Device::Handle Device::allocate(std::int64_t bytes) {
           }};
 }
 
-void Device::upload(kbay_buffer to, const void* from, std::int64_t bytes, kbay_stream stream) const {
+void Device::upload(kbay_buffer to, const void* from, std::int64_t bytes,
+                    kbay_stream stream) const {
   if (bytes > 0) call(api_.upload, to, from, bytes, stream);
   synchronize(stream);
 }
@@ -84,18 +87,26 @@ void Device::download(void* to, kbay_buffer from, std::int64_t bytes, kbay_strea
 Device::Handle Device::create_stream() {
   kbay_stream stream = nullptr;
   call(api_.create_stream, &stream);
-  return {stream, [self = shared_from_this()](void* owned) { self->api_.destroy_stream(self->device_, owned); }};
+  return {stream, [self = shared_from_this()](void* owned) {
+            self->api_.destroy_stream(self->device_, owned);
+          }};
 }
 
 Device::Handle Device::create_event() {
   kbay_event event = nullptr;
   call(api_.create_event, &event);
-  return {event, [self = shared_from_this()](void* owned) { self->api_.destroy_event(self->device_, owned); }};
+  return {event, [self = shared_from_this()](void* owned) {
+            self->api_.destroy_event(self->device_, owned);
+          }};
 }
 
 void Device::synchronize(kbay_stream stream) const { call(api_.synchronize, stream); }
-void Device::record(const Handle& event, kbay_stream stream) const { call(api_.record, event.get(), stream); }
-void Device::wait(kbay_stream stream, const Handle& event) const { call(api_.wait, stream, event.get()); }
+void Device::record(const Handle& event, kbay_stream stream) const {
+  call(api_.record, event.get(), stream);
+}
+void Device::wait(kbay_stream stream, const Handle& event) const {
+  call(api_.wait, stream, event.get());
+}
 
 double Device::elapsed(const Handle& start, const Handle& stop) const {
   double seconds = 0;
@@ -142,7 +153,8 @@ void Device::synchronize_thread() {
   const auto entry = fault_words_.extract(std::this_thread::get_id());
   lock.unlock();
   if (entry.empty() || entry.mapped() == nullptr) return;
-  const Handle word(entry.mapped(), [this](void* owned) { api_.release(device_, owned, kFaultBytes, stream_); });
+  const Handle word(entry.mapped(),
+                    [this](void* owned) { api_.release(device_, owned, kFaultBytes, stream_); });
   raise_fault(word.get(), stream_);
 }
 

@@ -24,9 +24,13 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] const kbay_device_info& info() const { return info_; }
   [[nodiscard]] const Host& host() const { return *host_; }
   [[nodiscard]] bool is_host() const { return (info_.flags & KBAY_DEVICE_HOST) != 0; }
-  [[nodiscard]] bool has_pointers() const { return (info_.flags & (KBAY_DEVICE_POINTERS | KBAY_DEVICE_HOST)) != 0; }
+  [[nodiscard]] bool has_pointers() const {
+    return (info_.flags & (KBAY_DEVICE_POINTERS | KBAY_DEVICE_HOST)) != 0;
+  }
   [[nodiscard]] kbay_device* raw() const { return device_; }
-  [[nodiscard]] void* native() const { return api_.native == nullptr ? nullptr : api_.native(device_); }
+  [[nodiscard]] void* native() const {
+    return api_.native == nullptr ? nullptr : api_.native(device_);
+  }
   [[nodiscard]] kbay_stream own_stream() const { return stream_; }
 
   /// Memory that is allocated and released in the order of the device's own stream.

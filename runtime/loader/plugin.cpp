@@ -44,7 +44,8 @@ class Search {
     std::error_code problem;
     if (!fs::is_directory(path, problem)) return add_file(path, shipped);
     std::set<fs::path> files;
-    for (fs::directory_iterator entry(path, problem), end; !problem && entry != end; entry.increment(problem)) {
+    for (fs::directory_iterator entry(path, problem), end; !problem && entry != end;
+         entry.increment(problem)) {
       if (!device_in_name(entry->path()).empty()) files.insert(entry->path());
     }
     if (problem) add_failure(path, problem.message());
@@ -63,10 +64,12 @@ class Search {
     const fs::path real = fs::canonical(path, problem);
     if (problem) return add_failure(path, problem.message());
     const std::string device = device_in_name(path);
-    if (device.empty()) return add_failure(path, "a plugin is named kbay-DEVICE.so or kbay-DEVICE-NAME.so");
+    if (device.empty())
+      return add_failure(path, "a plugin is named kbay-DEVICE.so or kbay-DEVICE-NAME.so");
     if (!seen_.insert(real).second) return;
     shipped = shipped || real.parent_path() == shipped_folder();
-    plugins_.push_back({.status = {.path = fs::absolute(path).string(), .device = device}, .shipped = shipped});
+    plugins_.push_back(
+        {.status = {.path = fs::absolute(path).string(), .device = device}, .shipped = shipped});
   }
 
   std::vector<Plugin> plugins_;
@@ -81,27 +84,31 @@ kbay_plugin read_table(const std::string& path) {
   const kbay_plugin* written = entry();
   if (written == nullptr) reject("kbay_plugin_entry returned NULL");
   if (written->size < offsetof(kbay_plugin, pack)) {
-    reject("its table has ", written->size, " bytes, and needs at least ", offsetof(kbay_plugin, pack));
+    reject("its table has ", written->size, " bytes, and needs at least ",
+           offsetof(kbay_plugin, pack));
   }
   const kbay_plugin table = read_sized(*written);
   if (table.abi_version != KBAY_ABI_VERSION) {
-    reject("it was built for ABI version ", table.abi_version, ", and this runtime has version ", KBAY_ABI_VERSION);
+    reject("it was built for ABI version ", table.abi_version, ", and this runtime has version ",
+           KBAY_ABI_VERSION);
   }
-  if (table.name == nullptr || *table.name == '\0' || table.device == nullptr || table.propose == nullptr ||
-      table.build == nullptr || table.run == nullptr || table.destroy == nullptr) {
+  if (table.name == nullptr || *table.name == '\0' || table.device == nullptr ||
+      table.propose == nullptr || table.build == nullptr || table.run == nullptr ||
+      table.destroy == nullptr) {
     reject("its table lacks one of name, device, propose, build, run and destroy");
   }
   return table;
 }
 
 std::optional<kbay_device_api> read_device_api(const kbay_plugin& table) {
-  const void* written = table.extension == nullptr ? nullptr : table.extension(KBAY_DEVICE_EXTENSION);
+  const void* written =
+      table.extension == nullptr ? nullptr : table.extension(KBAY_DEVICE_EXTENSION);
   if (written == nullptr) return std::nullopt;
   const kbay_device_api api = read_sized(*static_cast<const kbay_device_api*>(written));
   const auto all_set = [](auto... functions) { return ((functions != nullptr) && ...); };
   if (!all_set(api.count, api.open, api.close, api.allocate, api.release, api.upload, api.download,
-               api.create_stream, api.destroy_stream, api.synchronize, api.create_event, api.destroy_event,
-               api.record, api.wait, api.elapsed) ||
+               api.create_stream, api.destroy_stream, api.synchronize, api.create_event,
+               api.destroy_event, api.record, api.wait, api.elapsed) ||
       (api.enter == nullptr) != (api.leave == nullptr)) {
     reject("its " KBAY_DEVICE_EXTENSION " table lacks a function");
   }
@@ -117,7 +124,8 @@ void Plugin::load() {
     status.name = table.name;
     status.version = table.version == nullptr ? "" : table.version;
     if (status.device != table.device) {
-      reject("its file name says device ", quote(status.device), " and its table says ", quote(table.device));
+      reject("its file name says device ", quote(status.device), " and its table says ",
+             quote(table.device));
     }
     device_api = read_device_api(table);
     status.loaded = true;
@@ -147,7 +155,8 @@ void PluginError::raise(kbay_status status, std::string_view who) {
   if (status == KBAY_UNAVAILABLE) code = ErrorCode::unavailable;
   if (status == KBAY_OUT_OF_MEMORY) code = ErrorCode::out_of_memory;
   error_.message[sizeof error_.message - 1] = '\0';
-  fail(code, who, ": ", error_.message[0] == '\0' ? cat("failed with status ", status) : error_.message);
+  fail(code, who, ": ",
+       error_.message[0] == '\0' ? cat("failed with status ", status) : error_.message);
 }
 
 }  // namespace kbay::detail

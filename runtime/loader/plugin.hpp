@@ -32,7 +32,8 @@ class PluginError {
   kbay_error* get() { return &error_; }
   /// Throws unless the status is KBAY_OK. `who` starts the message.
   void check(kbay_status status, std::string_view who) {
-    if (status != KBAY_OK) [[unlikely]] raise(status, who);
+    if (status != KBAY_OK) [[unlikely]]
+      raise(status, who);
   }
 
  private:

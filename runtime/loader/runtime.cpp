@@ -64,7 +64,8 @@ class detail::Registry {
   }
 
   void warn_about(const Plugin& plugin) const {
-    host_->log(LogLevel::warning, cat("plugin ", plugin.status.path, " is not loaded: ", plugin.status.reason));
+    host_->log(LogLevel::warning,
+               cat("plugin ", plugin.status.path, " is not loaded: ", plugin.status.reason));
   }
 
   /// The device's plugins that loaded.
@@ -78,8 +79,9 @@ class detail::Registry {
         const bool same_name = earlier.status.name == plugin.status.name;
         if (!same_name && !(earlier.device_api && plugin.device_api)) continue;
         plugin.status.loaded = false;
-        plugin.status.reason = cat(earlier.status.path, " already ", same_name ? "has the name " : "provides ",
-                                   quote(same_name ? plugin.status.name : device));
+        plugin.status.reason =
+            cat(earlier.status.path, " already ", same_name ? "has the name " : "provides ",
+                quote(same_name ? plugin.status.name : device));
       }
       if (plugin.status.loaded) loaded.push_back(plugin);
     }
@@ -101,14 +103,17 @@ class detail::Registry {
       reasons.push_back(cat("no plugin kbay-", device, ".so provides it; there are plugins for: ",
                             names.empty() ? "nothing" : join({names.begin(), names.end()}, ", ")));
     }
-    fail(ErrorCode::unavailable, "backend ", quote(device), " is unavailable: ", join(reasons, "; "));
+    fail(ErrorCode::unavailable, "backend ", quote(device),
+         " is unavailable: ", join(reasons, "; "));
   }
 
   int device_count(const std::string& device) {
     std::int32_t count = 0;
     PluginError error;
-    error.check(device_api(device).count(&count, error.get()), cat("backend ", quote(device), " is unavailable"));
-    if (count < 1) fail(ErrorCode::unavailable, "backend ", quote(device), " is unavailable: it has no device");
+    error.check(device_api(device).count(&count, error.get()),
+                cat("backend ", quote(device), " is unavailable"));
+    if (count < 1)
+      fail(ErrorCode::unavailable, "backend ", quote(device), " is unavailable: it has no device");
     return count;
   }
 
@@ -116,17 +121,20 @@ class detail::Registry {
     if (const auto found = open_.find({device, index}); found != open_.end()) return found->second;
     const int count = device_count(device);
     if (index >= count) {
-      fail(ErrorCode::unavailable, "backend '", device, ":", index, "' is unavailable: the last is ", device, ":", count - 1);
+      fail(ErrorCode::unavailable, "backend '", device, ":", index,
+           "' is unavailable: the last is ", device, ":", count - 1);
     }
     // The host is one machine, and needs no index.
     const bool bare = count == 1 && (device == "cpu" || device == "reference");
     auto data = std::make_shared<BackendData>();
-    data->device = std::make_shared<Device>(host_, device_api(device), bare ? device : cat(device, ":", index), index);
+    data->device = std::make_shared<Device>(host_, device_api(device),
+                                            bare ? device : cat(device, ":", index), index);
     data->plugins = load(device);
     for (const Plugin& plugin : plugins_) {
       if (plugin.status.device == device && !plugin.status.loaded) warn_about(plugin);
     }
-    return open_.emplace(std::pair(device, index), Access::make<Backend>(std::move(data))).first->second;
+    return open_.emplace(std::pair(device, index), Access::make<Backend>(std::move(data)))
+        .first->second;
   }
 
   Backend named(std::string_view name) {
@@ -137,7 +145,8 @@ class detail::Registry {
       const auto [stop, problem] = std::from_chars(name.data() + colon + 1, end, index);
       if (stop != end || problem != std::errc{}) index = -1;
     }
-    if (index < 0 || colon == 0 || name.empty()) refuse("backend ", quote(name), " is not NAME or NAME:INDEX");
+    if (index < 0 || colon == 0 || name.empty())
+      refuse("backend ", quote(name), " is not NAME or NAME:INDEX");
     return open(std::string(name.substr(0, colon)), index);
   }
 

@@ -9,10 +9,13 @@ void check_count(const std::vector<Port>& ports, std::size_t given, const char* 
   if (ports.size() == given) return;
   std::vector<std::string> names;
   for (const Port& port : ports) names.push_back(port.name);
-  refuse("the plan has ", ports.size(), " ", role, "(s) (", join(names, ", "), "), and got ", given);
+  refuse("the plan has ", ports.size(), " ", role, "(s) (", join(names, ", "), "), and got ",
+         given);
 }
 
-std::string name_of(const Port* port) { return port == nullptr ? "the workspace" : quote(port->name); }
+std::string name_of(const Port* port) {
+  return port == nullptr ? "the workspace" : quote(port->name);
+}
 
 }  // namespace
 
@@ -20,8 +23,11 @@ BindingChecker::BindingChecker(const PlanData& plan) : plan_(plan) {
   ranges_.reserve(plan.inputs.size() + plan.outputs.size() + 1);
 }
 
-void BindingChecker::check_port(const Port& port, const Tensor& tensor, const char* role, bool written) const {
-  const auto reject = [&](const auto&... parts) { refuse(role, " ", quote(port.name), " ", parts...); };
+void BindingChecker::check_port(const Port& port, const Tensor& tensor, const char* role,
+                                bool written) const {
+  const auto reject = [&](const auto&... parts) {
+    refuse(role, " ", quote(port.name), " ", parts...);
+  };
   if (!tensor) reject("is an empty Tensor");
   const TensorData& data = *Access::data(tensor);
   const TensorSpec& wanted = port.spec;
@@ -30,8 +36,10 @@ void BindingChecker::check_port(const Port& port, const Tensor& tensor, const ch
     reject("is on ", data.place(), ", and the plan is for ", plan_.device->name(),
            data.place() == plan_.device->name() ? " of another Runtime" : "", ": upload it");
   }
-  if (given.dtype != wanted.dtype || given.shape != wanted.shape) reject("is ", given, ", and the plan is for ", wanted);
-  if (given.strides != wanted.strides) reject("has strides ", given.strides, ", and the plan is for ", wanted.strides);
+  if (given.dtype != wanted.dtype || given.shape != wanted.shape)
+    reject("is ", given, ", and the plan is for ", wanted);
+  if (given.strides != wanted.strides)
+    reject("has strides ", given.strides, ", and the plan is for ", wanted.strides);
   if (given.alignment < wanted.alignment) {
     reject("is aligned to ", given.alignment, " bytes, and the plan is for ", wanted.alignment);
   }
@@ -41,25 +49,31 @@ void BindingChecker::check_port(const Port& port, const Tensor& tensor, const ch
 
 void BindingChecker::check_inputs(std::span<const Tensor> inputs) const {
   check_count(plan_.inputs, inputs.size(), "input");
-  for (std::size_t i = 0; i < inputs.size(); ++i) check_port(plan_.inputs[i], inputs[i], "input", plan_.overwritten[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    check_port(plan_.inputs[i], inputs[i], "input", plan_.overwritten[i]);
 }
 
 void BindingChecker::check_workspace(const Tensor& workspace) const {
   const TensorData& data = data_of(workspace);
-  if (!data.usable_on(*plan_.device)) refuse("the workspace is on ", data.place(), ", and the plan is for ", plan_.device->name());
+  if (!data.usable_on(*plan_.device))
+    refuse("the workspace is on ", data.place(), ", and the plan is for ", plan_.device->name());
   if (data.extent.bytes() < plan_.workspace_bytes) {
-    refuse("the workspace has ", data.extent.bytes(), " bytes, and the plan needs ", plan_.workspace_bytes);
+    refuse("the workspace has ", data.extent.bytes(), " bytes, and the plan needs ",
+           plan_.workspace_bytes);
   }
-  if (data.read_only || data.spec.alignment < kMaxAlignment || !is_dense(data.spec.shape, data.spec.strides)) {
+  if (data.read_only || data.spec.alignment < kMaxAlignment ||
+      !is_dense(data.spec.shape, data.spec.strides)) {
     refuse("the workspace has to be writable, dense and aligned to ", kMaxAlignment, " bytes");
   }
 }
 
-void BindingChecker::check(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Tensor& workspace) {
+void BindingChecker::check(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                           const Tensor& workspace) {
   check_inputs(inputs);
   check_count(plan_.outputs, outputs.size(), "output");
   ranges_.clear();
-  for (std::size_t i = 0; i < inputs.size(); ++i) add_range(inputs[i], &plan_.inputs[i], plan_.overwritten[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    add_range(inputs[i], &plan_.inputs[i], plan_.overwritten[i]);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Port& port = plan_.outputs[i];
     check_port(port, outputs[i], "output", true);
@@ -68,7 +82,8 @@ void BindingChecker::check(std::span<const Tensor> inputs, std::span<const Tenso
       continue;
     }
     if (data_of(outputs[i]).range() != data_of(inputs[port.overwrites]).range()) {
-      refuse("output ", quote(port.name), " overwrites ", quote(plan_.inputs[port.overwrites].name), ": pass the same tensor for both");
+      refuse("output ", quote(port.name), " overwrites ", quote(plan_.inputs[port.overwrites].name),
+             ": pass the same tensor for both");
     }
   }
   if (workspace) add_range(workspace, nullptr, true);

@@ -12,7 +12,8 @@ class BindingChecker {
 
   void check_inputs(std::span<const Tensor> inputs) const;
   void check_workspace(const Tensor& workspace) const;
-  void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs, const Tensor& workspace);
+  void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+             const Tensor& workspace);
 
  private:
   struct Range : MemoryRange {

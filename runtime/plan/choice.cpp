@@ -37,7 +37,10 @@ class Chooser {
  public:
   /// Without a plan to fill, it builds nothing and only estimates.
   Chooser(const GraphData& graph, Planning& planning, PlanData* plan)
-      : planning_(planning), device_(*planning.backend.device), graph_(graph, device_.info().alignment), plan_(plan) {}
+      : planning_(planning),
+        device_(*planning.backend.device),
+        graph_(graph, device_.info().alignment),
+        plan_(plan) {}
 
   Estimate choose() {
     const std::vector<NodeId> order = planning_order(graph_);
@@ -71,7 +74,9 @@ class Chooser {
     graph_.nodes[id].done = true;
     for (const ValueId output : graph_.nodes[id].outputs) {
       const WorkValue& value = graph_.values[output];
-      graph_.settle(output, value.home ? value.home : graph_.new_temporary(value.type, dense_strides(value.type.shape)));
+      graph_.settle(output,
+                    value.home ? value.home
+                               : graph_.new_temporary(value.type, dense_strides(value.type.shape)));
     }
   }
 
@@ -127,13 +132,16 @@ class Chooser {
       reasons.push_back(cat("its decomposition: ", failure));
     }
     reasons.insert(reasons.begin(), answer.refusals.begin(), answer.refusals.end());
-    fail(ErrorCode::unsupported, "no engine on ", device_.name(), " can run ", neighbourhood.describe(0), ":\n  ",
+    fail(ErrorCode::unsupported, "no engine on ", device_.name(), " can run ",
+         neighbourhood.describe(0), ":\n  ",
          reasons.empty() ? "no plugin gave a reason" : join(reasons, "\n  "));
   }
 
   bool loses_to_decomposition(const Offer& offer, const Region& neighbourhood) {
     // Nothing beats an offer that is already at the device's limits.
-    if (offer.standing == Standing::named || (offer.standing == Standing::trusted && offer.saving >= 0)) return false;
+    if (offer.standing == Standing::named ||
+        (offer.standing == Standing::trusted && offer.saving >= 0))
+      return false;
     const Estimate& parts = decomposition(neighbourhood);
     if (!parts.failure.empty()) return false;
     if (parts.standing != offer.standing) return parts.standing < offer.standing;
@@ -142,9 +150,12 @@ class Chooser {
 
   const Estimate& decomposition(const Region& neighbourhood) {
     std::string key = neighbourhood.key();
-    if (const auto known = planning_.decompositions.find(key); known != planning_.decompositions.end()) return known->second;
+    if (const auto known = planning_.decompositions.find(key);
+        known != planning_.decompositions.end())
+      return known->second;
     std::vector<TensorSpec> specs;
-    for (const ValueId input : neighbourhood.nodes[0].inputs) specs.push_back(neighbourhood.tensors[input].spec);
+    for (const ValueId input : neighbourhood.nodes[0].inputs)
+      specs.push_back(neighbourhood.tensors[input].spec);
     const Graph parts = decomposition_of(neighbourhood.nodes[0], specs);
     Estimate estimate;
     try {
@@ -156,7 +167,8 @@ class Chooser {
     return planning_.decompositions.emplace(std::move(key), std::move(estimate)).first->second;
   }
 
-  [[nodiscard]] Candidate fit(const Offer& offer, const Region& neighbourhood, const std::vector<NodeId>& members) const {
+  [[nodiscard]] Candidate fit(const Offer& offer, const Region& neighbourhood,
+                              const std::vector<NodeId>& members) const {
     Candidate candidate{offer};
     for (const int node : offer.nodes) candidate.nodes.push_back(members[node]);
     candidate.region = Region(graph_, candidate.nodes);
@@ -164,9 +176,10 @@ class Chooser {
     candidate.moved.resize(tensors.size());
     candidate.requests.resize(tensors.size());
     for (const LayoutRequest& request : offer.layouts) {
-      const auto tensor = std::find_if(tensors.begin(), tensors.end(), [&](const RegionTensor& known) {
-        return known.value == neighbourhood.tensors[request.tensor].value;
-      });
+      const auto tensor =
+          std::find_if(tensors.begin(), tensors.end(), [&](const RegionTensor& known) {
+            return known.value == neighbourhood.tensors[request.tensor].value;
+          });
       if (tensor == tensors.end() || !tensor->has_memory()) continue;
       candidate.requests[tensor - tensors.begin()] = &request;
       tensor->packed = !request.packed_format.empty();
@@ -189,13 +202,18 @@ class Chooser {
     const ValueId state = graph_.state_of(output.value);
     if (state == kNone) return true;
     for (const NodeId reader : graph_.pending_readers(state)) {
-      if (std::find(candidate.nodes.begin(), candidate.nodes.end(), reader) == candidate.nodes.end()) return false;
+      if (std::find(candidate.nodes.begin(), candidate.nodes.end(), reader) ==
+          candidate.nodes.end())
+        return false;
     }
     for (std::size_t i = 0; i < candidate.moved.size(); ++i) {
       const RegionTensor& input = candidate.region.tensors[i];
       const Placement& place = graph_.values[input.value].place;
-      if (!input.is_input() || candidate.moved[i] || place.storage != graph_.values[state].place.storage) continue;
-      if (!candidate.offer.has(KBAY_NOTE_IN_PLACE) || place.offset != 0 || input.spec.shape != output.spec.shape ||
+      if (!input.is_input() || candidate.moved[i] ||
+          place.storage != graph_.values[state].place.storage)
+        continue;
+      if (!candidate.offer.has(KBAY_NOTE_IN_PLACE) || place.offset != 0 ||
+          input.spec.shape != output.spec.shape ||
           !same_strides(input.spec.shape, input.spec.strides, output.spec.strides)) {
         return false;
       }
@@ -211,7 +229,8 @@ class Chooser {
       if (tensor.is_input()) return value.place;
       if (value.home && may_overwrite(candidate, tensor)) return value.home;
     }
-    Placement temporary = graph_.new_temporary({tensor.spec.dtype, tensor.spec.shape}, tensor.spec.strides);
+    Placement temporary =
+        graph_.new_temporary({tensor.spec.dtype, tensor.spec.shape}, tensor.spec.strides);
     if (tensor.is_input()) copy_to(tensor.value, temporary, candidate.region.nodes[0].line);
     return temporary;
   }
@@ -221,28 +240,38 @@ class Chooser {
     for (std::size_t i = 0; i < candidate.moved.size(); ++i) places.push_back(place(candidate, i));
     for (const NodeId node : candidate.nodes) graph_.nodes[node].done = true;
     for (std::size_t i = 0; i < places.size(); ++i) {
-      if (candidate.region.tensors[i].escapes) graph_.settle(candidate.region.tensors[i].value, places[i]);
+      if (candidate.region.tensors[i].escapes)
+        graph_.settle(candidate.region.tensors[i].value, places[i]);
     }
     estimate_.seconds += candidate.offer.seconds;
     estimate_.standing = std::max(estimate_.standing, candidate.offer.standing);
     if (plan_ != nullptr) add_step(std::move(candidate), places, std::move(kernel));
   }
 
-  void add_step(Candidate candidate, const std::vector<Placement>& places, std::shared_ptr<const Kernel> kernel) {
+  void add_step(Candidate candidate, const std::vector<Placement>& places,
+                std::shared_ptr<const Kernel> kernel) {
     const Offer& offer = candidate.offer;
     const Host& host = device_.host();
     if (offer.standing == Standing::last_resort && planning_.warned.insert(offer.name()).second) {
-      host.log(LogLevel::warning, cat("only the slow engine ", offer.name(), " can run ", candidate.region.describe(0)));
+      host.log(LogLevel::warning, cat("only the slow engine ", offer.name(), " can run ",
+                                      candidate.region.describe(0)));
     } else if (host.logs(LogLevel::info)) {
-      host.log(LogLevel::info, cat(offer.name(), " takes ", offer.nodes.size(), " op(s) from ", candidate.region.describe(0)));
+      host.log(LogLevel::info, cat(offer.name(), " takes ", offer.nodes.size(), " op(s) from ",
+                                   candidate.region.describe(0)));
     }
 
-    Step step{.kernel = std::move(kernel), .knobs = offer.knobs, .region = std::move(candidate.region), .operands = {}, .lane = offer.lane};
+    Step step{.kernel = std::move(kernel),
+              .knobs = offer.knobs,
+              .region = std::move(candidate.region),
+              .operands = {},
+              .lane = offer.lane};
     for (std::size_t i = 0; i < places.size(); ++i) {
       step.operands.push_back({places[i].storage, places[i].offset});
-      if (step.region.tensors[i].packed) step.operands[i].pack = add_pack(step, i, *candidate.requests[i]);
+      if (step.region.tensors[i].packed)
+        step.operands[i].pack = add_pack(step, i, *candidate.requests[i]);
     }
-    if (step.kernel->workspace_bytes > 0) step.scratch = graph_.new_temporary({DType::u8, {step.kernel->workspace_bytes}}, {1}).storage;
+    if (step.kernel->workspace_bytes > 0)
+      step.scratch = graph_.new_temporary({DType::u8, {step.kernel->workspace_bytes}}, {1}).storage;
     plan_->may_fault = plan_->may_fault || offer.has(KBAY_NOTE_MAY_FAULT);
     plan_->steps.push_back(std::move(step));
   }
@@ -251,8 +280,10 @@ class Chooser {
     const TensorSpec& spec = step.region.tensors[tensor].spec;
     const Operand& operand = step.operands[tensor];
     plan_->packs.push_back({graph_.storages[operand.storage].index,
-                            cat(device_.name(), " ", request.packed_format, " ", spec, spec.strides, "+", operand.offset),
-                            request.packed_bytes, static_cast<int>(plan_->steps.size()), static_cast<int>(tensor)});
+                            cat(device_.name(), " ", request.packed_format, " ", spec, spec.strides,
+                                "+", operand.offset),
+                            request.packed_bytes, static_cast<int>(plan_->steps.size()),
+                            static_cast<int>(tensor)});
     return static_cast<int>(plan_->packs.size()) - 1;
   }
 
@@ -268,9 +299,11 @@ void require_named_engines(const PlanData& plan, const PlanOptions& options) {
   std::set<std::string> used;
   for (const Step& step : plan.steps) used.insert(step.kernel->name);
   for (const std::string& selector : options.engines) {
-    if (std::none_of(used.begin(), used.end(), [&](const std::string& name) { return selects(selector, name); })) {
-      refuse("engine ", quote(selector), " serves no step on ", plan.device->name(), "; the steps use: ",
-             used.empty() ? "nothing" : join({used.begin(), used.end()}, ", "));
+    if (std::none_of(used.begin(), used.end(),
+                     [&](const std::string& name) { return selects(selector, name); })) {
+      refuse(
+          "engine ", quote(selector), " serves no step on ", plan.device->name(),
+          "; the steps use: ", used.empty() ? "nothing" : join({used.begin(), used.end()}, ", "));
     }
   }
 }
@@ -290,7 +323,8 @@ void choose_steps(PlanData& plan, const BackendData& backend, const PlanOptions&
   if (!graph.literals.empty()) {
     const auto bytes = static_cast<std::int64_t>(std::span(graph.literals).size_bytes());
     plan.literals = plan.device->allocate(bytes);
-    plan.device->upload({plan.literals.get(), 0}, graph.literals.data(), bytes, plan.device->own_stream());
+    plan.device->upload({plan.literals.get(), 0}, graph.literals.data(), bytes,
+                        plan.device->own_stream());
   }
 }
 

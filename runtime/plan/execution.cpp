@@ -9,7 +9,9 @@ namespace {
 
 bool are_same(std::span<const Tensor> tensors, const std::vector<std::uint64_t>& serials) {
   return std::equal(tensors.begin(), tensors.end(), serials.begin(), serials.end(),
-                    [](const Tensor& tensor, std::uint64_t serial) { return tensor && Access::data(tensor)->serial == serial; });
+                    [](const Tensor& tensor, std::uint64_t serial) {
+                      return tensor && Access::data(tensor)->serial == serial;
+                    });
 }
 
 }  // namespace
@@ -26,12 +28,14 @@ Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
       output_serials_(plan_->outputs.size()) {
   for (std::size_t id = 0; id < bases_.size(); ++id) {
     const Storage& storage = plan_->storages[id];
-    if (storage.kind == Storage::Kind::output) output_storages_[storage.index] = static_cast<StorageId>(id);
+    if (storage.kind == Storage::Kind::output)
+      output_storages_[storage.index] = static_cast<StorageId>(id);
     if (storage.kind == Storage::Kind::literal) {
       bases_[id] = {plan_->literals.get(), storage.index * std::int64_t{sizeof(std::uint64_t)}};
     }
   }
-  for (const Step& step : plan_->steps) buffers_.resize(std::max(buffers_.size(), step.operands.size()));
+  for (const Step& step : plan_->steps)
+    buffers_.resize(std::max(buffers_.size(), step.operands.size()));
   if (plan_->lanes == 1) return;
   for (int lane = 1; lane < plan_->lanes; ++lane) side_streams_.push_back(device_.create_stream());
   for (int event = 0; event <= plan_->events; ++event) events_.push_back(device_.create_event());
@@ -76,7 +80,8 @@ void Execution::bind(std::span<const Tensor> inputs, std::span<const Tensor> out
   bind_inputs(inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     output_serials_[i] = Access::data(outputs[i])->serial;
-    if (output_storages_[i] != kNone) bases_[output_storages_[i]] = Access::data(outputs[i])->buffer;
+    if (output_storages_[i] != kNone)
+      bases_[output_storages_[i]] = Access::data(outputs[i])->buffer;
   }
   bound_ = true;
 }
@@ -89,7 +94,8 @@ void Execution::bind_inputs(std::span<const Tensor> inputs) {
   }
   for (std::size_t i = 0; i < packed_.size(); ++i) {
     const TensorData& input = *Access::data(inputs[plan_->packs[i].input]);
-    if (packed_[i].identity != input.packed.get() || packed_[i].offset != input.buffer.offset) find_packed(i, input);
+    if (packed_[i].identity != input.packed.get() || packed_[i].offset != input.buffer.offset)
+      find_packed(i, input);
   }
 }
 
@@ -109,7 +115,8 @@ Device::Handle Execution::make_packed(const Pack& pack) {
   if (stream_ != device_.own_stream()) device_.synchronize(device_.own_stream());
   const Device::Scope scope(device_);
   PluginError error;
-  error.check(kernel.table.pack(kernel.handle, pack.tensor, locate(step.operands[pack.tensor]), {form.get(), 0}, stream_, error.get()),
+  error.check(kernel.table.pack(kernel.handle, pack.tensor, locate(step.operands[pack.tensor]),
+                                {form.get(), 0}, stream_, error.get()),
               kernel.name);
   device_.synchronize(stream_);
   return form;
@@ -124,7 +131,11 @@ void Execution::launch(const Step& step, kbay_stream stream) {
       buffers_[i] = operand.storage == kNone ? kbay_buffer{} : locate(operand);
     }
   }
-  const kbay_run run{sizeof run, buffers_.data(), step.scratch == kNone ? kbay_buffer{} : bases_[step.scratch], {fault_, 0}, stream};
+  const kbay_run run{sizeof run,
+                     buffers_.data(),
+                     step.scratch == kNone ? kbay_buffer{} : bases_[step.scratch],
+                     {fault_, 0},
+                     stream};
   const Kernel& kernel = *step.kernel;
   PluginError error;
   error.check(kernel.table.run(kernel.handle, &run, error.get()), kernel.name);

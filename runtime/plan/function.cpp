@@ -12,12 +12,16 @@ namespace kbay::detail {
 class PlanCache {
  public:
   PlanCache(Backend backend, Tracer tracer, PlanOptions options)
-      : backend_(std::move(backend)), device_(Access::data(backend_)->device), tracer_(std::move(tracer)), options_(std::move(options)) {}
+      : backend_(std::move(backend)),
+        device_(Access::data(backend_)->device),
+        tracer_(std::move(tracer)),
+        options_(std::move(options)) {}
 
   Plan plan_for(const std::vector<TensorSpec>& arguments) {
     std::vector<TensorSpec> specs(arguments.size());
     std::vector<const TensorSpec*> pointers;
-    for (std::size_t i = 0; i < specs.size(); ++i) pointers.push_back(&(specs[i] = normalized(arguments[i])));
+    for (std::size_t i = 0; i < specs.size(); ++i)
+      pointers.push_back(&(specs[i] = normalized(arguments[i])));
     return planned(*entry_for(pointers), pointers);
   }
 
@@ -30,7 +34,8 @@ class PlanCache {
     std::vector<Tensor> outputs = plan.make_outputs(arguments);
 
     std::unique_ptr<Execution> execution = take(entry->idle);
-    if (!execution) execution = std::make_unique<Execution>(Access::data(plan), device_->own_stream());
+    if (!execution)
+      execution = std::make_unique<Execution>(Access::data(plan), device_->own_stream());
     Tensor workspace = workspace_of(plan.workspace_bytes());
     const bool may_fault = execution->plan().may_fault;
     if (may_fault) execution->use_fault_word(device_->thread_fault_word());
@@ -71,8 +76,8 @@ class PlanCache {
       key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
     };
     for (const TensorSpec* spec : specs) {
-      const std::int64_t head[] = {static_cast<std::int64_t>(spec->dtype), std::ssize(spec->shape), useful_alignment(*spec),
-                                   spec->constant ? 1 : 0};
+      const std::int64_t head[] = {static_cast<std::int64_t>(spec->dtype), std::ssize(spec->shape),
+                                   useful_alignment(*spec), spec->constant ? 1 : 0};
       put(head);
       put(spec->shape);
       put(spec->strides);
@@ -138,9 +143,13 @@ class PlanCache {
 FunctionBase::FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options)
     : cache_(std::make_shared<PlanCache>(backend, std::move(tracer), options)) {}
 
-Plan FunctionBase::plan_for(const std::vector<TensorSpec>& arguments) const { return cache_->plan_for(arguments); }
+Plan FunctionBase::plan_for(const std::vector<TensorSpec>& arguments) const {
+  return cache_->plan_for(arguments);
+}
 
-std::vector<Tensor> FunctionBase::call(std::span<const Tensor> arguments) const { return cache_->call(arguments); }
+std::vector<Tensor> FunctionBase::call(std::span<const Tensor> arguments) const {
+  return cache_->call(arguments);
+}
 
 void require_argument_count(std::size_t expected, std::size_t given) {
   if (expected != given) refuse("the function takes ", expected, " tensor(s), and got ", given);

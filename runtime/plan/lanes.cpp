@@ -24,7 +24,8 @@ std::vector<int> schedule_lanes(PlanData& plan) {
     std::deque<int>& steps = running[lane];
     if (steps.empty() || steps.front() > needed) return;
     waits.push_back(plan.steps[needed].event = plan.events++);
-    for (; !steps.empty() && steps.front() <= needed; steps.pop_front()) running_until[steps.front()] = now - 1;
+    for (; !steps.empty() && steps.front() <= needed; steps.pop_front())
+      running_until[steps.front()] = now - 1;
   };
 
   for (int now = 0; now < count; ++now) {
@@ -34,7 +35,8 @@ std::vector<int> schedule_lanes(PlanData& plan) {
       if (step.operands[i].storage == kNone) continue;
       Uses& past = uses[step.operands[i].storage];
       const bool writes = step.region.tensors[i].escapes;
-      for (int lane = 1; lane < KBAY_MAX_LANES; ++lane) needed[lane] = std::max(needed[lane], (writes ? past.any : past.write)[lane]);
+      for (int lane = 1; lane < KBAY_MAX_LANES; ++lane)
+        needed[lane] = std::max(needed[lane], (writes ? past.any : past.write)[lane]);
       past.any[step.lane] = now;
       if (writes) past.write[step.lane] = now;
     }

@@ -63,7 +63,9 @@ class Arena {
 }  // namespace
 
 void lay_out_memory(PlanData& plan, const std::vector<int>& running_until) {
-  const auto bytes_of = [&](StorageId id) { return round_up(plan.storages[id].bytes, kMaxAlignment); };
+  const auto bytes_of = [&](StorageId id) {
+    return round_up(plan.storages[id].bytes, kMaxAlignment);
+  };
   std::vector<int> last_use(plan.storages.size(), kNone);
   std::vector<std::vector<StorageId>> born(plan.steps.size());
   for (std::size_t now = 0; now < plan.steps.size(); ++now) {
@@ -81,7 +83,8 @@ void lay_out_memory(PlanData& plan, const std::vector<int>& running_until) {
   plan.workspace_offsets.assign(plan.storages.size(), 0);
   for (std::size_t now = 0; now < plan.steps.size(); ++now) {
     // The longest-lived go lowest, so that the others leave one gap and not several.
-    std::stable_sort(born[now].begin(), born[now].end(), [&](StorageId a, StorageId b) { return last_use[a] > last_use[b]; });
+    std::stable_sort(born[now].begin(), born[now].end(),
+                     [&](StorageId a, StorageId b) { return last_use[a] > last_use[b]; });
     for (const StorageId id : born[now]) {
       plan.workspace_offsets[id] = arena.take(bytes_of(id));
       dying[last_use[id]].push_back(id);

@@ -27,7 +27,8 @@ Plan Backend::plan(const Graph& graph, const PlanOptions& options) const {
   auto plan = std::make_shared<PlanData>();
   plan->device = data_->device;
   plan->source = *Access::data(graph);
-  for (const GraphPort& input : plan->source.inputs) plan->overwritten.push_back(plan->source.overwritten.contains(input.value));
+  for (const GraphPort& input : plan->source.inputs)
+    plan->overwritten.push_back(plan->source.overwritten.contains(input.value));
   choose_steps(*plan, *data_, options);
   lay_out_memory(*plan, schedule_lanes(*plan));
   return Access::make<Plan>(std::move(plan));
@@ -46,15 +47,20 @@ std::vector<StepInfo> Plan::steps() const {
 std::vector<Tensor> Plan::make_outputs(std::span<const Tensor> inputs) const {
   std::vector<Tensor> outputs;
   for (const Port& port : data_->outputs) {
-    if (port.overwrites >= std::ssize(inputs)) refuse("output ", quote(port.name), " overwrites an input that was not given");
-    outputs.push_back(port.overwrites == kNone ? allocate_tensor(data_->device, port.spec) : inputs[port.overwrites]);
+    if (port.overwrites >= std::ssize(inputs))
+      refuse("output ", quote(port.name), " overwrites an input that was not given");
+    outputs.push_back(port.overwrites == kNone ? allocate_tensor(data_->device, port.spec)
+                                               : inputs[port.overwrites]);
   }
   return outputs;
 }
 
-void Plan::prepare(Context& context, std::span<const Tensor> inputs) const { execution_for(context, *data_).prepare(inputs); }
+void Plan::prepare(Context& context, std::span<const Tensor> inputs) const {
+  execution_for(context, *data_).prepare(inputs);
+}
 
-void Plan::run(Context& context, std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+void Plan::run(Context& context, std::span<const Tensor> inputs,
+               std::span<const Tensor> outputs) const {
   Execution& execution = execution_for(context, *data_);
   execution.bind(inputs, outputs);
   execution.launch_all();

@@ -7,7 +7,8 @@
 namespace kbay::detail {
 namespace {
 
-static_assert(static_cast<int>(DType::f64) == KBAY_F64 && static_cast<int>(DType::boolean) == KBAY_BOOL);
+static_assert(static_cast<int>(DType::f64) == KBAY_F64 &&
+              static_cast<int>(DType::boolean) == KBAY_BOOL);
 static_assert(kMaxRank == KBAY_MAX_RANK && kMaxAlignment == KBAY_BUFFER_ALIGNMENT);
 
 template <class T>
@@ -22,8 +23,8 @@ void put(std::string& key, const std::vector<T>& list) {
 }
 
 std::uint32_t flags_of(const RegionTensor& tensor) {
-  return (tensor.spec.constant ? KBAY_TENSOR_CONSTANT : 0) | (tensor.escapes ? KBAY_TENSOR_ESCAPES : 0) |
-         (tensor.packed ? KBAY_TENSOR_PACKED : 0);
+  return (tensor.spec.constant ? KBAY_TENSOR_CONSTANT : 0) |
+         (tensor.escapes ? KBAY_TENSOR_ESCAPES : 0) | (tensor.packed ? KBAY_TENSOR_PACKED : 0);
 }
 
 /// The bytes of a tensor's distinct elements.
@@ -38,7 +39,9 @@ double footprint(const TensorSpec& spec) {
 RegionTensor input_tensor(const WorkGraph& graph, ValueId id) {
   const WorkValue& value = graph.values[id];
   const Storage& storage = graph.storages[value.place.storage];
-  RegionTensor tensor{id, {value.type.dtype, value.type.shape, value.place.strides, graph.alignment_at(value.place), storage.constant}};
+  RegionTensor tensor{id,
+                      {value.type.dtype, value.type.shape, value.place.strides,
+                       graph.alignment_at(value.place), storage.constant}};
   if (storage.kind == Storage::Kind::literal) tensor.literal = graph.literals[storage.index];
   return tensor;
 }
@@ -46,12 +49,14 @@ RegionTensor input_tensor(const WorkGraph& graph, ValueId id) {
 RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const NodeId> members) {
   const WorkValue& value = graph.values[id];
   const auto outside = [&](NodeId consumer) {
-    return !graph.nodes[consumer].done && std::find(members.begin(), members.end(), consumer) == members.end();
+    return !graph.nodes[consumer].done &&
+           std::find(members.begin(), members.end(), consumer) == members.end();
   };
   // A second result that nothing reads still gets memory, so that no engine has to allow for that.
   const bool several = graph.nodes[value.producer].outputs.size() > 1;
   return {.value = id,
-          .spec = {value.type.dtype, value.type.shape, value.home ? value.home.strides : dense_strides(value.type.shape),
+          .spec = {value.type.dtype, value.type.shape,
+                   value.home ? value.home.strides : dense_strides(value.type.shape),
                    value.home ? graph.alignment_at(value.home) : kMaxAlignment},
           .escapes = value.home || value.consumers.empty() || several ||
                      std::any_of(value.consumers.begin(), value.consumers.end(), outside)};
@@ -83,7 +88,8 @@ std::string Region::key() const {
     put(key, reinterpret_cast<std::uintptr_t>(node.op));
     put(key, node.inputs);
     put(key, node.outputs);
-    for (const auto& [name, attribute] : node.attributes) std::visit([&](const auto& value) { put(key, value); }, attribute);
+    for (const auto& [name, attribute] : node.attributes)
+      std::visit([&](const auto& value) { put(key, value); }, attribute);
   }
   for (const RegionTensor& tensor : tensors) {
     put(key, tensor.spec.dtype);
@@ -107,7 +113,9 @@ double Region::ideal_seconds(std::size_t index, const kbay_device_info& device) 
     results += static_cast<double>(element_count(tensors[output].spec.shape));
   }
   const std::int64_t terms =
-      node.op->terms == nullptr ? 1 : node.op->terms(tensors[node.inputs[0]].spec.shape, tensors[node.outputs[0]].spec.shape);
+      node.op->terms == nullptr
+          ? 1
+          : node.op->terms(tensors[node.inputs[0]].spec.shape, tensors[node.outputs[0]].spec.shape);
   const double flops = results * static_cast<double>(terms) * node.op->flops_per_term;
   return device.launch_seconds + flops / device.flops_per_second + bytes / device.bytes_per_second;
 }
@@ -116,7 +124,8 @@ std::string Region::describe(std::size_t index) const {
   const Node& node = nodes[index];
   std::vector<std::string> operands;
   for (const ValueId input : node.inputs) operands.push_back(to_string(tensors[input].spec));
-  return cat(node.op->name, "(", join(operands, ", "), ")", node.line > 0 ? cat(" at line ", node.line) : "");
+  return cat(node.op->name, "(", join(operands, ", "), ")",
+             node.line > 0 ? cat(" at line ", node.line) : "");
 }
 
 AbiGraph::AbiGraph(const Region& region) {
@@ -135,7 +144,8 @@ AbiGraph::AbiGraph(const Region& region) {
   }
   for (const Node& node : region.nodes) {
     std::vector<const kbay_attribute*>& attributes = attribute_lists_.emplace_back();
-    for (const auto& [name, value] : node.attributes) attributes.push_back(add_attribute(name, value));
+    for (const auto& [name, value] : node.attributes)
+      attributes.push_back(add_attribute(name, value));
     nodes_.push_back({.size = sizeof(kbay_node),
                       .input_count = static_cast<std::int32_t>(node.inputs.size()),
                       .output_count = static_cast<std::int32_t>(node.outputs.size()),
@@ -146,8 +156,8 @@ AbiGraph::AbiGraph(const Region& region) {
                       .attributes = attributes.data()});
     node_list_.push_back(&nodes_.back());
   }
-  graph_ = {sizeof graph_, static_cast<std::int32_t>(node_list_.size()), static_cast<std::int32_t>(tensor_list_.size()),
-            node_list_.data(), tensor_list_.data()};
+  graph_ = {sizeof graph_, static_cast<std::int32_t>(node_list_.size()),
+            static_cast<std::int32_t>(tensor_list_.size()), node_list_.data(), tensor_list_.data()};
 }
 
 const kbay_attribute* AbiGraph::add_attribute(std::string_view name, const Attribute& value) {

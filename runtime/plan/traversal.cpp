@@ -30,7 +30,8 @@ NodeId runnable_ancestor(const WorkGraph& graph, ValueId value) {
   for (int hop = 0; hop < kMaxHops; ++hop) {
     const NodeId producer = graph.values[value].producer;
     const std::vector<ValueId>& inputs = graph.nodes[producer].inputs;
-    const auto missing = std::find_if(inputs.begin(), inputs.end(), [&](ValueId input) { return !graph.values[input].place; });
+    const auto missing = std::find_if(inputs.begin(), inputs.end(),
+                                      [&](ValueId input) { return !graph.values[input].place; });
     if (missing == inputs.end()) return producer;
     value = *missing;
   }
@@ -55,8 +56,12 @@ class Neighbourhood {
   }
 
  private:
-  [[nodiscard]] bool holds(NodeId node) const { return std::find(members_.begin(), members_.end(), node) != members_.end(); }
-  [[nodiscard]] bool is_heavy(NodeId node) const { return graph_.nodes[node].op->kind != OpKind::pointwise; }
+  [[nodiscard]] bool holds(NodeId node) const {
+    return std::find(members_.begin(), members_.end(), node) != members_.end();
+  }
+  [[nodiscard]] bool is_heavy(NodeId node) const {
+    return graph_.nodes[node].op->kind != OpKind::pointwise;
+  }
 
   bool add(NodeId id, std::size_t depth) {
     if (holds(id)) return true;
@@ -66,12 +71,16 @@ class Neighbourhood {
       return false;
     }
     for (const ValueId input : node.inputs) {
-      if (!graph_.values[input].place && !add(graph_.values[input].producer, depth + 1)) return false;
+      if (!graph_.values[input].place && !add(graph_.values[input].producer, depth + 1))
+        return false;
     }
     const auto heavy = [&](NodeId member) { return is_heavy(member); };
-    if (is_heavy(id) && std::count_if(members_.begin(), members_.end(), heavy) >= kMaxHeavyNeighbours) return false;
+    if (is_heavy(id) &&
+        std::count_if(members_.begin(), members_.end(), heavy) >= kMaxHeavyNeighbours)
+      return false;
     const std::vector<NodeId> readers = earlier_readers(graph_, id);
-    if (!std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return holds(reader); })) return false;
+    if (!std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return holds(reader); }))
+      return false;
     members_.push_back(id);
     return true;
   }
@@ -99,7 +108,9 @@ std::vector<NodeId> planning_order(const WorkGraph& graph) {
 
   std::priority_queue<NodeId, std::vector<NodeId>, std::greater<>> ready;
   std::set<NodeId> held_back;
-  const auto release = [&](NodeId id) { missing_readers[id] > 0 ? void(held_back.insert(id)) : ready.push(id); };
+  const auto release = [&](NodeId id) {
+    missing_readers[id] > 0 ? void(held_back.insert(id)) : ready.push(id);
+  };
   for (NodeId id = 0; id < count; ++id) {
     if (missing_inputs[id] == 0) release(id);
   }
@@ -132,7 +143,8 @@ NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor) {
       const WorkValue& operand = graph.values[input];
       if (operand.place || graph.nodes[operand.producer].op->kind != OpKind::view) continue;
       const NodeId side = runnable_ancestor(graph, input);
-      if (side != kNone && graph.nodes[side].op->kind == OpKind::pointwise && earlier_readers(graph, side).empty()) {
+      if (side != kNone && graph.nodes[side].op->kind == OpKind::pointwise &&
+          earlier_readers(graph, side).empty()) {
         return side;
       }
     }
@@ -141,6 +153,8 @@ NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor) {
   return kNone;
 }
 
-std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor) { return Neighbourhood(graph, anchor).grow(); }
+std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor) {
+  return Neighbourhood(graph, anchor).grow();
+}
 
 }  // namespace kbay::detail

@@ -15,7 +15,9 @@ Port with_alignment(Port port, std::int64_t preferred) {
   return port;
 }
 
-bool computes(const Node& node) { return node.op->kind == OpKind::pointwise || node.op->kind == OpKind::compute; }
+bool computes(const Node& node) {
+  return node.op->kind == OpKind::pointwise || node.op->kind == OpKind::compute;
+}
 
 }  // namespace
 
@@ -34,7 +36,8 @@ std::uint64_t literal_bits(const Node& node) {
 Graph decomposition_of(const Node& node, const std::vector<TensorSpec>& inputs) {
   Graph graph;
   std::vector<Value> operands;
-  for (const TensorSpec& spec : inputs) operands.push_back(graph.input(cat("in", operands.size()), spec));
+  for (const TensorSpec& spec : inputs)
+    operands.push_back(graph.input(cat("in", operands.size()), spec));
   std::size_t count = 0;
   for (Value result : node.op->decompose(operands, node.attributes)) {
     const GraphData& data = *Access::data(graph);
@@ -83,13 +86,16 @@ NodeId WorkGraph::add_node(Node node) {
   return id;
 }
 
-ValueId WorkGraph::add_node(std::string_view op, ValueId input, Type type, Attributes attributes, int line) {
+ValueId WorkGraph::add_node(std::string_view op, ValueId input, Type type, Attributes attributes,
+                            int line) {
   const ValueId output = add_value(std::move(type));
   add_node({&op_named(op), {input}, {output}, std::move(attributes), line});
   return output;
 }
 
-ValueId WorkGraph::add_copy(ValueId source, int line) { return add_node("copy", source, values[source].type, {}, line); }
+ValueId WorkGraph::add_copy(ValueId source, int line) {
+  return add_node("copy", source, values[source].type, {}, line);
+}
 
 void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int line) {
   const std::vector<bool> live = graph.live_nodes();
@@ -114,7 +120,8 @@ void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int li
       if (node.op->operand_shape == nullptr) break;
       const Type type = values[input].type;
       const Shape shape = node.op->operand_shape(type.shape, values[node.outputs[0]].type.shape);
-      if (shape != type.shape) input = add_node("broadcast", input, {type.dtype, shape}, {{"shape", shape}}, node.line);
+      if (shape != type.shape)
+        input = add_node("broadcast", input, {type.dtype, shape}, {{"shape", shape}}, node.line);
     }
     add_node(std::move(node));
   }
@@ -135,10 +142,12 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
 ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
   const bool dense = is_dense(values[value].type.shape, home.strides);
   ValueId source = value;
-  while (dense && values[source].producer != kNone && nodes[values[source].producer].op->name == "reshape") {
+  while (dense && values[source].producer != kNone &&
+         nodes[values[source].producer].op->name == "reshape") {
     source = nodes[values[source].producer].inputs[0];
   }
-  if (values[source].producer == kNone || !computes(nodes[values[source].producer]) || values[source].home) {
+  if (values[source].producer == kNone || !computes(nodes[values[source].producer]) ||
+      values[source].home) {
     value = source = add_copy(value, line);
   }
   if (dense) home.strides = dense_strides(values[source].type.shape);
@@ -151,9 +160,11 @@ void WorkGraph::resolve_view(NodeId id, std::vector<ValueId>& settled) {
   if (node.done || node.op->kind != OpKind::view || !values[node.inputs[0]].place) return;
   const WorkValue& from = values[node.inputs[0]];
   WorkValue& to = values[node.outputs[0]];
-  std::optional<ViewLayout> layout = node.op->view(from.type.shape, from.place.strides, to.type.shape, node.attributes);
+  std::optional<ViewLayout> layout =
+      node.op->view(from.type.shape, from.place.strides, to.type.shape, node.attributes);
   if (!layout) return;
-  const std::int64_t shift = element_count(to.type.shape) == 0 ? 0 : layout->offset * size_of(to.type.dtype);
+  const std::int64_t shift =
+      element_count(to.type.shape) == 0 ? 0 : layout->offset * size_of(to.type.dtype);
   to.place = {from.place.storage, from.place.offset + shift, std::move(layout->strides)};
   node.done = true;
   settled.push_back(node.outputs[0]);
@@ -179,17 +190,20 @@ std::vector<NodeId> WorkGraph::decompose(NodeId id) {
   nodes[id].done = true;
   const Node node = nodes[id];
   std::vector<TensorSpec> specs;
-  for (const ValueId input : node.inputs) specs.push_back({values[input].type.dtype, values[input].type.shape});
+  for (const ValueId input : node.inputs)
+    specs.push_back({values[input].type.dtype, values[input].type.shape});
   const Graph graph = decomposition_of(node, specs);
   const GraphData& data = *Access::data(graph);
 
   std::vector<ValueId> ids(data.values.size(), kNone);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) ids[data.inputs[i].value] = node.inputs[i];
-  for (std::size_t i = 0; i < node.outputs.size(); ++i) ids[data.outputs[i].value] = node.outputs[i];
+  for (std::size_t i = 0; i < node.outputs.size(); ++i)
+    ids[data.outputs[i].value] = node.outputs[i];
   const std::size_t first = nodes.size();
   append(data, ids, node.line);
   std::vector<NodeId> added;
-  for (std::size_t next = first; next < nodes.size(); ++next) added.push_back(static_cast<NodeId>(next));
+  for (std::size_t next = first; next < nodes.size(); ++next)
+    added.push_back(static_cast<NodeId>(next));
   return added;
 }
 
@@ -207,7 +221,8 @@ std::vector<NodeId> WorkGraph::pending_readers(ValueId value) const {
       const WorkNode& node = nodes[id];
       if (!node.done) {
         readers.push_back(id);
-      } else if (node.op->kind == OpKind::view && values[node.outputs[0]].place.storage == values[value].place.storage) {
+      } else if (node.op->kind == OpKind::view &&
+                 values[node.outputs[0]].place.storage == values[value].place.storage) {
         views.push_back(node.outputs[0]);
       }
     }

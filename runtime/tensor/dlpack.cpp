@@ -13,20 +13,23 @@ using namespace detail;
 namespace {
 
 constexpr std::pair<DType, DLDataTypeCode> kCodes[] = {
-    {DType::f64, kDLFloat}, {DType::f32, kDLFloat}, {DType::f16, kDLFloat}, {DType::bf16, kDLBfloat},
-    {DType::i64, kDLInt},   {DType::i32, kDLInt},   {DType::u8, kDLUInt},   {DType::boolean, kDLBool}};
+    {DType::f64, kDLFloat},   {DType::f32, kDLFloat},   {DType::f16, kDLFloat},
+    {DType::bf16, kDLBfloat}, {DType::i64, kDLInt},     {DType::i32, kDLInt},
+    {DType::u8, kDLUInt},     {DType::boolean, kDLBool}};
 
 DType from_code(const DLDataType& type) {
   for (const auto& [dtype, code] : kCodes) {
     if (type.code == code && type.bits == 8 * size_of(dtype) && type.lanes == 1) return dtype;
   }
-  fail(ErrorCode::unsupported, "from_dlpack: no element type has code ", type.code, ", ", type.bits, " bits and ",
-       type.lanes, " lanes");
+  fail(ErrorCode::unsupported, "from_dlpack: no element type has code ", type.code, ", ", type.bits,
+       " bits and ", type.lanes, " lanes");
 }
 
 DLDataType to_code(DType dtype) {
-  const auto* entry = std::find_if(std::begin(kCodes), std::end(kCodes), [&](const auto& known) { return known.first == dtype; });
-  return {static_cast<std::uint8_t>(entry->second), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  const auto* entry = std::find_if(std::begin(kCodes), std::end(kCodes),
+                                   [&](const auto& known) { return known.first == dtype; });
+  return {static_cast<std::uint8_t>(entry->second), static_cast<std::uint8_t>(8 * size_of(dtype)),
+          1};
 }
 
 struct Export {
@@ -42,23 +45,24 @@ Tensor import_tensor(DLManagedTensorVersioned* managed, const std::shared_ptr<De
     if (owned->deleter != nullptr) owned->deleter(owned);
   });
   if (managed->version.major != DLPACK_MAJOR_VERSION) {
-    fail(ErrorCode::unsupported, "from_dlpack: the tensor has DLPack version ", managed->version.major,
-         ", and this release reads version ", DLPACK_MAJOR_VERSION);
+    fail(ErrorCode::unsupported, "from_dlpack: the tensor has DLPack version ",
+         managed->version.major, ", and this release reads version ", DLPACK_MAJOR_VERSION);
   }
   const DLTensor& source = managed->dl_tensor;
   const int type = source.device.device_type;
-  const bool here = device && !device->is_host()
-                        ? type == device->info().dlpack_type && source.device.device_id == device->info().index
-                        : type == kDLCPU || type == kDLCUDAHost;
+  const bool here =
+      device && !device->is_host()
+          ? type == device->info().dlpack_type && source.device.device_id == device->info().index
+          : type == kDLCPU || type == kDLCUDAHost;
   if (!here) {
-    refuse("from_dlpack: the tensor is on DLPack device ", type, ":", source.device.device_id, ", which is not ",
-           device ? device->name() : "the host; pass its backend");
+    refuse("from_dlpack: the tensor is on DLPack device ", type, ":", source.device.device_id,
+           ", which is not ", device ? device->name() : "the host; pass its backend");
   }
   if (source.ndim < 0) refuse("from_dlpack: the rank is negative");
   TensorSpec spec{from_code(source.dtype), Shape(source.shape, source.shape + source.ndim)};
   if (source.strides != nullptr) spec.strides.assign(source.strides, source.strides + source.ndim);
-  return make_tensor(device, {source.data, static_cast<std::int64_t>(source.byte_offset)}, spec, std::move(owner),
-                     (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0);
+  return make_tensor(device, {source.data, static_cast<std::int64_t>(source.byte_offset)}, spec,
+                     std::move(owner), (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0);
 }
 
 }  // namespace
@@ -68,7 +72,8 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
   DLDevice device{kDLCPU, 0};
   if (data.device) {
     const kbay_device_info& info = data.device->info();
-    if (info.dlpack_type == 0) fail(ErrorCode::unsupported, "to_dlpack: DLPack has no name for ", data.place());
+    if (info.dlpack_type == 0)
+      fail(ErrorCode::unsupported, "to_dlpack: DLPack has no name for ", data.place());
     device = {static_cast<DLDeviceType>(info.dlpack_type), info.index};
     data.device->synchronize_thread();
   }
@@ -76,12 +81,14 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
   held->managed = {
       .version = {DLPACK_MAJOR_VERSION, 0},
       .manager_ctx = held,
-      .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
+      .deleter =
+          [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
       .flags = data.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
       // Several receivers ignore byte_offset, so it is folded into the pointer where there is one.
       .dl_tensor = {data.has_address() ? data.address() : data.buffer.handle, device,
-                    static_cast<std::int32_t>(held->shape.size()), to_code(tensor.dtype()), held->shape.data(),
-                    held->strides.data(), data.has_address() ? 0 : static_cast<std::uint64_t>(data.buffer.offset)},
+                    static_cast<std::int32_t>(held->shape.size()), to_code(tensor.dtype()),
+                    held->shape.data(), held->strides.data(),
+                    data.has_address() ? 0 : static_cast<std::uint64_t>(data.buffer.offset)},
   };
   return &held->managed;
 }

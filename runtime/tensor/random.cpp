@@ -23,8 +23,10 @@ Tensor Tensor::random(DType dtype, const Shape& shape, std::uint64_t seed) {
       using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
       for (std::int64_t i = 0; i < count; i += 2) {
         const std::uint64_t bits = engine();
-        const Real radius = std::sqrt(-2 * std::log((static_cast<Real>(bits >> 40) + Real{1}) * Real{0x1p-24}));
-        const Real angle = static_cast<Real>(bits & 0xffffff) * (std::numbers::pi_v<Real> * Real{0x1p-23});
+        const Real radius =
+            std::sqrt(-2 * std::log((static_cast<Real>(bits >> 40) + Real{1}) * Real{0x1p-24}));
+        const Real angle =
+            static_cast<Real>(bits & 0xffffff) * (std::numbers::pi_v<Real> * Real{0x1p-23});
         values[i] = detail::convert<T>(radius * std::cos(angle));
         if (i + 1 < count) values[i + 1] = detail::convert<T>(radius * std::sin(angle));
       }

@@ -22,7 +22,8 @@ Tensor finish(TensorData data) {
     const auto base = data.has_address() ? reinterpret_cast<std::intptr_t>(data.buffer.handle) : 0;
     spec.alignment = alignment_of(base + data.buffer.offset);
     if (data.buffer.handle == nullptr) refuse("the memory for ", spec, " is a null pointer");
-    if (spec.alignment < size_of(spec.dtype)) refuse("the memory for ", spec, " is not aligned to its elements");
+    if (spec.alignment < size_of(spec.dtype))
+      refuse("the memory for ", spec, " is not aligned to its elements");
   }
   return Access::make<Tensor>(std::make_shared<const TensorData>(std::move(data)));
 }
@@ -34,8 +35,8 @@ const TensorData& detail::data_of(const Tensor& tensor) {
   return *Access::data(tensor);
 }
 
-Tensor detail::make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer, const TensorSpec& spec,
-                           std::shared_ptr<void> owner, bool read_only) {
+Tensor detail::make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer,
+                           const TensorSpec& spec, std::shared_ptr<void> owner, bool read_only) {
   TensorData data;
   data.spec = normalized(spec);
   data.buffer = buffer;
@@ -58,18 +59,22 @@ Tensor detail::allocate_tensor(const std::shared_ptr<Device>& device, const Tens
   } else if (void* plain = allocate_host(bytes)) {
     memory.reset(plain, [bytes](void* owned) { release_host(owned, bytes); });
   } else {
-    fail(ErrorCode::out_of_memory, "cannot allocate ", describe_bytes(bytes), " for ", spec, ": out of memory");
+    fail(ErrorCode::out_of_memory, "cannot allocate ", describe_bytes(bytes), " for ", spec,
+         ": out of memory");
   }
   const kbay_buffer buffer{memory.get(), lead};
   return make_tensor(device, buffer, layout, std::move(memory));
 }
 
-Tensor Tensor::empty(DType dtype, const Shape& shape) { return allocate_tensor(nullptr, {dtype, shape}); }
+Tensor Tensor::empty(DType dtype, const Shape& shape) {
+  return allocate_tensor(nullptr, {dtype, shape});
+}
 
 Tensor Tensor::empty_for(DType dtype, const Shape& shape, std::size_t count) {
   validate_shape(shape);
   if (element_count(shape) != static_cast<std::int64_t>(count)) {
-    refuse("shape ", shape, " has ", element_count(shape), " elements, but ", count, " values were given");
+    refuse("shape ", shape, " has ", element_count(shape), " elements, but ", count,
+           " values were given");
   }
   return empty(dtype, shape);
 }
@@ -88,7 +93,8 @@ bool Tensor::on_host() const { return !data_of(*this).device; }
 
 const void* Tensor::data() const {
   const TensorData& data = data_of(*this);
-  if (!data.has_address()) fail(ErrorCode::unsupported, "memory on ", data.place(), " has no address");
+  if (!data.has_address())
+    fail(ErrorCode::unsupported, "memory on ", data.place(), " has no address");
   return data.address();
 }
 
@@ -104,7 +110,8 @@ Tensor Tensor::view(const Shape& shape, const Strides& strides, std::int64_t off
   if (extent.bytes() == 0) return finish(std::move(data));
 
   const std::int64_t element = size_of(dtype());
-  if (offset < (data.room.begin - extent.begin) / element || offset > (data.room.end - extent.end) / element) {
+  if (offset < (data.room.begin - extent.begin) / element ||
+      offset > (data.room.end - extent.end) / element) {
     refuse("a view of shape ", shape, " with strides ", data.spec.strides, " at offset ", offset,
            " does not fit in memory of ", data.room.bytes() / element, " elements");
   }
@@ -122,9 +129,12 @@ Tensor Tensor::as_constant() const {
   return finish(std::move(data));
 }
 
-Tensor Backend::empty(DType dtype, const Shape& shape) const { return allocate_tensor(data_->device, {dtype, shape}); }
+Tensor Backend::empty(DType dtype, const Shape& shape) const {
+  return allocate_tensor(data_->device, {dtype, shape});
+}
 
-Tensor Backend::wrap(void* handle, const TensorSpec& spec, std::int64_t byte_offset, std::shared_ptr<void> owner) const {
+Tensor Backend::wrap(void* handle, const TensorSpec& spec, std::int64_t byte_offset,
+                     std::shared_ptr<void> owner) const {
   return make_tensor(data_->device, {handle, byte_offset}, spec, std::move(owner));
 }
 

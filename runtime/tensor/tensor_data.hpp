@@ -20,7 +20,9 @@ struct MemoryRange {
   std::intptr_t end;
 
   auto operator<=>(const MemoryRange&) const = default;
-  [[nodiscard]] bool overlaps(const MemoryRange& other) const { return space == other.space && begin < other.end && other.begin < end; }
+  [[nodiscard]] bool overlaps(const MemoryRange& other) const {
+    return space == other.space && begin < other.end && other.begin < end;
+  }
 };
 
 struct TensorData {
@@ -36,7 +38,9 @@ struct TensorData {
 
   [[nodiscard]] bool has_address() const { return !device || device->has_pointers(); }
   [[nodiscard]] char* address() const { return static_cast<char*>(buffer.handle) + buffer.offset; }
-  [[nodiscard]] bool usable_on(const Device& other) const { return device ? device.get() == &other : other.is_host(); }
+  [[nodiscard]] bool usable_on(const Device& other) const {
+    return device ? device.get() == &other : other.is_host();
+  }
   [[nodiscard]] MemoryRange range() const {
     const auto handle = reinterpret_cast<std::intptr_t>(buffer.handle);
     const std::intptr_t first = buffer.offset + (has_address() ? handle : 0);
@@ -48,8 +52,8 @@ struct TensorData {
 const TensorData& data_of(const Tensor& tensor);
 
 /// A tensor over existing memory. `device` is null, or a host device, for host memory.
-Tensor make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer, const TensorSpec& spec,
-                   std::shared_ptr<void> owner, bool read_only = false);
+Tensor make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer,
+                   const TensorSpec& spec, std::shared_ptr<void> owner, bool read_only = false);
 /// New memory with the strides of `spec`.
 Tensor allocate_tensor(const std::shared_ptr<Device>& device, const TensorSpec& spec);
 

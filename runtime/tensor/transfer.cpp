@@ -45,7 +45,8 @@ Tensor gather(const char* first, const TensorSpec& spec, DType dtype) {
   auto* to = static_cast<char*>(result.mutable_data());
   for (std::int64_t row = 0; row < count / length; ++row) {
     std::int64_t offset = 0;
-    for (std::int64_t axis = std::ssize(spec.shape) - 2, rest = row; rest > 0; rest /= spec.shape[axis--]) {
+    for (std::int64_t axis = std::ssize(spec.shape) - 2, rest = row; rest > 0;
+         rest /= spec.shape[axis--]) {
       offset += rest % spec.shape[axis] * spec.strides[axis];
     }
     copy(to + row * length * size_of(dtype), first + offset * size_of(spec.dtype), length,
@@ -62,10 +63,12 @@ Tensor Tensor::to_host(DType dtype) const {
 
   const Tensor staged = allocate_tensor(nullptr, data.spec);
   char* first = data_of(staged).address();
-  data.device->download(first + data.extent.begin, {data.buffer.handle, data.buffer.offset + data.extent.begin},
+  data.device->download(first + data.extent.begin,
+                        {data.buffer.handle, data.buffer.offset + data.extent.begin},
                         data.extent.bytes(), data.device->own_stream());
   data.device->synchronize_thread();
-  const bool ready = dtype == data.spec.dtype && dtype != DType::boolean && is_dense(shape(), strides());
+  const bool ready =
+      dtype == data.spec.dtype && dtype != DType::boolean && is_dense(shape(), strides());
   return ready ? staged : gather(first, data.spec, dtype);
 }
 
@@ -77,7 +80,8 @@ Tensor Backend::upload(const Tensor& tensor) const {
   if (!device.is_host()) {
     const Tensor host = result;
     result = empty(host.dtype(), host.shape());
-    device.upload(data_of(result).buffer, host.data(), data_of(host).extent.bytes(), device.own_stream());
+    device.upload(data_of(result).buffer, host.data(), data_of(host).extent.bytes(),
+                  device.own_stream());
   }
   return tensor.spec().constant ? result.as_constant() : result;
 }

@@ -17,19 +17,23 @@ const LossScalerOptions& validated(const LossScalerOptions& options) {
   const auto require = [](bool holds, const char* rule) {
     if (!holds) refuse("LossScaler: ", rule);
   };
-  require(options.min_scale > 0 && std::isnormal(options.min_scale) && std::isfinite(options.max_scale),
-          "min_scale has to be positive, and max_scale finite");
+  require(
+      options.min_scale > 0 && std::isnormal(options.min_scale) && std::isfinite(options.max_scale),
+      "min_scale has to be positive, and max_scale finite");
   require(options.min_scale <= options.initial_scale && options.initial_scale <= options.max_scale,
           "initial_scale has to lie between min_scale and max_scale");
-  require(options.growth_factor >= 1 && std::isfinite(options.growth_factor), "growth_factor has to be 1 or more");
-  require(options.backoff_factor > 0 && options.backoff_factor <= 1, "backoff_factor has to be above 0 and at most 1");
+  require(options.growth_factor >= 1 && std::isfinite(options.growth_factor),
+          "growth_factor has to be 1 or more");
+  require(options.backoff_factor > 0 && options.backoff_factor <= 1,
+          "backoff_factor has to be above 0 and at most 1");
   require(options.growth_interval >= 1, "growth_interval has to be 1 or more");
   return options;
 }
 
 bool overlaps_any(const MemoryRange& range, const std::set<MemoryRange>& disjoint) {
   const auto next = disjoint.lower_bound(range);
-  return (next != disjoint.end() && next->overlaps(range)) || (next != disjoint.begin() && std::prev(next)->overlaps(range));
+  return (next != disjoint.end() && next->overlaps(range)) ||
+         (next != disjoint.begin() && std::prev(next)->overlaps(range));
 }
 
 Value scale_loss(const Value& loss, const Value& scale) {
@@ -45,14 +49,17 @@ Value unscale_in_place(const std::vector<Value>& arguments) {
 }
 
 auto advance_scale(const LossScalerOptions& options) {
-  return [options](const Value& scale, const Value& clean_steps, const Value& at_floor, const Value& finite) {
+  return [options](const Value& scale, const Value& clean_steps, const Value& at_floor,
+                   const Value& finite) {
     const Value streak = where(finite, clean_steps + 1, 0);
     const Value grows = streak >= options.growth_interval;
-    const Value grown = where(grows, minimum(scale * options.growth_factor, options.max_scale), scale);
+    const Value grown =
+        where(grows, minimum(scale * options.growth_factor, options.max_scale), scale);
     const Value stuck = where(finite, false, scale <= options.min_scale);
     overwrite(at_floor, where(stuck, at_floor + 1, 0));
     overwrite(clean_steps, where(grows, 0, streak));
-    return overwrite(scale, where(finite, grown, maximum(scale * options.backoff_factor, options.min_scale)));
+    return overwrite(
+        scale, where(finite, grown, maximum(scale * options.backoff_factor, options.min_scale)));
   };
 }
 
@@ -91,8 +98,9 @@ struct LossScaler::Data {
     const std::int32_t overflows = overflows_at_floor.to_vector<std::int32_t>()[0];
     if (overflows > 0 && !warned) {
       Access::data(backend)->device->host().log(
-          LogLevel::warning, cat("the loss scale is at its floor of ", static_cast<double>(options.min_scale),
-                                 " and the gradients still overflow, so steps are being skipped"));
+          LogLevel::warning,
+          cat("the loss scale is at its floor of ", static_cast<double>(options.min_scale),
+              " and the gradients still overflow, so steps are being skipped"));
     }
     warned = overflows > 0;
     return overflows;
@@ -117,7 +125,8 @@ Tensor LossScaler::unscale(const std::vector<Tensor>& gradients) {
     if (gradients[i].size() == 0) continue;
     const MemoryRange place = data_of(gradients[i]).range();
     if (overlaps_any(place, data_->unscaled_at) || overlaps_any(place, places)) {
-      refuse("LossScaler: gradient ", i, " would be unscaled twice in one step; call update() between steps");
+      refuse("LossScaler: gradient ", i,
+             " would be unscaled twice in one step; call update() between steps");
     }
     places.insert(place);
   }
@@ -138,14 +147,18 @@ void LossScaler::update() {
 }
 
 LossScalerState LossScaler::state() const {
-  return {data_->scale.to_vector<float>()[0], data_->clean_steps.to_vector<std::int32_t>()[0], data_->report_collapse()};
+  return {data_->scale.to_vector<float>()[0], data_->clean_steps.to_vector<std::int32_t>()[0],
+          data_->report_collapse()};
 }
 
 void LossScaler::restore(const LossScalerState& state) {
   const LossScalerOptions& options = data_->options;
-  if (!(state.scale >= options.min_scale && state.scale <= options.max_scale) || state.clean_steps < 0 || state.overflows_at_floor < 0) {
-    refuse("LossScaler: cannot restore a scale of ", static_cast<double>(state.scale), " with ", state.clean_steps,
-           " clean steps: the scale has to lie between min_scale and max_scale, and no count may be negative");
+  if (!(state.scale >= options.min_scale && state.scale <= options.max_scale) ||
+      state.clean_steps < 0 || state.overflows_at_floor < 0) {
+    refuse("LossScaler: cannot restore a scale of ", static_cast<double>(state.scale), " with ",
+           state.clean_steps,
+           " clean steps: the scale has to lie between min_scale and max_scale, and no count may "
+           "be negative");
   }
   data_->store(data_->scale, state.scale);
   data_->store(data_->clean_steps, std::min(state.clean_steps, options.growth_interval - 1));

@@ -6,7 +6,9 @@ namespace {
 using Words = std::vector<std::string>;
 
 std::string replaced(std::string text, const std::string& mark, const std::string& word) {
-  for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at + word.size())) text.replace(at, mark.size(), word);
+  for (std::size_t at = text.find(mark); at != std::string::npos;
+       at = text.find(mark, at + word.size()))
+    text.replace(at, mark.size(), word);
   return text;
 }
 
@@ -22,9 +24,11 @@ struct Table {
   const Words numbers = floats + Words{"i64", "i32", "u8"};
   const Words all = numbers + Words{"bool"};
 
-  void add(const Words& types, const std::string& graph, const Words& words = {""}, Data data = Data::normal, bool large = false) {
+  void add(const Words& types, const std::string& graph, const Words& words = {""},
+           Data data = Data::normal, bool large = false) {
     for (const std::string& type : types) {
-      for (const std::string& word : words) rows.push_back({replaced(replaced(graph, "$X", word), "$T", type), data, large});
+      for (const std::string& word : words)
+        rows.push_back({replaced(replaced(graph, "$X", word), "$T", type), data, large});
     }
   }
 
@@ -33,13 +37,20 @@ struct Table {
     add(types, graph, words, Data::special);
   }
 
-  void add_large(const Words& types, const std::string& graph, const Words& words = {""}) { add(types, graph, words, Data::normal, true); }
+  void add_large(const Words& types, const std::string& graph, const Words& words = {""}) {
+    add(types, graph, words, Data::normal, true);
+  }
 
-  void add_product(const Words& types, int m, int k, int n, const std::string& tail = "", bool large = false) {
-    const auto shape = [](int rows, int cols) { return "$T[" + std::to_string(rows) + "," + std::to_string(cols) + "]"; };
+  void add_product(const Words& types, int m, int k, int n, const std::string& tail = "",
+                   bool large = false) {
+    const auto shape = [](int rows, int cols) {
+      return "$T[" + std::to_string(rows) + "," + std::to_string(cols) + "]";
+    };
     const std::string a = "a: " + shape(m, k);
-    add(types, a + "; b: $X" + shape(k, n) + "; y = a @ b" + tail, {"", "const "}, Data::normal, large);
-    add(types, a + "; b: $X" + shape(n, k) + "; y = a @ transpose(b)" + tail, {"", "const "}, Data::normal, large);
+    add(types, a + "; b: $X" + shape(k, n) + "; y = a @ b" + tail, {"", "const "}, Data::normal,
+        large);
+    add(types, a + "; b: $X" + shape(n, k) + "; y = a @ transpose(b)" + tail, {"", "const "},
+        Data::normal, large);
   }
 
   void pointwise() {
@@ -47,62 +58,89 @@ struct Table {
     const std::string binary = "a: $T[5,37]; b: $T[5,37]; y = $X";
     add_with_specials(floats, unary, {"gelu", "gelu_tanh", "silu"});
     add_with_specials(numbers, unary, {"relu", "abs", "-"});
-    add_with_specials(all, unary, {"sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt", "isfinite"});
-    add_with_specials(all, binary, {"a + b", "a * b", "a / b", "maximum(a, b)", "minimum(a, b)", "a == b", "a != b", "a < b", "a <= b", "a > b",
-                                    "a >= b", "where(a > b, a, b)"});
-    add_with_specials(numbers, binary, {"a - b", "pow(a, b)", "pow(a, 2) + pow(b, 3)", "a * 3 - 0.1"});
+    add_with_specials(all, unary,
+                      {"sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt", "isfinite"});
+    add_with_specials(all, binary,
+                      {"a + b", "a * b", "a / b", "maximum(a, b)", "minimum(a, b)", "a == b",
+                       "a != b", "a < b", "a <= b", "a > b", "a >= b", "where(a > b, a, b)"});
+    add_with_specials(numbers, binary,
+                      {"a - b", "pow(a, b)", "pow(a, 2) + pow(b, 3)", "a * 3 - 0.1"});
     add_with_specials(all, "x: $T[3,67]; y = cast(x, $X)", all);
     add(all, "a: $T[4,9]; b: $X[9]; y = a + b", all);
     add(floats, "x: f32[7,33]; y = cast(cast(x * 30000, $T), f32) + 1");
-    add({"f32", "f16"}, "x: $T$X; y = gelu_tanh(x)", {"[]", "[1]", "[0]", "[3,0,2]", "[7]", "[8]", "[9]", "[1023]", "[1025]", "[2,1,2,1,2,3,2,2]"});
-    add(floats, "x: $T[6,5,40]; w: $T$X; b: $T[40]; y = gelu_tanh(x * w + b); z = gelu(b * x + w)", {"[]", "[40]", "[5,1]", "[6,1,40]", "[6,5,40]"});
-    add_with_specials(floats, "x: $T[9,31]; y = 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))");
-    add({"f32", "bf16"}, "a: $T[33,3]; b: $T[33,3]; t = a * b; u = t + a; v = copy(t); w = copy(a); z = u > 0");
-    add_large({"f32", "bf16"}, "x: $T[301,517]; b: $T[517]; c: $T[517,301]; y = $X", {"gelu(x + b)", "x * transpose(c)", "copy(x)"});
+    add({"f32", "f16"}, "x: $T$X; y = gelu_tanh(x)",
+        {"[]", "[1]", "[0]", "[3,0,2]", "[7]", "[8]", "[9]", "[1023]", "[1025]",
+         "[2,1,2,1,2,3,2,2]"});
+    add(floats, "x: $T[6,5,40]; w: $T$X; b: $T[40]; y = gelu_tanh(x * w + b); z = gelu(b * x + w)",
+        {"[]", "[40]", "[5,1]", "[6,1,40]", "[6,5,40]"});
+    add_with_specials(
+        floats, "x: $T[9,31]; y = 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))");
+    add({"f32", "bf16"},
+        "a: $T[33,3]; b: $T[33,3]; t = a * b; u = t + a; v = copy(t); w = copy(a); z = u > 0");
+    add_large({"f32", "bf16"}, "x: $T[301,517]; b: $T[517]; c: $T[517,301]; y = $X",
+              {"gelu(x + b)", "x * transpose(c)", "copy(x)"});
   }
 
   void reductions() {
     const Words axes{"", ", axes=[0]", ", axes=[-1]", ", axes=[0,2], keepdims=true", ", axes=[1]"};
-    for (const std::string op : {"sum", "max", "min", "all", "any"}) add_with_specials(all, "x: $T[3,5,70]; y = " + op + "(x$X)", axes);
+    for (const std::string op : {"sum", "max", "min", "all", "any"})
+      add_with_specials(all, "x: $T[3,5,70]; y = " + op + "(x$X)", axes);
     add_with_specials(floats, "x: $T[3,5,70]; y = mean(x$X)", axes);
-    add({"f32"}, "x: f32$X; a = sum(x, axes=[0]); b = mean(x); c = all(x); d = any(x, axes=[-1])", {"[0,3]", "[3,0]", "[]", "[1,1]"});
-    add(floats, "x: $T[19,45]; m = max(x, axes=[1], keepdims=true); e = exp(x - m); y = e / sum(e, axes=[1], keepdims=true)");
-    add(floats, "a: $T[19,45]; b: $T[45]; y = $X", {"sum(a * b, axes=[1])", "mean(pow(a - b, 2))", "all(isfinite(a / b))", "sum(a > b, axes=[0])"});
-    add_large({"f64", "f32", "f16", "i32"}, "x: $T[2100,130]; y = $X", {"sum(x)", "sum(abs(x), axes=[0])", "sum(x * x, axes=[1])", "max(x)", "min(x, axes=[0])"});
-    add_large({"f32"}, "x: f32$X; a = mean(x, axes=[0]); b = mean(x, axes=[1])", {"[100003,3]", "[3,100003]"});
+    add({"f32"}, "x: f32$X; a = sum(x, axes=[0]); b = mean(x); c = all(x); d = any(x, axes=[-1])",
+        {"[0,3]", "[3,0]", "[]", "[1,1]"});
+    add(floats,
+        "x: $T[19,45]; m = max(x, axes=[1], keepdims=true); e = exp(x - m); y = e / sum(e, "
+        "axes=[1], keepdims=true)");
+    add(floats, "a: $T[19,45]; b: $T[45]; y = $X",
+        {"sum(a * b, axes=[1])", "mean(pow(a - b, 2))", "all(isfinite(a / b))",
+         "sum(a > b, axes=[0])"});
+    add_large(
+        {"f64", "f32", "f16", "i32"}, "x: $T[2100,130]; y = $X",
+        {"sum(x)", "sum(abs(x), axes=[0])", "sum(x * x, axes=[1])", "max(x)", "min(x, axes=[0])"});
+    add_large({"f32"}, "x: f32$X; a = mean(x, axes=[0]); b = mean(x, axes=[1])",
+              {"[100003,3]", "[3,100003]"});
   }
 
   void views() {
     add(all, "x: $T[4,6,10]; y = $X",
-        {"transpose(x)", "permute(x, axes=[2,0,1])", "reshape(x, shape=[8,-1])", "reshape(transpose(x), shape=[-1])",
-         "broadcast(slice(x, axis=1, start=2, stop=3), shape=[2,4,5,10])", "slice(x, axis=-1, start=1, stop=-1, step=3)",
-         "slice(x, axis=0, start=9)", "concat(x, x * x, x, axis=1)", "concat(slice(x, axis=2, stop=0), x, axis=2)",
+        {"transpose(x)", "permute(x, axes=[2,0,1])", "reshape(x, shape=[8,-1])",
+         "reshape(transpose(x), shape=[-1])",
+         "broadcast(slice(x, axis=1, start=2, stop=3), shape=[2,4,5,10])",
+         "slice(x, axis=-1, start=1, stop=-1, step=3)", "slice(x, axis=0, start=9)",
+         "concat(x, x * x, x, axis=1)", "concat(slice(x, axis=2, stop=0), x, axis=2)",
          "pad(x, before=[0,1,2], after=[1,0,3])", "reshape(x + x, shape=[24,10])", "x"});
     add({"f32"}, "a: f32[2,3]; b: $X[2,4]; y = concat(a, b, axis=-1)", {"f16", "i32", "f64"});
     add_with_specials({"f32"}, "a: f32[40]; b: f32[50]; y = 1 / concat(a, b)");
   }
 
   void products() {
-    const int shapes[][3] = {{1, 1, 1},  {8, 8, 8},   {1, 70, 33}, {33, 70, 1}, {2, 0, 3},   {0, 4, 3},  {3, 300, 140},
-                             {5, 9, 16}, {7, 33, 65}, {13, 5, 17}, {40, 19, 3}, {29, 260, 47}, {1, 5000, 1}};
+    const int shapes[][3] = {{1, 1, 1},   {8, 8, 8},     {1, 70, 33}, {33, 70, 1}, {2, 0, 3},
+                             {0, 4, 3},   {3, 300, 140}, {5, 9, 16},  {7, 33, 65}, {13, 5, 17},
+                             {40, 19, 3}, {29, 260, 47}, {1, 5000, 1}};
     for (const auto& [m, k, n] : shapes) add_product(floats, m, k, n);
     add_product({"i64", "i32", "u8"}, 7, 33, 270);
     add_product({"f32", "bf16"}, 150, 530, 300, "", true);
     add_product({"f32", "f16"}, 1, 530, 2200, " + 1", true);
     add_product({"f32"}, 11, 700, 1100, "", true);
     add_product({"f32", "f16"}, 1100, 40, 70, " * 2", true);
-    add(numbers, "$X; y = a @ b", {"a: $T[3,4]; b: $T[2,4,5]", "a: $T[2,3,7,20]; b: const $T[20,19]", "a: $T[2,1,7,20]; b: $T[3,20,19]",
-                                   "a: $T[5,1,20]; b: const $T[5,20,19]", "a: $T[5,1,20]; b: $T[20,19]", "a: $T[3,30,20]; b: $T[20,1]"});
+    add(numbers, "$X; y = a @ b",
+        {"a: $T[3,4]; b: $T[2,4,5]", "a: $T[2,3,7,20]; b: const $T[20,19]",
+         "a: $T[2,1,7,20]; b: $T[3,20,19]", "a: $T[5,1,20]; b: const $T[5,20,19]",
+         "a: $T[5,1,20]; b: $T[20,19]", "a: $T[3,30,20]; b: $T[20,1]"});
     add(floats, "x: $T[2,21,50]; w: const $T[50,37]; b: $T[37]; r: $T[2,21,37]; y = $X",
-        {"x @ w + b", "relu(x @ w + b)", "gelu(x @ w + b)", "gelu_tanh(x @ w + b)", "r + silu(x @ w) * 0.5", "cast(x @ w, f16)", "x @ w > r",
-         "x @ w + exp(b)", "sum(x @ w, axes=[2])", "transpose(x @ w) @ r", "x @ w; z = relu(y); v = copy(y)"});
-    add({"f32"}, "a: f32[20,20]; w: const f32[20,20]; y = $X", {"a @ a", "a @ w + w", "w @ w", "w @ a @ w", "a @ slice(w, axis=1, start=3)"});
+        {"x @ w + b", "relu(x @ w + b)", "gelu(x @ w + b)", "gelu_tanh(x @ w + b)",
+         "r + silu(x @ w) * 0.5", "cast(x @ w, f16)", "x @ w > r", "x @ w + exp(b)",
+         "sum(x @ w, axes=[2])", "transpose(x @ w) @ r", "x @ w; z = relu(y); v = copy(y)"});
+    add({"f32"}, "a: f32[20,20]; w: const f32[20,20]; y = $X",
+        {"a @ a", "a @ w + w", "w @ w", "w @ a @ w", "a @ slice(w, axis=1, start=3)"});
     add({"f32", "f16"}, "a: $T[6,4]; b: $T[4,19]; y = a @ b", {""}, Data::special);
   }
 
   void unscaling() {
     add_with_specials(floats, "g: $T[7,19]; y, finite = unscale(g, $X)", {"1024", "3", "0.25"});
-    add_with_specials({"f32"}, "a: f16[33]; b: f32[2,5]; c: bf16[0]; d: f64[]; s: f32[1]; p, q, r, t, finite = unscale(a, b, c, d, s)");
+    add_with_specials({"f32"},
+                      "a: f16[33]; b: f32[2,5]; c: bf16[0]; d: f64[]; s: f32[1]; p, q, r, t, "
+                      "finite = unscale(a, b, c, d, s)");
     add_large({"f32", "f16"}, "a: $T[300,700]; b: $T[5]; p, q, finite = unscale(a, b, 8)");
   }
 };

@@ -25,18 +25,21 @@ Strides strides_for(const Shape& shape, Layout layout, bool input) {
 
 std::string bytes_of(const Tensor& dense) {
   const Tensor host = dense.on_host() ? dense : dense.to_host();
-  return {static_cast<const char*>(host.data()), static_cast<std::size_t>(host.size() * size_of(host.dtype()))};
+  return {static_cast<const char*>(host.data()),
+          static_cast<std::size_t>(host.size() * size_of(host.dtype()))};
 }
 
 Tensor data_for(const TensorSpec& spec, Data data, std::uint64_t seed) {
   Tensor noise = Tensor::random(spec.dtype, spec.shape, seed);
   if (data == Data::normal) return noise;
-  constexpr double kSpecials[] = {kInf, -kInf, kNaN, 0.0, -0.0, 1, -1, 20, -20, 88.5, -100, 300, -300, 65504, 1e20, -1e20, 3e9, -3e9,
-                                  1e-7, 1e-40, FLT_MAX, -FLT_MAX};
+  constexpr double kSpecials[] = {kInf, -kInf, kNaN, 0.0,   -0.0,    1,       -1,   20,
+                                  -20,  88.5,  -100, 300,   -300,    65504,   1e20, -1e20,
+                                  3e9,  -3e9,  1e-7, 1e-40, FLT_MAX, -FLT_MAX};
   std::vector<double> values = noise.to_vector<double>();
   std::mt19937_64 random(seed);
   for (double& value : values) {
-    if (random() % (spec.shape.size() > 2 ? 40 : 3) == 0) value = kSpecials[random() % std::size(kSpecials)];
+    if (random() % (spec.shape.size() > 2 ? 40 : 3) == 0)
+      value = kSpecials[random() % std::size(kSpecials)];
   }
   return Tensor::from(values, spec.shape).to_host(spec.dtype);
 }
@@ -44,16 +47,21 @@ Tensor data_for(const TensorSpec& spec, Data data, std::uint64_t seed) {
 /// A tensor inside a larger, poisoned one.
 class Guarded {
  public:
-  Guarded(const Backend& backend, const TensorSpec& spec, std::int64_t misalignment, const Tensor& contents = {}) : offsets_{0} {
+  Guarded(const Backend& backend, const TensorSpec& spec, std::int64_t misalignment,
+          const Tensor& contents = {})
+      : offsets_{0} {
     for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
       Integers longer;
       for (const std::int64_t outer : offsets_) {
-        for (std::int64_t i = 0; i < spec.shape[axis]; ++i) longer.push_back(outer + i * spec.strides[axis]);
+        for (std::int64_t i = 0; i < spec.shape[axis]; ++i)
+          longer.push_back(outer + i * spec.strides[axis]);
       }
       offsets_ = std::move(longer);
     }
-    const std::int64_t lowest = offsets_.empty() ? 0 : *std::min_element(offsets_.begin(), offsets_.end());
-    const std::int64_t highest = offsets_.empty() ? 0 : *std::max_element(offsets_.begin(), offsets_.end());
+    const std::int64_t lowest =
+        offsets_.empty() ? 0 : *std::min_element(offsets_.begin(), offsets_.end());
+    const std::int64_t highest =
+        offsets_.empty() ? 0 : *std::max_element(offsets_.begin(), offsets_.end());
     const std::int64_t first = (2 * kGuard - 1 - lowest) / kGuard * kGuard + misalignment;
     for (std::int64_t& offset : offsets_) offset += first;
 
@@ -62,7 +70,8 @@ class Guarded {
     auto* bytes = static_cast<char*>(host.mutable_data());
     std::memset(bytes, kPoison, host.size() * element);
     const std::string values = contents ? bytes_of(contents) : "";
-    for (std::size_t i = 0; contents && i < offsets_.size(); ++i) std::memcpy(bytes + offsets_[i] * element, &values[i * element], element);
+    for (std::size_t i = 0; contents && i < offsets_.size(); ++i)
+      std::memcpy(bytes + offsets_[i] * element, &values[i * element], element);
     whole_ = backend.upload(host);
     before_ = bytes_of(whole_);
     tensor = whole_.view(spec.shape, spec.strides, first);
@@ -75,7 +84,8 @@ class Guarded {
   [[nodiscard]] bool guards_intact() const {
     std::string after = bytes();
     const std::int64_t element = size_of(tensor.dtype());
-    for (const std::int64_t offset : offsets_) std::memcpy(&after[offset * element], &before_[offset * element], element);
+    for (const std::int64_t offset : offsets_)
+      std::memcpy(&after[offset * element], &before_[offset * element], element);
     return after == before_;
   }
 
@@ -97,23 +107,27 @@ std::string returns_with_strides(const Graph& graph, Layout layout) {
   std::string text;
   for (const Port& port : graph.outputs()) {
     text += (text.empty() ? "\nreturn " : ", ") + port.name + " strides [";
-    for (const std::int64_t stride : strides_for(port.spec.shape, layout, false)) text += std::to_string(stride) + ",";
+    for (const std::int64_t stride : strides_for(port.spec.shape, layout, false))
+      text += std::to_string(stride) + ",";
     text += "]";
   }
   return text;
 }
 
-std::string check_case(const Backend& backend, const Case& row, Layout layout, const PlanOptions& options, Outcome& outcome) {
+std::string check_case(const Backend& backend, const Case& row, Layout layout,
+                       const PlanOptions& options, Outcome& outcome) {
   const std::int64_t misalignment = layout == Layout::padded ? 1 : 0;
   const Graph plain = Graph::parse(row.graph);
   std::vector<Guarded> inputs;
   std::map<std::string, TensorSpec> known;
   for (Port port : plain.inputs()) {
     port.spec.strides = strides_for(port.spec.shape, layout, true);
-    inputs.emplace_back(backend, port.spec, misalignment, data_for(port.spec, row.data, inputs.size()));
+    inputs.emplace_back(backend, port.spec, misalignment,
+                        data_for(port.spec, row.data, inputs.size()));
     known[port.name] = inputs.back().tensor.spec();
   }
-  const Plan plan = backend.plan(Graph::parse(row.graph + returns_with_strides(plain, layout), known), options);
+  const Plan plan =
+      backend.plan(Graph::parse(row.graph + returns_with_strides(plain, layout), known), options);
   outcome.engines = engines_of(plan);
 
   std::vector<Guarded> checked;
@@ -146,7 +160,8 @@ std::string check_case(const Backend& backend, const Case& row, Layout layout, c
 
 }  // namespace
 
-Outcome run_case(const Backend& backend, const Case& row, Layout layout, const PlanOptions& options) {
+Outcome run_case(const Backend& backend, const Case& row, Layout layout,
+                 const PlanOptions& options) {
   Outcome outcome;
   try {
     outcome.failure = check_case(backend, row, layout, options, outcome);
@@ -154,8 +169,9 @@ Outcome run_case(const Backend& backend, const Case& row, Layout layout, const P
     outcome.failure = error.what();
   }
   if (!outcome.failure.empty()) {
-    outcome.failure = backend.name() + ", layout " + std::to_string(static_cast<int>(layout)) + (row.data == Data::special ? ", special values" : "") +
-                      ": '" + row.graph + "': " + outcome.failure;
+    outcome.failure = backend.name() + ", layout " + std::to_string(static_cast<int>(layout)) +
+                      (row.data == Data::special ? ", special values" : "") + ": '" + row.graph +
+                      "': " + outcome.failure;
   }
   return outcome;
 }

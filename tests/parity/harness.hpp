@@ -13,7 +13,8 @@ enum class Layout {
   backwards,
   repeated,  ///< the inputs' first axis has stride 0
 };
-constexpr Layout kLayouts[] = {Layout::dense, Layout::reversed_axes, Layout::padded, Layout::backwards, Layout::repeated};
+constexpr Layout kLayouts[] = {Layout::dense, Layout::reversed_axes, Layout::padded,
+                               Layout::backwards, Layout::repeated};
 
 struct Outcome {
   std::string failure;  ///< empty if all is well
@@ -23,6 +24,7 @@ struct Outcome {
 
 /// Runs a case with poisoned outputs and workspace, and with guards around every tensor. Each step
 /// is checked against the oracle, and a plain run has to give the same bits as the checked one.
-Outcome run_case(const Backend& backend, const Case& row, Layout layout, const PlanOptions& options = {});
+Outcome run_case(const Backend& backend, const Case& row, Layout layout,
+                 const PlanOptions& options = {});
 
 }  // namespace test

@@ -5,13 +5,16 @@
 namespace test {
 namespace {
 
-std::span<const Layout> layouts_for(const Case& row) { return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts)); }
+std::span<const Layout> layouts_for(const Case& row) {
+  return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts));
+}
 
 TEST_CASE("every case matches the oracle on every backend, in every layout") {
   for (const Backend& backend : backends()) {
     std::set<std::string> engines;
     for (const Case& row : cases()) {
-      // The simulated device and the oracle share their kernels, and have none for large shapes alone.
+      // The simulated device and the oracle share their kernels, and have none for large shapes
+      // alone.
       if (row.large && (backend.name() == "reference" || backend.name() == "sim:0")) continue;
       for (const Layout layout : layouts_for(row)) {
         const Outcome outcome = run_case(backend, row, layout);
@@ -21,19 +24,24 @@ TEST_CASE("every case matches the oracle on every backend, in every layout") {
     }
     if (backend.name() != "cpu") continue;
     std::erase_if(engines, [](const std::string& name) { return name.starts_with("onednn/"); });
-    CHECK(Names(engines.begin(), engines.end()) == Names{"cpu/assemble", "cpu/gemm", "cpu/integer_matmul", "cpu/pointwise", "cpu/unscale"});
+    CHECK(Names(engines.begin(), engines.end()) ==
+          Names{"cpu/assemble", "cpu/gemm", "cpu/integer_matmul", "cpu/pointwise", "cpu/unscale"});
   }
 }
 
 TEST_CASE("one op on ordinary data meets its type's limit") {
-  const std::pair<std::string, double> limits[] = {{"f64", 1e-13}, {"f32", 1e-5}, {"f16", 1e-3}, {"bf16", 8e-3}};
+  const std::pair<std::string, double> limits[] = {
+      {"f64", 1e-13}, {"f32", 1e-5}, {"f16", 1e-3}, {"bf16", 8e-3}};
   for (const Backend& backend : backends()) {
     for (const auto& [type, limit] : limits) {
-      for (const char* expression : {"x @ transpose(x)", "gelu(x)", "gelu_tanh(x)", "silu(x)", "exp(x)", "erf(x)", "tanh(x)", "x / 3",
-                                     "sum(x, axes=[1])", "mean(x, axes=[0])"}) {
-        const Outcome outcome = run_case(backend, {"x: " + type + "[40,1500]; y = " + expression}, Layout::dense);
+      for (const char* expression :
+           {"x @ transpose(x)", "gelu(x)", "gelu_tanh(x)", "silu(x)", "exp(x)", "erf(x)", "tanh(x)",
+            "x / 3", "sum(x, axes=[1])", "mean(x, axes=[0])"}) {
+        const Outcome outcome =
+            run_case(backend, {"x: " + type + "[40,1500]; y = " + expression}, Layout::dense);
         REQUIRE(outcome.failure == "");
-        CHECK_MESSAGE(outcome.errors[0] <= limit, backend.name(), " ", type, " ", std::string(expression));
+        CHECK_MESSAGE(outcome.errors[0] <= limit, backend.name(), " ", type, " ",
+                      std::string(expression));
       }
     }
   }
@@ -41,11 +49,14 @@ TEST_CASE("one op on ordinary data meets its type's limit") {
 
 TEST_CASE("activations are within their bounds over the whole range of f32") {
   Floats sweep;
-  for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 40009) sweep.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
-  for (int step = -110'000; step <= 110'000; ++step) sweep.push_back(static_cast<float>(step) / 1000);
+  for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 40009)
+    sweep.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+  for (int step = -110'000; step <= 110'000; ++step)
+    sweep.push_back(static_cast<float>(step) / 1000);
   for (const Backend& backend : backends()) {
     const std::vector<Tensor> inputs{backend.upload(floats(sweep))};
-    for (const std::string op : {"exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "rsqrt"}) {
+    for (const std::string op :
+         {"exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "rsqrt"}) {
       const Plan plan = backend.plan(Graph::parse("y = " + op + "(x)", {{"x", inputs[0].spec()}}));
       for (const StepCheck& step : check(plan, inputs, plan.make_outputs(inputs), oracle()).steps) {
         CHECK_MESSAGE(step.result.reason == "", backend.name(), " ", op);
@@ -59,12 +70,16 @@ TEST_CASE("results that are too large for the cache are the same as those that f
   constexpr std::int64_t kCols = 1003;
   const Tensor x = Tensor::random(DType::f32, {kRows, kCols}, 0);
   const Tensor w = Tensor::random(DType::f32, {kCols}, 1);
-  for (const char* text : {"gelu_tanh(x * w + w)", "x + w", "y = exp(x); z = y * 2; return y, z", "y, ok = unscale(x, 3); return y", "cast(x, i64)"}) {
+  for (const char* text : {"gelu_tanh(x * w + w)", "x + w", "y = exp(x); z = y * 2; return y, z",
+                           "y, ok = unscale(x, 3); return y", "cast(x, i64)"}) {
     const std::vector<Tensor> whole = run(cpu(), text, {{"x", x}, {"w", w}});
     for (std::int64_t row = 0; row < kRows; row += kRows / 6) {
-      const auto part = [&](const Tensor& tensor) { return tensor.view({kRows / 6, kCols}, {}, row * kCols); };
+      const auto part = [&](const Tensor& tensor) {
+        return tensor.view({kRows / 6, kCols}, {}, row * kCols);
+      };
       const std::vector<Tensor> small = run(cpu(), text, {{"x", part(x)}, {"w", w}});
-      for (std::size_t i = 0; i < whole.size(); ++i) CHECK_MESSAGE((values(part(whole[i])) == values(small[i])), std::string(text));
+      for (std::size_t i = 0; i < whole.size(); ++i)
+        CHECK_MESSAGE((values(part(whole[i])) == values(small[i])), std::string(text));
     }
   }
 }
@@ -74,7 +89,8 @@ TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
   std::map<std::string, int> served;
   for (const Case& row : cases()) {
     if (row.data == Data::special) continue;  // their offers say that they may mishandle those
-    if (row.graph.find('@') == std::string::npos && row.graph.find("elu") == std::string::npos) continue;
+    if (row.graph.find('@') == std::string::npos && row.graph.find("elu") == std::string::npos)
+      continue;
     for (const Layout layout : layouts_for(row)) {
       const Outcome outcome = run_case(cpu(), row, layout, {.engines = {"onednn"}});
       if (outcome.failure.find("serves no step") != std::string::npos) continue;
@@ -88,9 +104,12 @@ TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
 #endif
 
 TEST_CASE("over 2^31 elements" * doctest::skip()) {
-  const auto ones = [](const Shape& shape) { return floats(Floats(shape[0] * shape[1], 1), shape).to_host(DType::bf16); };
+  const auto ones = [](const Shape& shape) {
+    return floats(Floats(shape[0] * shape[1], 1), shape).to_host(DType::bf16);
+  };
   const Tensor product = run(cpu(), "a @ b", {{"a", ones({65536, 2})}, {"b", ones({2, 32769})}})[0];
-  const std::vector<Tensor> extremes = run(cpu(), "low = min(x); high = max(x); twos = sum(x == 2)", {{"x", product}});
+  const std::vector<Tensor> extremes =
+      run(cpu(), "low = min(x); high = max(x); twos = sum(x == 2)", {{"x", product}});
   CHECK(values(extremes[0]) == Floats{2});
   CHECK(values(extremes[1]) == Floats{2});
   CHECK(extremes[2].to_vector<std::int64_t>() == Integers{std::int64_t{65536} * 32769});

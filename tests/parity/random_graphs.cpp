@@ -6,7 +6,9 @@
 namespace test {
 namespace {
 
-int pick(std::int64_t count) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, static_cast<int>(count))); }
+int pick(std::int64_t count) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, static_cast<int>(count)));
+}
 
 template <class T>
 T pick_from(const std::vector<T>& options) {
@@ -23,7 +25,9 @@ std::string list(const Shape& numbers) {
 class Writer {
  public:
   /// `exact` keeps to i64, where every order of evaluation gives the same result.
-  explicit Writer(bool exact) : exact_(exact), type_(exact ? "i64" : pick_from<std::string>({"f32", "f32", "f16", "bf16", "f64", "i32"})) {
+  explicit Writer(bool exact)
+      : exact_(exact),
+        type_(exact ? "i64" : pick_from<std::string>({"f32", "f32", "f16", "bf16", "f64", "i32"})) {
     Shape shape(pick(4));
     for (std::int64_t& size : shape) size = pick_size();
     add("copy(" + declare(shape) + ")");
@@ -34,7 +38,9 @@ class Writer {
   Names inputs;
   Names results;
 
-  [[nodiscard]] Shape shape_of(const std::string& name) const { return Graph::parse(text + "return " + name).outputs()[0].spec.shape; }
+  [[nodiscard]] Shape shape_of(const std::string& name) const {
+    return Graph::parse(text + "return " + name).outputs()[0].spec.shape;
+  }
 
  private:
   static std::int64_t pick_size() { return pick_from<std::int64_t>({1, 2, 3, 3, 4, 8, 9, 17, 35}); }
@@ -66,22 +72,41 @@ class Writer {
   }
 
   std::string expression() {
-    const std::string x = results.empty() || pick(5) == 0 ? pick_from(inputs) : (pick(2) == 0 ? results.back() : pick_from(results));
+    const std::string x = results.empty() || pick(5) == 0
+                              ? pick_from(inputs)
+                              : (pick(2) == 0 ? results.back() : pick_from(results));
     Shape shape = shape_of(x);
     const std::string axis = std::to_string(pick(std::max<std::int64_t>(std::ssize(shape), 1)));
     switch (pick(12)) {
       case 0:
-      case 1: return (exact_ ? pick_from<std::string>({"-", "abs", "relu"}) : pick_from<std::string>({"gelu", "gelu_tanh", "silu", "tanh", "exp", "sqrt", "-", "relu", "sigmoid"})) + "(" + x + ")";
+      case 1:
+        return (exact_ ? pick_from<std::string>({"-", "abs", "relu"})
+                       : pick_from<std::string>({"gelu", "gelu_tanh", "silu", "tanh", "exp", "sqrt",
+                                                 "-", "relu", "sigmoid"})) +
+               "(" + x + ")";
       case 2:
       case 3:
-      case 4: return x + pick_from<std::string>({" + ", " - ", " * ", exact_ ? " + " : " / "}) + partner(shape);
+      case 4:
+        return x + pick_from<std::string>({" + ", " - ", " * ", exact_ ? " + " : " / "}) +
+               partner(shape);
       case 5: return "where(" + x + " > 0, " + x + ", " + partner(shape) + ")";
-      case 6: return x + " @ " + declare({shape.empty() ? 1 : shape.back(), pick_size()}, pick(2) == 0);
-      case 7: return pick_from<std::string>({"sum", "max", "min", exact_ ? "sum" : "mean"}) + "(" + x + ", axes=[" + axis + "], keepdims=" + (pick(2) == 0 ? "true)" : "false)");
-      case 8: return pick(2) == 0 ? "transpose(" + x + ")" : "reshape(" + x + ", shape=[" + std::to_string(pick(3) + 1) + ",-1])";
-      case 9: return "slice(" + x + ", axis=" + axis + ", start=" + std::to_string(pick(2)) + ", step=" + std::to_string(1 + pick(2)) + ")";
-      case 10: return "concat(" + x + ", " + (pick(2) == 0 ? x : declare(shape)) + ", axis=" + axis + ")";
-      default: return exact_ ? "maximum(" + x + ", " + partner(shape) + ")" : "cast(" + x + ", " + pick_from<std::string>({"f32", "f16", "bf16", "i32", "bool"}) + ")";
+      case 6:
+        return x + " @ " + declare({shape.empty() ? 1 : shape.back(), pick_size()}, pick(2) == 0);
+      case 7:
+        return pick_from<std::string>({"sum", "max", "min", exact_ ? "sum" : "mean"}) + "(" + x +
+               ", axes=[" + axis + "], keepdims=" + (pick(2) == 0 ? "true)" : "false)");
+      case 8:
+        return pick(2) == 0 ? "transpose(" + x + ")"
+                            : "reshape(" + x + ", shape=[" + std::to_string(pick(3) + 1) + ",-1])";
+      case 9:
+        return "slice(" + x + ", axis=" + axis + ", start=" + std::to_string(pick(2)) +
+               ", step=" + std::to_string(1 + pick(2)) + ")";
+      case 10:
+        return "concat(" + x + ", " + (pick(2) == 0 ? x : declare(shape)) + ", axis=" + axis + ")";
+      default:
+        return exact_ ? "maximum(" + x + ", " + partner(shape) + ")"
+                      : "cast(" + x + ", " +
+                            pick_from<std::string>({"f32", "f16", "bf16", "i32", "bool"}) + ")";
     }
   }
 
@@ -93,9 +118,11 @@ template <class Property>
 void check_property(Property property) {
   rc::detail::TestParams parameters;
   parameters.seed = 20260101;
-  parameters.maxSuccess = std::getenv("KBAY_TEST_GRAPHS") != nullptr ? std::stoi(std::getenv("KBAY_TEST_GRAPHS")) : 300;
+  parameters.maxSuccess =
+      std::getenv("KBAY_TEST_GRAPHS") != nullptr ? std::stoi(std::getenv("KBAY_TEST_GRAPHS")) : 300;
   rc::detail::TestListenerAdapter quiet;
-  const rc::detail::TestResult result = rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters, quiet);
+  const rc::detail::TestResult result =
+      rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters, quiet);
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   CHECK_MESSAGE(result.is<rc::detail::SuccessResult>(), report.str());
@@ -105,7 +132,8 @@ TEST_CASE("random graphs match the oracle step by step") {
   check_property([] {
     const Writer writer(false);
     const Layout layout = kLayouts[pick(std::size(kLayouts))];
-    for (const Backend& backend : backends()) RC_ASSERT(run_case(backend, {writer.text}, layout).failure == "");
+    for (const Backend& backend : backends())
+      RC_ASSERT(run_case(backend, {writer.text}, layout).failure == "");
   });
 }
 
@@ -115,7 +143,9 @@ TEST_CASE("random integer graphs with in-place state match the oracle exactly, e
     const Writer writer(true);
     std::string text = writer.text;
     for (const std::string& state : writer.inputs) {
-      const std::string statement = "new_" + state + " = overwrite(" + state + ", " + pick_from(pick(4) == 0 ? writer.inputs : writer.results) + ")\n";
+      const std::string statement = "new_" + state + " = overwrite(" + state + ", " +
+                                    pick_from(pick(4) == 0 ? writer.inputs : writer.results) +
+                                    ")\n";
       if (error_of([&] { Graph::parse(text + statement); }).empty()) text += statement;
     }
     RC_LOG(text);
@@ -130,7 +160,8 @@ TEST_CASE("random integer graphs with in-place state match the oracle exactly, e
 
       const Plan original = oracle().plan(graph, {.fuse = false});
       const std::vector<Tensor> expected = run(original, noise_for(oracle(), original));
-      for (std::size_t i = 0; i < outputs.size(); ++i) RC_ASSERT(outputs[i].to_vector<std::int64_t>() == expected[i].to_vector<std::int64_t>());
+      for (std::size_t i = 0; i < outputs.size(); ++i)
+        RC_ASSERT(outputs[i].to_vector<std::int64_t>() == expected[i].to_vector<std::int64_t>());
     }
   });
 }

@@ -7,14 +7,17 @@ namespace test {
 namespace {
 
 bool same(const Floats& a, const Floats& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](float x, float y) { return x == y || (std::isnan(x) && std::isnan(y)); });
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](float x, float y) { return x == y || (std::isnan(x) && std::isnan(y)); });
 }
 
 template <class Body>
 void on_each_backend(Body body) {
   for (const Backend& backend : backends()) {
     INFO(backend.name());
-    body([&](const std::string& text, const NamedTensors& inputs) { return run(backend, text, inputs); });
+    body([&](const std::string& text, const NamedTensors& inputs) {
+      return run(backend, text, inputs);
+    });
   }
 }
 
@@ -29,7 +32,8 @@ TEST_CASE("GELU at the ends, in a vector's body and in its tail") {
     for (const std::string op : {"gelu", "gelu_tanh"}) {
       CHECK(same(values(run(op + "(x)", {{"x", floats(x)}})[0]), expected));
       CHECK(same(values(run(op + "(x * 1 + 0)", {{"x", floats(x)}})[0]), expected));
-      CHECK(values(run(op + "(x)", {{"x", floats({300, -300}).to_host(DType::f16)}})[0]) == Floats{300, 0});
+      CHECK(values(run(op + "(x)", {{"x", floats({300, -300}).to_host(DType::f16)}})[0]) ==
+            Floats{300, 0});
     }
   });
 }
@@ -46,9 +50,13 @@ TEST_CASE("the two forms of GELU are never exchanged") {
 
 TEST_CASE("matmul by hand") {
   on_each_backend([](auto run) {
-    CHECK(values(run("a @ b", {{"a", floats({1, 2, 3, 4}, {2, 2})}, {"b", floats({5, 6, 7, 8}, {2, 2})}})[0]) == Floats{19, 22, 43, 50});
-    CHECK(run("a @ b", {{"a", Tensor::random(DType::f32, {3, 4}, 0)}, {"b", Tensor::random(DType::f32, {2, 4, 5}, 1)}})[0].shape() == Shape{2, 3, 5});
-    CHECK(values(run("a @ b", {{"a", floats({}, {2, 0})}, {"b", floats({}, {0, 3})}})[0]) == Floats(6, 0));
+    CHECK(values(run("a @ b", {{"a", floats({1, 2, 3, 4}, {2, 2})},
+                               {"b", floats({5, 6, 7, 8}, {2, 2})}})[0]) == Floats{19, 22, 43, 50});
+    CHECK(run("a @ b", {{"a", Tensor::random(DType::f32, {3, 4}, 0)},
+                        {"b", Tensor::random(DType::f32, {2, 4, 5}, 1)}})[0]
+              .shape() == Shape{2, 3, 5});
+    CHECK(values(run("a @ b", {{"a", floats({}, {2, 0})}, {"b", floats({}, {0, 3})}})[0]) ==
+          Floats(6, 0));
   });
 }
 
@@ -59,9 +67,12 @@ TEST_CASE("f32 is not silently TF32, and halves add up in f32") {
   for (std::size_t i = 0; i < kSide; ++i) identity[i * kSide + i] = 1;
   const Tensor ones = floats(Floats(4096, 1), {1, 4096});
   on_each_backend([&](auto run) {
-    CHECK(values(run("a @ b", {{"a", floats(fine, {128, 128})}, {"b", floats(identity, {128, 128})}})[0]) == fine);
+    CHECK(values(run("a @ b", {{"a", floats(fine, {128, 128})},
+                               {"b", floats(identity, {128, 128})}})[0]) == fine);
     for (const DType dtype : {DType::f16, DType::bf16}) {
-      for (const Tensor& total : run("y = x @ transpose(x); z = sum(x)", {{"x", ones.to_host(dtype)}})) CHECK(values(total) == Floats{4096});
+      for (const Tensor& total :
+           run("y = x @ transpose(x); z = sum(x)", {{"x", ones.to_host(dtype)}}))
+        CHECK(values(total) == Floats{4096});
     }
   });
 }
@@ -69,24 +80,30 @@ TEST_CASE("f32 is not silently TF32, and halves add up in f32") {
 TEST_CASE("integer edges") {
   constexpr std::int64_t kMost = std::numeric_limits<std::int32_t>::max();
   on_each_backend([](auto run) {
-    const auto integers = [&](const std::string& text, const Tensor& x) { return run(text, {{"x", x}})[0].template to_vector<std::int64_t>(); };
+    const auto integers = [&](const std::string& text, const Tensor& x) {
+      return run(text, {{"x", x}})[0].template to_vector<std::int64_t>();
+    };
     const Tensor most = Tensor::from<std::int32_t>({kMost, kMost}, {2});
     const Tensor reals = floats({kNaN, kInf, -kInf, 3e9F, -1.9F, 255.9F});
     CHECK(integers("x + 1", most) == Integers{-kMost - 1, -kMost - 1});
     CHECK(integers("sum(x)", most) == Integers{2 * kMost});
-    CHECK(integers("sum(x)", Tensor::from<std::int64_t>({INT64_MAX, 1}, {2})) == Integers{INT64_MIN});
-    CHECK(integers("x + 2", Tensor::from<std::int64_t>({(std::int64_t{1} << 62) + 1}, {1})) == Integers{(std::int64_t{1} << 62) + 3});
+    CHECK(integers("sum(x)", Tensor::from<std::int64_t>({INT64_MAX, 1}, {2})) ==
+          Integers{INT64_MIN});
+    CHECK(integers("x + 2", Tensor::from<std::int64_t>({(std::int64_t{1} << 62) + 1}, {1})) ==
+          Integers{(std::int64_t{1} << 62) + 3});
     CHECK(integers("cast(x, i32)", reals) == Integers{0, kMost, -kMost - 1, kMost, -1, 255});
     CHECK(integers("cast(x, u8)", reals) == Integers{0, 255, 0, 255, 0, 255});
     CHECK(integers("cast(x, u8)", Tensor::from<std::int32_t>({-1, 258}, {2})) == Integers{255, 2});
     CHECK(integers("x < 300", Tensor::from<std::uint8_t>({200}, {1})) == Integers{1});
-    CHECK(integers("pow(x, -3)", Tensor::from<std::int32_t>({1, -1, 2, 0}, {4})) == Integers{1, -1, 0, 0});
+    CHECK(integers("pow(x, -3)", Tensor::from<std::int32_t>({1, -1, 2, 0}, {4})) ==
+          Integers{1, -1, 0, 0});
   });
 }
 
 TEST_CASE("a cast inside a chain rounds and overflows, and a scalar beside a half does not") {
   on_each_backend([](auto run) {
-    CHECK(values(run("cast(cast(x, f16), f32) * 0.5", {{"x", floats({65536, 2049})}})[0]) == Floats{kInf, 1024});
+    CHECK(values(run("cast(cast(x, f16), f32) * 0.5", {{"x", floats({65536, 2049})}})[0]) ==
+          Floats{kInf, 1024});
     CHECK(values(run("x * 65536", {{"x", floats({0.5}).to_host(DType::f16)}})[0]) == Floats{32768});
   });
 }
@@ -98,14 +115,16 @@ TEST_CASE("unscale finds one bad element wherever it is") {
         for (const float value : {16.0F, kInf, -kInf, kNaN}) {
           Floats second(70'003, 16);
           second[place] = value;
-          const auto results = run("p, q, ok = unscale(a, b, 8)", {{"a", floats({16})}, {"b", floats(second).to_host(dtype)}});
+          const auto results = run("p, q, ok = unscale(a, b, 8)",
+                                   {{"a", floats({16})}, {"b", floats(second).to_host(dtype)}});
           CHECK(values(results[0]) == Floats{2});
           CHECK(values(results[1])[1] == 2);
           CHECK(values(results[2]) == Floats{value == 16 ? 1.0F : 0.0F});
         }
       }
     }
-    CHECK(values(run("p, ok = unscale(g, 0.5)", {{"g", floats({40000}).to_host(DType::f16)}})[1]) == Floats{0});
+    CHECK(values(run("p, ok = unscale(g, 0.5)", {{"g", floats({40000}).to_host(DType::f16)}})[1]) ==
+          Floats{0});
   });
 }
 

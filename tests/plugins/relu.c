@@ -15,7 +15,8 @@ const char* engine_name(void) { return "relu_" NAME; }
 extern void function_of_an_absent_library(void);
 #endif
 
-static kbay_status propose(const kbay_target* target, const kbay_graph* graph, const kbay_offers* offers, kbay_error* error) {
+static kbay_status propose(const kbay_target* target, const kbay_graph* graph,
+                           const kbay_offers* offers, kbay_error* error) {
   (void)target, (void)error;
   const kbay_node* node = graph->nodes[0];
   const kbay_tensor* x = graph->tensors[node->inputs[0]];
@@ -24,7 +25,8 @@ static kbay_status propose(const kbay_target* target, const kbay_graph* graph, c
     return KBAY_OK;
   }
   const int32_t nodes[] = {0, graph->node_count - 1};
-  kbay_offer offer = {.size = sizeof offer, .engine = engine_name(), .nodes = nodes, .node_count = 1};
+  kbay_offer offer = {
+      .size = sizeof offer, .engine = engine_name(), .nodes = nodes, .node_count = 1};
 #ifdef KIND_CYCLE
   offer.node_count = 2;
 #endif
@@ -32,7 +34,8 @@ static kbay_status propose(const kbay_target* target, const kbay_graph* graph, c
   return KBAY_OK;
 }
 
-static kbay_status build(const kbay_step* step, kbay_kernel** kernel, int64_t* workspace_bytes, kbay_error* error) {
+static kbay_status build(const kbay_step* step, kbay_kernel** kernel, int64_t* workspace_bytes,
+                         kbay_error* error) {
   *workspace_bytes = 0;
 #ifdef KIND_UNBUILDABLE
   snprintf(error->message, sizeof error->message, "the compiler is on holiday");
@@ -66,7 +69,8 @@ static void destroy(kbay_kernel* kernel) { free(kernel); }
 #endif
 
 const kbay_plugin* kbay_plugin_entry(void) {
-  static kbay_plugin plugin = {sizeof plugin, KBAY_ABI_VERSION, NAME, "1", "cpu", propose, build, run, destroy, NULL, NULL};
+  static kbay_plugin plugin = {sizeof plugin, KBAY_ABI_VERSION, NAME, "1", "cpu", propose, build,
+                               run,           destroy,          NULL, NULL};
 #if defined(KIND_SHORT_TABLE)
   plugin.size = 16;
 #elif defined(KIND_NEWER_ABI)

@@ -12,14 +12,18 @@ class Spoiled : public sdk::Kernel {
  public:
   explicit Spoiled(const kbay_step& step) : engine_(step.engine) {
     const sdk::Graph graph(*step.graph);
-    for (int id = 0; id < graph.tensor_count(); ++id) counts_.push_back(sdk::element_count(graph.tensor(id)));
+    for (int id = 0; id < graph.tensor_count(); ++id)
+      counts_.push_back(sdk::element_count(graph.tensor(id)));
     for (int node = 0; node < graph.node_count(); ++node) {
       kbay_graph alone = *step.graph;
       alone.nodes += node;
       kbay_step part = step;
       part.graph = &alone;
-      const sdk::Engine& structured = graph.op(node) == "matmul" ? reference::kMatmul : reference::kReduce;
-      parts_.push_back((sdk::is_one_of(graph.op(node), {"matmul", "sum"}) ? structured : reference::kPointwise).build(part));
+      const sdk::Engine& structured =
+          graph.op(node) == "matmul" ? reference::kMatmul : reference::kReduce;
+      parts_.push_back(
+          (sdk::is_one_of(graph.op(node), {"matmul", "sum"}) ? structured : reference::kPointwise)
+              .build(part));
     }
   }
 
@@ -27,13 +31,15 @@ class Spoiled : public sdk::Kernel {
     std::vector<kbay_buffer> buffers(run.buffers, run.buffers + counts_.size());
     std::vector<std::vector<float>> temporaries;
     for (std::size_t id = 0; id < buffers.size(); ++id) {
-      if (buffers[id].handle == nullptr) buffers[id].handle = temporaries.emplace_back(counts_[id]).data();
+      if (buffers[id].handle == nullptr)
+        buffers[id].handle = temporaries.emplace_back(counts_[id]).data();
     }
     for (const auto& part : parts_) part->run({sizeof run, buffers.data(), {}, {}, nullptr});
 
     const std::span result(sdk::address<float>(buffers.back()), counts_.back());
     for (float& value : result) {
-      if (engine_ == "ten_bits") value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1fffU);
+      if (engine_ == "ten_bits")
+        value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1fffU);
       if (engine_ == "biased") value *= 1 + 1.2e-5F;
     }
     if (engine_ == "last_is_nan") result.back() = NAN;
@@ -51,7 +57,8 @@ void propose(const sdk::Proposal& proposal) {
 }
 
 constexpr sdk::Engine engine(const char* name) { return {name, propose, sdk::build<Spoiled>}; }
-constexpr sdk::Engine kAll[] = {engine("nothing"), engine("ten_bits"), engine("biased"), engine("last_is_nan"), engine("last_is_off")};
+constexpr sdk::Engine kAll[] = {engine("nothing"), engine("ten_bits"), engine("biased"),
+                                engine("last_is_nan"), engine("last_is_off")};
 constexpr const sdk::Engine* kEngines[] = {&kAll[0], &kAll[1], &kAll[2], &kAll[3], &kAll[4]};
 
 }  // namespace

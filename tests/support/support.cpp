@@ -28,7 +28,8 @@ Backend sim() { return runtime().backend("sim"); }
 
 sim::Control& sim_control() {
   void* library = dlopen(plugin_path("sim/kbay-sim.so").c_str(), RTLD_NOW | RTLD_LOCAL);
-  const auto entry = reinterpret_cast<decltype(&kbay_plugin_entry)>(dlsym(library, "kbay_plugin_entry"));
+  const auto entry =
+      reinterpret_cast<decltype(&kbay_plugin_entry)>(dlsym(library, "kbay_plugin_entry"));
   return *static_cast<sim::Control*>(const_cast<void*>(entry()->extension(sim::kControlExtension)));
 }
 
@@ -37,7 +38,8 @@ std::vector<Backend> backends() {
   std::vector<Backend> usable{cpu(), oracle(), sim()};  // these have no excuse
   for (const BackendStatus& status : runtime().backends()) {
     const auto listed = [&](const Backend& backend) { return backend.name() == status.name; };
-    if (status.available && std::none_of(usable.begin(), usable.end(), listed)) usable.push_back(runtime().backend(status.name));
+    if (status.available && std::none_of(usable.begin(), usable.end(), listed))
+      usable.push_back(runtime().backend(status.name));
   }
   return usable;
 }
@@ -54,10 +56,12 @@ std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs) {
   return outputs;
 }
 
-std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs, const PlanOptions& options) {
+std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs,
+                        const PlanOptions& options) {
   NamedTensors uploaded;
   std::map<std::string, TensorSpec> known;
-  for (const auto& [name, tensor] : inputs) known[name] = (uploaded[name] = backend.upload(tensor)).spec();
+  for (const auto& [name, tensor] : inputs)
+    known[name] = (uploaded[name] = backend.upload(tensor)).spec();
   const Plan plan = backend.plan(Graph::parse(text, known), options);
   std::vector<Tensor> ordered;
   for (const Port& port : plan.inputs()) ordered.push_back(uploaded.at(port.name));
@@ -67,7 +71,8 @@ std::vector<Tensor> run(const Backend& backend, const std::string& text, const N
 std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan) {
   std::vector<Tensor> inputs;
   for (const Port& port : plan.inputs()) {
-    const Tensor noise = backend.upload(Tensor::random(port.spec.dtype, port.spec.shape, inputs.size()));
+    const Tensor noise =
+        backend.upload(Tensor::random(port.spec.dtype, port.spec.shape, inputs.size()));
     inputs.push_back(port.spec.constant ? noise.as_constant() : noise);
   }
   return inputs;
@@ -110,6 +115,8 @@ ScopedVariable::ScopedVariable(const char* name, const std::string& value) : nam
   setenv(name, value.c_str(), 1);
 }
 
-ScopedVariable::~ScopedVariable() { original_ ? setenv(name_, original_->c_str(), 1) : unsetenv(name_); }
+ScopedVariable::~ScopedVariable() {
+  original_ ? setenv(name_, original_->c_str(), 1) : unsetenv(name_);
+}
 
 }  // namespace test

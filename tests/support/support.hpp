@@ -18,7 +18,8 @@ struct doctest::StringMaker<std::vector<T>> {
 };
 
 /// The expression throws a kbay::Error whose message holds `part`.
-#define CHECK_FAILS(expression, part) CHECK_THROWS_WITH_AS((void)(expression), doctest::Contains(part), kbay::Error)
+#define CHECK_FAILS(expression, part) \
+  CHECK_THROWS_WITH_AS((void)(expression), doctest::Contains(part), kbay::Error)
 
 namespace test {
 
@@ -43,7 +44,9 @@ std::vector<Backend> backends();
 /// A runtime whose log is kept.
 struct Logged {
   explicit Logged(RuntimeOptions options = {});
-  [[nodiscard]] bool said(const std::string& part) const { return text->find(part) != std::string::npos; }
+  [[nodiscard]] bool said(const std::string& part) const {
+    return text->find(part) != std::string::npos;
+  }
 
   std::shared_ptr<std::string> text = std::make_shared<std::string>();
   Runtime runtime;
@@ -54,7 +57,8 @@ inline Tensor floats(const Floats& values) { return floats(values, {std::ssize(v
 inline Floats values(const Tensor& tensor) { return tensor.to_vector<float>(); }
 
 /// Uploads the inputs, and returns the outputs.
-std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs, const PlanOptions& options = {});
+std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs,
+                        const PlanOptions& options = {});
 std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs);
 /// Noise for each of the plan's inputs, which are dense.
 std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan);
@@ -69,7 +73,9 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
-  [[nodiscard]] std::string path(const std::string& name = "") const { return (path_ / name).string(); }
+  [[nodiscard]] std::string path(const std::string& name = "") const {
+    return (path_ / name).string();
+  }
   /// Returns the file's path.
   std::string write(const std::string& name, const std::string& contents) const;
 

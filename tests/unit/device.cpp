@@ -6,7 +6,9 @@
 namespace test {
 namespace {
 
-Plan plan_of(const std::string& text, const Names& engines = {}) { return sim().plan(Graph::parse(text), {.engines = engines}); }
+Plan plan_of(const std::string& text, const Names& engines = {}) {
+  return sim().plan(Graph::parse(text), {.engines = engines});
+}
 
 struct HeldDevice {
   HeldDevice() { sim_control().held = true; }
@@ -17,8 +19,10 @@ struct HeldDevice {
 
 TEST_CASE("run uses the caller's stream, and neither waits nor allocates") {
   const std::shared_ptr<void> stream(sim_control().create_stream(), sim_control().destroy_stream);
-  const Plan plan = plan_of("s: f32[1,2]; w: const f32[2,2]; overwrite(s, -(s @ w) + 1)", {"sim/packed_matmul", "sim/side_neg"});
-  const std::vector<Tensor> inputs{sim().upload(floats({1, 2}, {1, 2})), sim().upload(floats({0, 1, 1, 0}, {2, 2})).as_constant()};
+  const Plan plan = plan_of("s: f32[1,2]; w: const f32[2,2]; overwrite(s, -(s @ w) + 1)",
+                            {"sim/packed_matmul", "sim/side_neg"});
+  const std::vector<Tensor> inputs{sim().upload(floats({1, 2}, {1, 2})),
+                                   sim().upload(floats({0, 1, 1, 0}, {2, 2})).as_constant()};
   Context context(plan, {.stream = stream.get()});
   plan.prepare(context, inputs);
   {
@@ -62,7 +66,8 @@ TEST_CASE("lanes overlap, wait for what they need, and keep their memory until t
     for (int repeat = 0; repeat < 2; ++repeat) {
       const std::vector<Tensor> expected = run(cpu(), text, {{"x", on_host}});
       const std::vector<Tensor> actual = run(sim(), text, {{"x", on_device}}, {.engines = engines});
-      for (std::size_t i = 0; i < actual.size(); ++i) CHECK(values(actual[i]) == values(expected[i]));
+      for (std::size_t i = 0; i < actual.size(); ++i)
+        CHECK(values(actual[i]) == values(expected[i]));
       CHECK(values(on_device) == values(on_host));
     }
   }
@@ -70,29 +75,39 @@ TEST_CASE("lanes overlap, wait for what they need, and keep their memory until t
 }
 
 TEST_CASE("intermediates take the layouts that engines ask for, and only the edges are copied") {
-  const Plan plan = plan_of("x: f32[3,4]; w: f32[4,4] align 64; y = x @ w @ w @ w", {"sim/column_matmul"});
-  CHECK(engines_of(plan) == Names{"sim/primitive", "sim/column_matmul", "sim/column_matmul", "sim/column_matmul", "sim/primitive"});
-  const Plan misaligned = plan_of("x: f32[3,4] strides [1,3]; w: f32[4,4]; y = x @ w; return y strides [1,3]", {"sim/column_matmul"});
+  const Plan plan =
+      plan_of("x: f32[3,4]; w: f32[4,4] align 64; y = x @ w @ w @ w", {"sim/column_matmul"});
+  CHECK(engines_of(plan) == Names{"sim/primitive", "sim/column_matmul", "sim/column_matmul",
+                                  "sim/column_matmul", "sim/primitive"});
+  const Plan misaligned =
+      plan_of("x: f32[3,4] strides [1,3]; w: f32[4,4]; y = x @ w; return y strides [1,3]",
+              {"sim/column_matmul"});
   CHECK(engines_of(misaligned) == Names{"sim/primitive", "sim/column_matmul"});
   const std::vector<Tensor> inputs = noise_for(sim(), plan);
   CHECK(check(plan, inputs, plan.make_outputs(inputs), oracle()).output_errors[0] < 1e-6);
 
   const Tensor state = sim().upload(floats({1, 2, 3, 4})).view({2, 2}, {1, 2});
-  run(sim(), "overwrite(s, s @ w)", {{"s", state}, {"w", floats({2, 0, 0, 2}, {2, 2})}}, {.engines = {"sim/column_matmul"}});
+  run(sim(), "overwrite(s, s @ w)", {{"s", state}, {"w", floats({2, 0, 0, 2}, {2, 2})}},
+      {.engines = {"sim/column_matmul"}});
   CHECK(values(state) == Floats{2, 6, 4, 8});
 }
 
-TEST_CASE("a constant is packed once for all plans and threads, repacked when rebound, and freed with its handle") {
+TEST_CASE(
+    "a constant is packed once for all plans and threads, repacked when rebound, and freed with "
+    "its handle") {
   sim().synchronize();
   const std::int64_t live = sim_control().live_bytes;
   const std::int64_t packs = sim_control().packs;
   {
     const auto product = sim().compile(matmul, {.engines = {"sim/packed_matmul"}});
-    const auto first_of = [&](std::int64_t rows, const Tensor& w) { return values(product(sim().upload(floats(Floats(rows, 1), {rows, 1})), w))[0]; };
+    const auto first_of = [&](std::int64_t rows, const Tensor& w) {
+      return values(product(sim().upload(floats(Floats(rows, 1), {rows, 1})), w))[0];
+    };
     Tensor w = sim().upload(floats({3}, {1, 1})).as_constant();
     std::atomic<int> right = 0;
     std::vector<std::jthread> threads;
-    for (int rows = 1; rows <= 6; ++rows) threads.emplace_back([&, rows] { right += first_of(rows, w) == 3 ? 1 : 0; });
+    for (int rows = 1; rows <= 6; ++rows)
+      threads.emplace_back([&, rows] { right += first_of(rows, w) == 3 ? 1 : 0; });
     threads.clear();
     CHECK(right == 6);
     CHECK(sim_control().packs == packs + 1);
@@ -126,7 +141,8 @@ TEST_CASE("a fault in the data is raised once, at its own run's next synchroniza
 
 TEST_CASE("identical structure is proposed and built once") {
   std::string text = "x0: f32[4,4]";
-  for (int i = 0; i < 2000; ++i) text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ x0";
+  for (int i = 0; i < 2000; ++i)
+    text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ x0";
   const std::int64_t before = sim_control().proposals + sim_control().builds;
   CHECK(plan_of(text).steps().size() == 2000);
   CHECK(sim_control().proposals + sim_control().builds - before < 20);
@@ -134,11 +150,15 @@ TEST_CASE("identical structure is proposed and built once") {
 
 TEST_CASE("policy filters offers, and with no engine left the error gives each one's reason") {
   const Graph graph = Graph::parse("x: f32[2,2]; y = x @ x + x");
-  CHECK(engines_of(sim().plan(graph, {.allow_tf32 = true, .engines = {"sim/tf32_matmul", "sim/atomic_add"}})) == Names{"sim/tf32_matmul", "sim/atomic_add"});
+  CHECK(engines_of(sim().plan(
+            graph, {.allow_tf32 = true, .engines = {"sim/tf32_matmul", "sim/atomic_add"}})) ==
+        Names{"sim/tf32_matmul", "sim/atomic_add"});
   CHECK_FAILS(sim().plan(graph, {.engines = {"sim/tf32_matmul"}}), "serves no step");
-  CHECK_FAILS(sim().plan(graph, {.deterministic = true, .engines = {"sim/atomic_add"}}), "serves no step");
+  CHECK_FAILS(sim().plan(graph, {.deterministic = true, .engines = {"sim/atomic_add"}}),
+              "serves no step");
   const std::string unlucky = "x: f32[1,1,1,1,1,1,1]\ny = pow(x, x)";
-  CHECK_FAILS(plan_of(unlucky), "no engine on sim:0 can run pow(f32[1,1,1,1,1,1,1], f32[1,1,1,1,1,1,1]) at line 2");
+  CHECK_FAILS(plan_of(unlucky),
+              "no engine on sim:0 can run pow(f32[1,1,1,1,1,1,1], f32[1,1,1,1,1,1,1]) at line 2");
   CHECK_FAILS(plan_of(unlucky), "sim/primitive: rank 7 is unlucky");
   CHECK_FAILS(plan_of(unlucky), "sim/side_neg: it runs neg");
 }

@@ -25,12 +25,14 @@ TEST_CASE("a function plans once for each signature") {
 
 TEST_CASE("one shape dense, strided, misaligned and in another type") {
   for (const Backend& backend : {cpu(), sim()}) {
-    const auto both = backend.compile([](const Value& x) { return std::vector{x + 1, sum(x, {0})}; });
+    const auto both =
+        backend.compile([](const Value& x) { return std::vector{x + 1, sum(x, {0})}; });
     const Tensor memory = backend.upload(floats({0, 1, 2, 3, 4}));
     CHECK(values(both(memory.view({2, 2}))[1]) == Floats{2, 4});
     CHECK(values(both(memory.view({2, 2}, {1, 2}))[1]) == Floats{1, 5});
     CHECK(values(both(memory.view({2, 2}, {}, 1))[1]) == Floats{4, 6});
-    CHECK(values(both(backend.upload(memory.to_host(DType::i32)).view({2, 2}))[0]) == Floats{1, 2, 3, 4});
+    CHECK(values(both(backend.upload(memory.to_host(DType::i32)).view({2, 2}))[0]) ==
+          Floats{1, 2, 3, 4});
   }
 }
 
@@ -40,7 +42,8 @@ TEST_CASE("planning one signature blocks no other") {
   const auto function = cpu().compile([&](const Value& x) {
     if (x.shape()[0] == 1) {
       tracing.set_value();
-      CHECK((other_done.get_future().wait_for(std::chrono::seconds(60)) == std::future_status::ready));
+      CHECK((other_done.get_future().wait_for(std::chrono::seconds(60)) ==
+             std::future_status::ready));
     }
     return -x;
   });

@@ -3,28 +3,43 @@
 namespace test {
 namespace {
 
-std::string type_of(const std::string& text) { return to_string(Graph::parse(text).outputs().back().spec); }
+std::string type_of(const std::string& text) {
+  return to_string(Graph::parse(text).outputs().back().spec);
+}
 
 TEST_CASE("types are promoted as in PyTorch") {
   const std::pair<const char*, const char*> rows[] = {
-      {"a: f16[2]; b: bf16[2]; a + b", "f32[2]"},     {"a: f16[2]; b: f32[]; a * b", "f16[2]"},
-      {"a: f16[]; b: f32[]; a * b", "f32[]"},         {"a: f32[2]; b: f64[]; a + b", "f32[2]"},
-      {"a: i32[2]; b: f64[]; a + b", "f64[2]"},       {"a: i64[2]; b: f16[2]; a + b", "f16[2]"},
-      {"a: u8[2]; b: i32[2]; a + b", "i32[2]"},       {"a: u8[2]; b: i64[]; a + b", "u8[2]"},
-      {"a: i32[2]; a + 1", "i32[2]"},                 {"a: i32[2]; a * 0.5", "f32[2]"},
-      {"a: bool[2]; a + 1", "i64[2]"},                {"a: bool[2]; a + a", "bool[2]"},
-      {"a: i64[2]; a / a", "f32[2]"},                 {"a: bf16[]; a * 2.5", "bf16[]"},
-      {"a: i32[2]; exp(a)", "f32[2]"},                {"a: f16[2,1]; b: i32[3]; a < b", "bool[2,3]"},
-      {"a: u8[2,3]; sum(a, axes=[-1])", "i64[2]"},    {"a: bool[2]; where(a, 1, 0.5)", "f32[2]"},
-      {"a: f16[2,3]; max(a, keepdims=true)", "f16[1,1]"}, {"a: f32[0,1]; b: f32[3]; a + b", "f32[0,3]"},
+      {"a: f16[2]; b: bf16[2]; a + b", "f32[2]"},
+      {"a: f16[2]; b: f32[]; a * b", "f16[2]"},
+      {"a: f16[]; b: f32[]; a * b", "f32[]"},
+      {"a: f32[2]; b: f64[]; a + b", "f32[2]"},
+      {"a: i32[2]; b: f64[]; a + b", "f64[2]"},
+      {"a: i64[2]; b: f16[2]; a + b", "f16[2]"},
+      {"a: u8[2]; b: i32[2]; a + b", "i32[2]"},
+      {"a: u8[2]; b: i64[]; a + b", "u8[2]"},
+      {"a: i32[2]; a + 1", "i32[2]"},
+      {"a: i32[2]; a * 0.5", "f32[2]"},
+      {"a: bool[2]; a + 1", "i64[2]"},
+      {"a: bool[2]; a + a", "bool[2]"},
+      {"a: i64[2]; a / a", "f32[2]"},
+      {"a: bf16[]; a * 2.5", "bf16[]"},
+      {"a: i32[2]; exp(a)", "f32[2]"},
+      {"a: f16[2,1]; b: i32[3]; a < b", "bool[2,3]"},
+      {"a: u8[2,3]; sum(a, axes=[-1])", "i64[2]"},
+      {"a: bool[2]; where(a, 1, 0.5)", "f32[2]"},
+      {"a: f16[2,3]; max(a, keepdims=true)", "f16[1,1]"},
+      {"a: f32[0,1]; b: f32[3]; a + b", "f32[0,3]"},
   };
-  for (const auto& row : rows) CHECK_MESSAGE(type_of(row.first) == row.second, std::string(row.first));
+  for (const auto& row : rows)
+    CHECK_MESSAGE(type_of(row.first) == row.second, std::string(row.first));
 }
 
 TEST_CASE("a bad shape or type is refused with the op and the cause") {
   const std::pair<const char*, const char*> rows[] = {
       {"a: f32[2]; a @ a", "matmul: needs 2D+ operands, and got [2] @ [2]"},
-      {"a: f32[1,2]; b: f32[3,1]; a @ b", "matmul: shape mismatch: [1,2] @ [3,1]: the left operand has 2 columns and the right has 3 rows"},
+      {"a: f32[1,2]; b: f32[3,1]; a @ b",
+       "matmul: shape mismatch: [1,2] @ [3,1]: the left operand has 2 columns and the right has 3 "
+       "rows"},
       {"a: f32[2,1,1]; b: f32[3,1,1]; a @ b", "the batch dimensions do not broadcast"},
       {"a: f32[1,1]; b: f16[1,1]; a @ b", "type mismatch: f32 @ f16"},
       {"a: f32[2]; b: f32[3]; a + b", "add: shape mismatch: [2] and [3]"},

@@ -21,8 +21,13 @@ thread_local std::int64_t heap_allocations = 0;
   if (void* memory = std::malloc(std::max<std::size_t>(bytes, 1))) return memory;
   throw std::bad_alloc();
 }
-[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+[[gnu::visibility("default"), gnu::noinline]] void operator delete(void* memory,
+                                                                   std::size_t) noexcept {
+  std::free(memory);
+}
 
 namespace test {
 namespace {
@@ -45,7 +50,9 @@ struct CountingAllocator : Allocator {
   }
 };
 
-Value layers(const Value& x, const Value& w) { return sum(matmul(gelu_tanh(matmul(x, w) + 1), w) * 0.5, {1}); }
+Value layers(const Value& x, const Value& w) {
+  return sum(matmul(gelu_tanh(matmul(x, w) + 1), w) * 0.5, {1});
+}
 
 /// The exit status of `body` in a child, which is killed if it hangs.
 int in_child(const std::function<bool()>& body) {
@@ -68,10 +75,16 @@ TEST_CASE("the thread count follows the container's quota") {
   const std::string groups = "proc/self/cgroup";
   CHECK(threads({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "200000 100000\n"}}) == 2);
   CHECK(threads({{groups, "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}) == 64);
-  CHECK(threads({{groups, "0::/a/b\n"}, {"sys/fs/cgroup/a/cpu.max", "250000 100000\n"}, {"sys/fs/cgroup/a/b/cpu.max", "800000 100000\n"}}) == 3);
+  CHECK(threads({{groups, "0::/a/b\n"},
+                 {"sys/fs/cgroup/a/cpu.max", "250000 100000\n"},
+                 {"sys/fs/cgroup/a/b/cpu.max", "800000 100000\n"}}) == 3);
   const std::string old = "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_";
-  CHECK(threads({{groups, "3:cpu,cpuacct:/docker/x\n"}, {old + "quota_us", "50000\n"}, {old + "period_us", "100000\n"}}) == 1);
-  CHECK(threads({{groups, "3:cpu,cpuacct:/\n"}, {old + "quota_us", "-1\n"}, {old + "period_us", "100000\n"}}) == 64);
+  CHECK(threads({{groups, "3:cpu,cpuacct:/docker/x\n"},
+                 {old + "quota_us", "50000\n"},
+                 {old + "period_us", "100000\n"}}) == 1);
+  CHECK(threads({{groups, "3:cpu,cpuacct:/\n"},
+                 {old + "quota_us", "-1\n"},
+                 {old + "period_us", "100000\n"}}) == 64);
   CHECK(threads({}) == 64);
 }
 
@@ -103,12 +116,15 @@ TEST_CASE("the application's executor does the parallel work") {
   };
   const auto executor = std::make_shared<Spawning>();
   const Tensor x = Tensor::random(DType::f32, {200, 200}, 0);
-  CHECK(values(Runtime({.executor = executor}).backend("cpu").compile(layers)(x, x)) == values(cpu().compile(layers)(x, x)));
+  CHECK(values(Runtime({.executor = executor}).backend("cpu").compile(layers)(x, x)) ==
+        values(cpu().compile(layers)(x, x)));
   CHECK(executor->runs > 0);
 }
 
 TEST_CASE("a warm run allocates nothing, and leaves the floating-point mode alone") {
-  const Plan plan = cpu().plan(Graph::parse("x: f16[99,300]; w: const f16[300,300]; y = concat(sum(gelu(x @ w) @ w, axes=[0]), sum(x, axes=[1])); z, ok = unscale(y, 3)"));
+  const Plan plan =
+      cpu().plan(Graph::parse("x: f16[99,300]; w: const f16[300,300]; y = concat(sum(gelu(x @ w) @ "
+                              "w, axes=[0]), sum(x, axes=[1])); z, ok = unscale(y, 3)"));
   const std::vector<Tensor> inputs = noise_for(cpu(), plan);
   const std::vector<Tensor> outputs = plan.make_outputs(inputs);
   Context context(plan);
@@ -127,7 +143,8 @@ TEST_CASE("a warm run allocates nothing, and leaves the floating-point mode alon
 TEST_CASE("lengths 1 to 512 through one function take bounded memory, and pack the weights once") {
   const auto allocator = std::make_shared<CountingAllocator>();
   {
-    const auto function = Runtime({.threads = 2, .allocator = allocator}).backend("cpu").compile(layers);
+    const auto function =
+        Runtime({.threads = 2, .allocator = allocator}).backend("cpu").compile(layers);
     constexpr std::int64_t kSide = 192;
     const Tensor w = Tensor::random(DType::f32, {kSide, kSide}, 0).as_constant();
     const Tensor x = Tensor::random(DType::f32, {512, kSide}, 1);
@@ -163,13 +180,16 @@ TEST_CASE("after fork the cpu works, and a device or a held lock gives an error"
   auto function = std::optional(Runtime({.threads = 3}).backend("cpu").compile(layers));
   const Floats expected = values((*function)(x, x));
   CHECK(in_child([&] {
-    const bool right = values((*function)(x, x)) == expected;
-    function.reset();  // with its pool, whose threads are not here to be joined
-    return right && values(Runtime({.threads = 3}).backend("cpu").compile(layers)(x, x)) == expected;
-  }) == 0);
+          const bool right = values((*function)(x, x)) == expected;
+          function.reset();  // with its pool, whose threads are not here to be joined
+          return right &&
+                 values(Runtime({.threads = 3}).backend("cpu").compile(layers)(x, x)) == expected;
+        }) == 0);
 
   const Tensor on_device = sim().upload(x);
-  CHECK(in_child([&] { return error_of([&] { values(on_device); }).find("before fork") != std::string::npos; }) == 0);
+  CHECK(in_child([&] {
+          return error_of([&] { values(on_device); }).find("before fork") != std::string::npos;
+        }) == 0);
 
   std::promise<void> tracing;
   std::promise<void> forked;
@@ -180,7 +200,9 @@ TEST_CASE("after fork the cpu works, and a device or a held lock gives an error"
   });
   const std::jthread planner([&] { stalled(x); });
   tracing.get_future().wait();
-  CHECK(in_child([&] { return error_of([&] { stalled(x); }).find("forked") != std::string::npos; }) == 0);
+  CHECK(in_child([&] {
+          return error_of([&] { stalled(x); }).find("forked") != std::string::npos;
+        }) == 0);
   forked.set_value();
 }
 

@@ -16,7 +16,9 @@ std::string contents_of(const std::string& path) {
 Names endings() {
   const TemporaryFolder folder;
   Names found{".npy", ".safetensors"};
-  if (error_of([&] { save_tensor(folder.path("a.npz"), floats({1})); }).find("no .npz support") == std::string::npos) found.emplace_back(".npz");
+  if (error_of([&] { save_tensor(folder.path("a.npz"), floats({1})); }).find("no .npz support") ==
+      std::string::npos)
+    found.emplace_back(".npz");
   return found;
 }
 
@@ -24,7 +26,8 @@ TEST_CASE("a view is saved as its logical values, from the host or a device") {
   const TemporaryFolder folder;
   for (const std::string& ending : endings()) {
     for (const Backend& backend : {cpu(), sim()}) {
-      save_tensor(folder.path("t" + ending), backend.upload(floats({0, 1, 2, 3, 4, 5})).view({3, 2}, {1, 3}));
+      save_tensor(folder.path("t" + ending),
+                  backend.upload(floats({0, 1, 2, 3, 4, 5})).view({3, 2}, {1, 3}));
       const Tensor loaded = load_tensor(folder.path("t" + ending));
       CHECK(loaded.shape() == Shape{3, 2});
       CHECK(values(loaded) == Floats{0, 3, 1, 4, 2, 5});
@@ -39,13 +42,15 @@ TEST_CASE("a file cut at any length is refused, and a damaged one never crashes"
     save_tensor(folder.path("t" + ending), floats({1, 2, 3, 4, 5, 6}, {2, 3}));
     const std::string whole = contents_of(folder.path("t" + ending));
     for (std::size_t length = 0; length < whole.size(); ++length) {
-      CHECK_FAILS(load_tensor(folder.write("cut" + ending, whole.substr(0, length))), "cannot read");
+      CHECK_FAILS(load_tensor(folder.write("cut" + ending, whole.substr(0, length))),
+                  "cannot read");
     }
     int refused = 0;
     for (int trial = 0; trial < 1500; ++trial) {
       std::string damaged = whole;
       damaged[random() % damaged.size()] = static_cast<char>(random());
-      refused += error_of([&] { load_tensor(folder.write("bad" + ending, damaged)); }).empty() ? 0 : 1;
+      refused +=
+          error_of([&] { load_tensor(folder.write("bad" + ending, damaged)); }).empty() ? 0 : 1;
     }
     CHECK(refused > 500);
   }
@@ -55,7 +60,8 @@ TEST_CASE("a save that fails leaves the old file and nothing else") {
   const TemporaryFolder folder;
   const std::string path = folder.write("t.safetensors", "old");
   CHECK_FAILS(save_tensors(path, {{"fine", floats({1})}, {"\xff", floats({1})}}), "not UTF-8");
-  CHECK_FAILS(save_tensors(folder.path("t.npy"), {{"a", floats({1})}, {"b", floats({1})}}), "holds one tensor");
+  CHECK_FAILS(save_tensors(folder.path("t.npy"), {{"a", floats({1})}, {"b", floats({1})}}),
+              "holds one tensor");
   CHECK_FAILS(save_tensor(folder.path("absent/t.npy"), floats({1})), "No such file");
   CHECK(contents_of(path) == "old");
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);

@@ -10,7 +10,8 @@ bool step(LossScaler& scaler, const Backend& backend, float gradient) {
   return finite;
 }
 
-TEST_CASE("by default the scale starts at 1024, doubles after 2000 clean steps, and halves on overflow") {
+TEST_CASE(
+    "by default the scale starts at 1024, doubles after 2000 clean steps, and halves on overflow") {
   for (const Backend& backend : {cpu(), sim()}) {
     LossScaler scaler(backend);
     for (int i = 0; i < 1999; ++i) step(scaler, backend, 1);
@@ -31,11 +32,15 @@ TEST_CASE("the scaled loss is f32, and the scale stays at its ceiling") {
   CHECK(values(scaled) == Floats{2 * 65536});
 }
 
-TEST_CASE("after 200 overflows the scale rests at its floor, the weights are untouched, and the user is told") {
+TEST_CASE(
+    "after 200 overflows the scale rests at its floor, the weights are untouched, and the user is "
+    "told") {
   for (const char* name : {"cpu", "sim"}) {
     const Logged logged({.plugin_paths = {plugin_path("sim")}});
     const Backend backend = logged.runtime.backend(name);
-    const auto descend = backend.compile([](const Value& w, const Value& g, const Value& finite) { return overwrite(w, where(finite, w - g, w)); });
+    const auto descend = backend.compile([](const Value& w, const Value& g, const Value& finite) {
+      return overwrite(w, where(finite, w - g, w));
+    });
     const Tensor w = backend.upload(floats({5, 6}));
     LossScaler scaler(backend);
     for (int i = 0; i < 200; ++i) {
@@ -45,7 +50,9 @@ TEST_CASE("after 200 overflows the scale rests at its floor, the weights are unt
     }
     CHECK((scaler.state() == LossScalerState{1, 0, 190}));
     CHECK(values(w) == Floats{5, 6});
-    CHECK(*logged.text == "the loss scale is at its floor of 1 and the gradients still overflow, so steps are being skipped\n");
+    CHECK(*logged.text ==
+          "the loss scale is at its floor of 1 and the gradients still overflow, so steps are "
+          "being skipped\n");
   }
 }
 
@@ -76,7 +83,12 @@ TEST_CASE("a scaler that was saved after 3 of 4 clean steps grows one step after
 }
 
 TEST_CASE("every option counts, and a bad one is refused") {
-  LossScaler scaler(cpu(), {.initial_scale = 10, .growth_factor = 3, .backoff_factor = 0.25, .growth_interval = 1, .min_scale = 4, .max_scale = 50});
+  LossScaler scaler(cpu(), {.initial_scale = 10,
+                            .growth_factor = 3,
+                            .backoff_factor = 0.25,
+                            .growth_interval = 1,
+                            .min_scale = 4,
+                            .max_scale = 50});
   Floats scales;
   for (const float gradient : {1.0F, 1.0F, kInf, kInf}) {
     step(scaler, cpu(), gradient);

@@ -5,7 +5,9 @@
 namespace test {
 namespace {
 
-Plan plan_of(const std::string& text, const PlanOptions& options = {}) { return cpu().plan(Graph::parse(text), options); }
+Plan plan_of(const std::string& text, const PlanOptions& options = {}) {
+  return cpu().plan(Graph::parse(text), options);
+}
 
 TEST_CASE("chains, epilogues and closing reductions are one step, and views are none") {
   for (const char* text : {
@@ -24,9 +26,11 @@ TEST_CASE("chains, epilogues and closing reductions are one step, and views are 
 }
 
 TEST_CASE("a fused chain needs no temporary, and a long graph reuses its memory") {
-  CHECK(plan_of("x: f32[4096,4096]; w: f32[4096]; y = gelu_tanh(x * w + w)").workspace_bytes() < 100'000);
+  CHECK(plan_of("x: f32[4096,4096]; w: f32[4096]; y = gelu_tanh(x * w + w)").workspace_bytes() <
+        100'000);
   std::string text = "w: f32[16,16]; x0: f32[65536,16]";
-  for (int i = 0; i < 30; ++i) text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ w";
+  for (int i = 0; i < 30; ++i)
+    text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ w";
   CHECK(plan_of(text).workspace_bytes() <= 2 * 65536 * 16 * 4 + 100'000);
 }
 
@@ -36,13 +40,16 @@ TEST_CASE("a very long chain is planned without deep recursion") {
   for (int i = 0; i < 20'000; ++i) x = x + 1;
   for (int i = 0; i < 50'000; ++i) x = transpose(x);
   graph.output("y", x);
-  CHECK(values(run(cpu().plan(graph), {Tensor::from<std::int64_t>({5}, {1, 1})})[0]) == Floats{20'005});
+  CHECK(values(run(cpu().plan(graph), {Tensor::from<std::int64_t>({5}, {1, 1})})[0]) ==
+        Floats{20'005});
 }
 
 TEST_CASE("a named engine is used, and one that serves no step is an error") {
   const std::string text = "x: f32[4,4]; y = exp(x @ x)";
-  CHECK(engines_of(plan_of(text, {.engines = {"reference/matmul"}})) == Names{"reference/matmul", "cpu/pointwise"});
-  CHECK_FAILS(plan_of(text, {.engines = {"cpu/unscale"}}), "engine 'cpu/unscale' serves no step on cpu; the steps use: cpu/gemm");
+  CHECK(engines_of(plan_of(text, {.engines = {"reference/matmul"}})) ==
+        Names{"reference/matmul", "cpu/pointwise"});
+  CHECK_FAILS(plan_of(text, {.engines = {"cpu/unscale"}}),
+              "engine 'cpu/unscale' serves no step on cpu; the steps use: cpu/gemm");
 }
 
 TEST_CASE("bad bindings are refused before any write") {
@@ -54,7 +61,8 @@ TEST_CASE("bad bindings are refused before any write") {
   const Tensor y = room.view({2, 2});
   CHECK_FAILS(plan.run(context, {x}, {y}), "the plan has 2 input(s) (x, w), and got 1");
   CHECK_FAILS(plan.run(context, {x, w}, {}), "1 output(s)");
-  CHECK_FAILS(plan.run(context, {x.view({4}), w}, {y}), "input 'x' is f32[4], and the plan is for f32[2,2]");
+  CHECK_FAILS(plan.run(context, {x.view({4}), w}, {y}),
+              "input 'x' is f32[4], and the plan is for f32[2,2]");
   CHECK_FAILS(plan.run(context, {x.to_host(DType::f16), w}, {y}), "is f16[2,2]");
   CHECK_FAILS(plan.run(context, {x.view({2, 2}, {1, 2}), w}, {y}), "has strides [1,2]");
   CHECK_FAILS(plan.run(context, {sim().upload(x), w}, {y}), "is on sim:0, and the plan is for cpu");
@@ -63,7 +71,8 @@ TEST_CASE("bad bindings are refused before any write") {
   CHECK_FAILS(plan.run(context, {x, w}, {room.view({2, 2}, {0, 1})}), "has strides [0,1]");
   CHECK_FAILS(plan.run(context, {x, w}, {y.as_constant()}), "read-only");
   CHECK_FAILS(plan.run(context, {room.view({2, 2}, {}, 3), w}, {y}), "'y' and 'x' overlap");
-  CHECK_FAILS(Context(plan, {.workspace = Tensor::empty(DType::u8, {plan.workspace_bytes() - 1})}), "and the plan needs");
+  CHECK_FAILS(Context(plan, {.workspace = Tensor::empty(DType::u8, {plan.workspace_bytes() - 1})}),
+              "and the plan needs");
   const Tensor workspace = Tensor::empty(DType::f32, {plan.workspace_bytes()});
   Context borrowing(plan, {.workspace = workspace});
   CHECK_FAILS(plan.run(borrowing, {workspace.view({2, 2}), w}, {y}), "the workspace");
@@ -81,13 +90,15 @@ TEST_CASE("bad bindings are refused before any write") {
 
 TEST_CASE("one plan runs from many threads, each with its own workspace") {
   for (const Backend& backend : {cpu(), sim()}) {
-    const Plan plan = backend.plan(Graph::parse("x: f32[60,70]; w: const f32[70,70]; y = sum(gelu(x @ w) @ w, axes=[0])"));
+    const Plan plan = backend.plan(
+        Graph::parse("x: f32[60,70]; w: const f32[70,70]; y = sum(gelu(x @ w) @ w, axes=[0])"));
     const Tensor w = noise_for(backend, plan)[1];
     std::atomic<int> wrong = 0;
     std::vector<std::jthread> threads;
     for (int thread = 0; thread < 6; ++thread) {
       threads.emplace_back([&, thread] {
-        const std::vector<Tensor> inputs{backend.upload(Tensor::random(DType::f32, {60, 70}, thread)), w};
+        const std::vector<Tensor> inputs{
+            backend.upload(Tensor::random(DType::f32, {60, 70}, thread)), w};
         const std::vector<Tensor> outputs = plan.make_outputs(inputs);
         const Floats expected = values(run(plan, inputs)[0]);
         Context context(plan);
@@ -103,13 +114,16 @@ TEST_CASE("one plan runs from many threads, each with its own workspace") {
 }
 
 TEST_CASE("every number of threads gives the same bits") {
-  const Graph graph = Graph::parse("a: f32[200,600]; b: f32[600,330]; v: f32[1,600]; p = a @ b; q = v @ b; s = sum(b * b); t = mean(b, axes=[0])");
+  const Graph graph = Graph::parse(
+      "a: f32[200,600]; b: f32[600,330]; v: f32[1,600]; p = a @ b; q = v @ b; s = sum(b * b); t = "
+      "mean(b, axes=[0])");
   std::vector<Floats> first;
   for (const int threads : {1, 2, 7}) {
     const Backend backend = Runtime({.threads = threads}).backend("cpu");
     const Plan plan = backend.plan(graph, {.deterministic = true});
     std::vector<Floats> results;
-    for (const Tensor& output : run(plan, noise_for(backend, plan))) results.push_back(values(output));
+    for (const Tensor& output : run(plan, noise_for(backend, plan)))
+      results.push_back(values(output));
     if (first.empty()) first = results;
     CHECK((results == first));
   }

@@ -21,9 +21,15 @@ TEST_CASE("every reader of state sees its old values") {
       {"overwrite(a, b); overwrite(b, a); y = a", {10, 20, 30, 40}, {1, 2, 3, 4}, {1, 2, 3, 4}},
       {"overwrite(a, transpose(a)); y = b", {1, 3, 2, 4}, {10, 20, 30, 40}, {10, 20, 30, 40}},
       {"y = overwrite(a, a @ a)", {7, 10, 15, 22}, {10, 20, 30, 40}, {7, 10, 15, 22}},
-      {"y = a - slice(a, axis=0, stop=1); overwrite(a, y); overwrite(b, y); return y", {0, 0, 2, 2}, {0, 0, 2, 2}, {0, 0, 2, 2}},
+      {"y = a - slice(a, axis=0, stop=1); overwrite(a, y); overwrite(b, y); return y",
+       {0, 0, 2, 2},
+       {0, 0, 2, 2},
+       {0, 0, 2, 2}},
       {"y = copy(a); overwrite(a, y + 1); return y", {2, 3, 4, 5}, {10, 20, 30, 40}, {1, 2, 3, 4}},
-      {"overwrite(a, 0); y = reshape(transpose(a), shape=[4])", {0, 0, 0, 0}, {10, 20, 30, 40}, {1, 3, 2, 4}},
+      {"overwrite(a, 0); y = reshape(transpose(a), shape=[4])",
+       {0, 0, 0, 0},
+       {10, 20, 30, 40},
+       {1, 3, 2, 4}},
   };
   for (const Backend& backend : {cpu(), sim(), oracle()}) {
     for (const Row& row : rows) {
@@ -39,7 +45,8 @@ TEST_CASE("every reader of state sees its old values") {
 
 TEST_CASE("readers go first, so that state is written in place") {
   for (const Backend& backend : {cpu(), sim()}) {
-    const Plan plan = backend.plan(Graph::parse("w: f32[500,500]; g: f32[500,500]; overwrite(w, w - g); y = sum(w)"));
+    const Plan plan = backend.plan(
+        Graph::parse("w: f32[500,500]; g: f32[500,500]; overwrite(w, w - g); y = sum(w)"));
     REQUIRE(plan.steps().size() == 2);
     CHECK(plan.steps()[0].ops == Names{"sum"});
     CHECK(plan.workspace_bytes() < 500 * 500);
@@ -51,7 +58,9 @@ TEST_CASE("a false predicate leaves state bit-identical") {
     const Tensor w = backend.upload(floats({-0.0F, 1e-42F, 3}));
     const Tensor count = backend.upload(Tensor::from<std::int64_t>({7}, {}));
     const auto step = [&](float gradient) {
-      run(backend, "g2, ok = unscale(g, 2); overwrite(w, where(ok, w - g2, w)); overwrite(n, where(ok, n + 1, n))",
+      run(backend,
+          "g2, ok = unscale(g, 2); overwrite(w, where(ok, w - g2, w)); overwrite(n, where(ok, n + "
+          "1, n))",
           {{"w", w}, {"n", count}, {"g", floats({2, 0, gradient})}});
     };
     step(kNaN);
@@ -68,7 +77,8 @@ TEST_CASE("an output that overwrites an input has to be that input") {
   const Plan plan = cpu().plan(Graph::parse("s: f32[2]; t: f32[2]; y = overwrite(s, s + t)"));
   Context context(plan);
   const Tensor s = floats({1, 2});
-  CHECK_FAILS(plan.run(context, {s, floats({1, 1})}, {floats({0, 0})}), "pass the same tensor for both");
+  CHECK_FAILS(plan.run(context, {s, floats({1, 1})}, {floats({0, 0})}),
+              "pass the same tensor for both");
   CHECK_FAILS(plan.run(context, {s, s}, {s}), "overlap");
   CHECK_FAILS(plan.run(context, {s.as_constant(), floats({1, 1})}, {s}), "read-only");
   CHECK(values(s) == Floats{1, 2});

@@ -12,7 +12,9 @@ Names names_of(const std::vector<Port>& ports) {
   return names;
 }
 
-float result_of(const std::string& expression) { return values(run(cpu(), expression, {{"x", floats({2}, {1, 1})}})[0])[0]; }
+float result_of(const std::string& expression) {
+  return values(run(cpu(), expression, {{"x", floats({2}, {1, 1})}})[0])[0];
+}
 
 TEST_CASE("operators have Python's precedence") {
   CHECK(result_of("1 + x * 3") == 7);
@@ -27,29 +29,37 @@ TEST_CASE("operators have Python's precedence") {
 }
 
 TEST_CASE("the outputs are what is returned, or else what nothing uses") {
-  CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; c = a * 2; b = -x").outputs()) == Names{"c", "b"});
-  CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; b = -a; return a, x").outputs()) == Names{"a", "x"});
+  CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; c = a * 2; b = -x").outputs()) ==
+        Names{"c", "b"});
+  CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; b = -a; return a, x").outputs()) ==
+        Names{"a", "x"});
   const Graph graph = Graph::parse("y = h.0.w * x", {{"x", {}}, {"h.0.w", {}}, {"unused", {}}});
   CHECK(names_of(graph.inputs()) == Names{"h.0.w", "x"});
 }
 
 TEST_CASE("text as editors save it means the same") {
   const std::string clean = Graph::parse("x: f32[2,3]\ny = sum(x, axes=[0])").to_text();
-  for (const char* text : {"\xef\xbb\xbf" "x: f32[2,3]\r\ny = sum(x, axes=[0])\r\n", "x: f32[2,3]\ry = sum(x, axes=[0])",
-                           "\n\n\tx\xc2\xa0: f32 [ 2 , 3, ] ;; # größe; y = 1\ny = sum(\n  x, # why\n  axes = 0,\n)\n\n",
+  for (const char* text : {"\xef\xbb\xbf"
+                           "x: f32[2,3]\r\ny = sum(x, axes=[0])\r\n",
+                           "x: f32[2,3]\ry = sum(x, axes=[0])",
+                           "\n\n\tx\xc2\xa0: f32 [ 2 , 3, ] ;; # größe; y = 1\ny = sum(\n  x, # "
+                           "why\n  axes = 0,\n)\n\n",
                            "version 1; x: f32[2,3]; y = sum(x, [-2], False)"}) {
     CHECK(Graph::parse(text).to_text() == clean);
   }
 }
 
 TEST_CASE("an error shows its line and column") {
-  CHECK(error_of([] { Graph::parse("a: f32[1,2]\r\n\r\ny = relu(a @ a)  # no\r\n", {}, "m.kb"); }) ==
-        "m.kb: line 3, column 12: matmul: shape mismatch: [1,2] @ [1,2]: the left operand has 2 columns and the right has 1 rows\n"
-        "  y = relu(a @ a)  # no\n"
-        "             ^");
+  CHECK(
+      error_of([] { Graph::parse("a: f32[1,2]\r\n\r\ny = relu(a @ a)  # no\r\n", {}, "m.kb"); }) ==
+      "m.kb: line 3, column 12: matmul: shape mismatch: [1,2] @ [1,2]: the left operand has 2 "
+      "columns and the right has 1 rows\n"
+      "  y = relu(a @ a)  # no\n"
+      "             ^");
   const std::pair<const char*, const char*> rows[] = {
       {"y = z", "line 1, column 5: unknown name 'z'"},
-      {"x: f32[1]\ny = gelu_tan(x)", "line 2, column 5: unknown function 'gelu_tan'; similar: ge, gelu, gelu_tanh"},
+      {"x: f32[1]\ny = gelu_tan(x)",
+       "line 2, column 5: unknown function 'gelu_tan'; similar: ge, gelu, gelu_tanh"},
       {"x: float[1]", "column 4: expected a type"},
       {"x: f32[1]; y = (x", "expected ')' but found the end of the text"},
       {"x: f32[1]; y = x x", "column 18: expected the end of the statement"},
@@ -68,11 +78,14 @@ TEST_CASE("an error shows its line and column") {
       {"\xff\xfe?", "UTF-16"},
   };
   for (const auto& row : rows) CHECK_FAILS(Graph::parse(row.first), row.second);
-  CHECK_FAILS(Graph::parse("x: f16[2]; y = x", {{"x", {DType::f32, {2}}}}), "declared as f16[2], but the tensor given for it is f32[2]");
+  CHECK_FAILS(Graph::parse("x: f16[2]; y = x", {{"x", {DType::f32, {2}}}}),
+              "declared as f16[2], but the tensor given for it is f32[2]");
 }
 
 TEST_CASE("text past a limit is refused") {
-  const auto nested = [](int depth) { return "x: f32[]; y = " + std::string(depth, '(') + "x" + std::string(depth, ')'); };
+  const auto nested = [](int depth) {
+    return "x: f32[]; y = " + std::string(depth, '(') + "x" + std::string(depth, ')');
+  };
   CHECK(Graph::parse(nested(256)).outputs().size() == 1);
   CHECK_FAILS(Graph::parse(nested(257)), "limit of 256");
   CHECK_FAILS(Graph::parse("y = " + std::string(1'000'000, '-') + "1"), "limit of 256");
@@ -81,21 +94,26 @@ TEST_CASE("text past a limit is refused") {
 
 TEST_CASE("a printed graph reads back as the same graph") {
   std::vector<Case> rows = cases();
-  rows.push_back({"_1: f16[]; s: i64[2] strides [3] align 16; a = _1 * 65536 + -inf; overwrite(s, s * (-9223372036854775807 - 1)); b = 2.0"});
+  rows.push_back(
+      {"_1: f16[]; s: i64[2] strides [3] align 16; a = _1 * 65536 + -inf; overwrite(s, s * "
+       "(-9223372036854775807 - 1)); b = 2.0"});
   rows.push_back({"s: f32[2]; overwrite(s, 0)"});
   for (const Case& row : rows) {
     INFO(row.graph);
     const Graph graph = Graph::parse(row.graph);
     const Graph again = Graph::parse(graph.to_text());
     REQUIRE(names_of(again.outputs()) == names_of(graph.outputs()));
-    for (std::size_t i = 0; i < graph.inputs().size(); ++i) CHECK((again.inputs()[i].spec == graph.inputs()[i].spec));
-    for (std::size_t i = 0; i < graph.outputs().size(); ++i) CHECK((again.outputs()[i].spec == graph.outputs()[i].spec));
+    for (std::size_t i = 0; i < graph.inputs().size(); ++i)
+      CHECK((again.inputs()[i].spec == graph.inputs()[i].spec));
+    for (std::size_t i = 0; i < graph.outputs().size(); ++i)
+      CHECK((again.outputs()[i].spec == graph.outputs()[i].spec));
     if (row.large || row.graph.find("strides") != std::string::npos) continue;
     const Plan plan = cpu().plan(graph);
     const std::vector<Tensor> expected = run(plan, noise_for(cpu(), plan));
     const std::vector<Tensor> actual = run(cpu().plan(again), noise_for(cpu(), plan));
     for (std::size_t i = 0; i < actual.size(); ++i) {
-      CHECK(std::memcmp(actual[i].data(), expected[i].data(), actual[i].size() * size_of(actual[i].dtype())) == 0);
+      CHECK(std::memcmp(actual[i].data(), expected[i].data(),
+                        actual[i].size() * size_of(actual[i].dtype())) == 0);
     }
   }
 }

@@ -11,24 +11,33 @@ int list_backends(const Options& options) {
   if (options.json) {
     Json report{{"backends", Json::array()}, {"plugins", Json::array()}};
     for (const BackendStatus& backend : backends) {
-      report["backends"].push_back({{"name", backend.name}, {"available", backend.available}, {"reason", backend.reason}, {"description", backend.description}});
+      report["backends"].push_back({{"name", backend.name},
+                                    {"available", backend.available},
+                                    {"reason", backend.reason},
+                                    {"description", backend.description}});
     }
     for (const PluginStatus& plugin : plugins) {
-      report["plugins"].push_back({{"name", plugin.name}, {"version", plugin.version}, {"device", plugin.device}, {"path", plugin.path},
-                                   {"loaded", plugin.loaded}, {"reason", plugin.reason}});
+      report["plugins"].push_back({{"name", plugin.name},
+                                   {"version", plugin.version},
+                                   {"device", plugin.device},
+                                   {"path", plugin.path},
+                                   {"loaded", plugin.loaded},
+                                   {"reason", plugin.reason}});
     }
     print_json(report);
     return 0;
   }
 
   for (const BackendStatus& backend : backends) {
-    std::printf("%-11s %-12s %s\n", backend.name.c_str(), backend.available ? "available" : "unavailable",
+    std::printf("%-11s %-12s %s\n", backend.name.c_str(),
+                backend.available ? "available" : "unavailable",
                 (backend.available ? backend.description : backend.reason).c_str());
   }
   std::printf("\nPlugins:\n");
   for (const PluginStatus& plugin : plugins) {
     if (plugin.loaded) {
-      std::printf("  %s %s on %s: %s\n", plugin.name.c_str(), plugin.version.c_str(), plugin.device.c_str(), plugin.path.c_str());
+      std::printf("  %s %s on %s: %s\n", plugin.name.c_str(), plugin.version.c_str(),
+                  plugin.device.c_str(), plugin.path.c_str());
     } else {
       std::printf("  not loaded: %s: %s\n", plugin.path.c_str(), plugin.reason.c_str());
     }

@@ -12,17 +12,26 @@ constexpr int kFailure = 1;
 constexpr int kWrongCommandLine = 2;
 
 void add_common_flags(CLI::App& app, Options& options) {
-  app.add_option("--backend", options.backend, "NAME[:INDEX]; auto is CUDA where usable, else the CPU")->capture_default_str();
-  app.add_option("--threads", options.threads, "Threads on the host; by default, all that are allowed")->check(CLI::Range(1, 1024));
-  app.add_flag("--deterministic", options.plan.deterministic, "Only engines that give the same bits in every run");
+  app.add_option("--backend", options.backend,
+                 "NAME[:INDEX]; auto is CUDA where usable, else the CPU")
+      ->capture_default_str();
+  app.add_option("--threads", options.threads,
+                 "Threads on the host; by default, all that are allowed")
+      ->check(CLI::Range(1, 1024));
+  app.add_flag("--deterministic", options.plan.deterministic,
+               "Only engines that give the same bits in every run");
   app.add_flag("--allow-tf32", options.plan.allow_tf32, "Let f32 be computed as TF32");
-  app.add_option("--engine", options.plan.engines, "Use this engine or plugin wherever it can; may be repeated")->allow_extra_args(false);
+  app.add_option("--engine", options.plan.engines,
+                 "Use this engine or plugin wherever it can; may be repeated")
+      ->allow_extra_args(false);
   app.add_flag("--no-fuse{false}", options.plan.fuse, "Give each op a step of its own");
-  app.add_option("--seed", options.seed, "Seed of the noise for inputs that have no file")->check(CLI::NonNegativeNumber);
+  app.add_option("--seed", options.seed, "Seed of the noise for inputs that have no file")
+      ->check(CLI::NonNegativeNumber);
   app.add_flag("--json", options.json, "Print one JSON object");
 }
 
-CLI::App& add_graph_command(CLI::App& app, const char* name, const char* description, Options& options) {
+CLI::App& add_graph_command(CLI::App& app, const char* name, const char* description,
+                            Options& options) {
   CLI::App& command = *app.add_subcommand(name, description);
   command.add_option("GRAPH", options.graph, "A .kb file, or the graph text itself")->required();
   command.add_option("INPUTS", options.inputs, "NAME=FILE.npy, FILE.npz or FILE.safetensors");
@@ -32,24 +41,35 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
 
 int dispatch(int argc, char** argv) {
   Options options;
-  CLI::App app("Kernelbay runs graphs of tensor ops on a backend that is picked at run time.", "kbay");
+  CLI::App app("Kernelbay runs graphs of tensor ops on a backend that is picked at run time.",
+               "kbay");
   app.set_version_flag("--version", "kbay " + kbay::version());
   app.require_subcommand(0, 1);
-  app.footer("Example:\n  kbay run 'y = gelu_tanh(x @ w + b)' x=x.npy weights.safetensors -o y.npy --check");
+  app.footer(
+      "Example:\n  kbay run 'y = gelu_tanh(x @ w + b)' x=x.npy weights.safetensors -o y.npy "
+      "--check");
   add_common_flags(app, options);
 
-  CLI::App& backends = *app.add_subcommand("backends", "List the backends, and why any is unavailable");
+  CLI::App& backends =
+      *app.add_subcommand("backends", "List the backends, and why any is unavailable");
   add_common_flags(backends, options);
 
   CLI::App& run = add_graph_command(app, "run", "Run a graph on tensors from files", options);
-  run.add_option("-o,--output", options.output, ".npy for one output; .npz or .safetensors for any number");
+  run.add_option("-o,--output", options.output,
+                 ".npy for one output; .npz or .safetensors for any number");
   run.add_flag("--random", options.random, "Fill declared inputs that have no file with noise");
-  CLI::Option* check = run.add_flag("--check", options.check, "Check every step against the float64 oracle");
-  run.add_option("--max-error", options.max_error, "Also fail if an output's end-to-end relative error is above this")
-      ->needs(check)->check(CLI::NonNegativeNumber);
+  CLI::Option* check =
+      run.add_flag("--check", options.check, "Check every step against the float64 oracle");
+  run.add_option("--max-error", options.max_error,
+                 "Also fail if an output's end-to-end relative error is above this")
+      ->needs(check)
+      ->check(CLI::NonNegativeNumber);
 
-  CLI::App& bench = add_graph_command(app, "bench", "Time a graph, and show the engine of each step", options);
-  bench.add_option("--seconds", options.seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0))->capture_default_str();
+  CLI::App& bench =
+      add_graph_command(app, "bench", "Time a graph, and show the engine of each step", options);
+  bench.add_option("--seconds", options.seconds, "How long to measure")
+      ->check(CLI::Range(0.0, 3600.0))
+      ->capture_default_str();
 
   try {
     app.parse(argc, argv);
@@ -74,7 +94,9 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // so that a write past the limit fails, and is cleaned up
   try {
     const int status = dispatch(argc, argv);
-    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? status : complain("cannot write to standard output", kFailure);
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? status
+               : complain("cannot write to standard output", kFailure);
   } catch (const kbay::cli::UsageError& error) {
     return complain(error.what(), kWrongCommandLine);
   } catch (const std::bad_alloc&) {

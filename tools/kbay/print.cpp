@@ -12,7 +12,8 @@ constexpr std::int64_t kCorner = 3;
 /// A tensor's elements as text, by their place in row-major order.
 class Elements {
  public:
-  explicit Elements(const Tensor& tensor) : dtype_(tensor.dtype()), host_(tensor.to_host(shown_as(dtype_))) {}
+  explicit Elements(const Tensor& tensor)
+      : dtype_(tensor.dtype()), host_(tensor.to_host(shown_as(dtype_))) {}
 
   [[nodiscard]] std::string text(std::int64_t index) const {
     if (host_.dtype() == DType::f64) return shortest(at<double>(index));
@@ -24,13 +25,16 @@ class Elements {
  private:
   static DType shown_as(DType dtype) {
     if (dtype == DType::f64) return dtype;
-    return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : DType::i64;
+    return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 ? DType::f32
+                                                                              : DType::i64;
   }
 
   template <class T>
   static std::string shortest(T value) {
     char digits[32];
-    return std::isnan(value) ? "nan" : std::string(digits, std::to_chars(digits, digits + sizeof digits, value).ptr);
+    return std::isnan(value)
+               ? "nan"
+               : std::string(digits, std::to_chars(digits, digits + sizeof digits, value).ptr);
   }
 
   template <class T>
@@ -42,19 +46,23 @@ class Elements {
   Tensor host_;
 };
 
-Json nested_json(const Elements& elements, std::span<const std::int64_t> shape, std::int64_t index) {
+Json nested_json(const Elements& elements, std::span<const std::int64_t> shape,
+                 std::int64_t index) {
   if (shape.empty()) {
     const std::string text = elements.text(index);
     return text == "nan" || text.ends_with("inf") ? Json(text) : Json::parse(text);
   }
   Json list = Json::array();
-  for (std::int64_t i = 0; i < shape[0]; ++i) list.push_back(nested_json(elements, shape.subspan(1), index * shape[0] + i));
+  for (std::int64_t i = 0; i < shape[0]; ++i)
+    list.push_back(nested_json(elements, shape.subspan(1), index * shape[0] + i));
   return list;
 }
 
-std::string nested_text(const Elements& elements, const Shape& shape, std::size_t axis, std::int64_t index, bool abridged) {
+std::string nested_text(const Elements& elements, const Shape& shape, std::size_t axis,
+                        std::int64_t index, bool abridged) {
   if (axis == shape.size()) return elements.text(index);
-  const std::string separator = axis + 1 == shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ');
+  const std::string separator =
+      axis + 1 == shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ');
   std::string text = "[";
   for (std::int64_t i = 0; i < shape[axis]; ++i) {
     if (i > 0) text += separator;
@@ -69,11 +77,17 @@ std::string nested_text(const Elements& elements, const Shape& shape, std::size_
 
 }  // namespace
 
-void print_json(const Json& object) { std::puts(object.dump(-1, ' ', false, Json::error_handler_t::replace).c_str()); }
+void print_json(const Json& object) {
+  std::puts(object.dump(-1, ' ', false, Json::error_handler_t::replace).c_str());
+}
 
-Json to_json(const StepInfo& step) { return {{"engine", step.engine}, {"ops", step.ops}, {"knobs", step.knobs}}; }
+Json to_json(const StepInfo& step) {
+  return {{"engine", step.engine}, {"ops", step.ops}, {"knobs", step.knobs}};
+}
 
-Json to_json(const Tensor& tensor) { return tensor.size() == 0 ? Json::array() : nested_json(Elements(tensor), tensor.shape(), 0); }
+Json to_json(const Tensor& tensor) {
+  return tensor.size() == 0 ? Json::array() : nested_json(Elements(tensor), tensor.shape(), 0);
+}
 
 std::string describe(const StepInfo& step) {
   std::string text = step.engine + (step.knobs.empty() ? "" : " (" + step.knobs + ")") + ":";
@@ -82,8 +96,11 @@ std::string describe(const StepInfo& step) {
 }
 
 void print_tensor(const std::string& name, const Tensor& tensor) {
-  const std::string values = tensor.size() == 0 ? "[]" : nested_text(Elements(tensor), tensor.shape(), 0, 0, tensor.size() > kMostPrinted);
-  std::printf("%s: %s =%s%s\n", name.c_str(), to_string(tensor.spec()).c_str(), tensor.shape().size() > 1 ? "\n" : " ", values.c_str());
+  const std::string values = tensor.size() == 0 ? "[]"
+                                                : nested_text(Elements(tensor), tensor.shape(), 0,
+                                                              0, tensor.size() > kMostPrinted);
+  std::printf("%s: %s =%s%s\n", name.c_str(), to_string(tensor.spec()).c_str(),
+              tensor.shape().size() > 1 ? "\n" : " ", values.c_str());
 }
 
 }  // namespace kbay::cli

@@ -6,7 +6,8 @@ namespace {
 
 // Before the work, which may be long.
 void check_output_name(const std::string& path) {
-  if (!path.empty() && !path.ends_with(".npy") && !path.ends_with(".npz") && !path.ends_with(".safetensors")) {
+  if (!path.empty() && !path.ends_with(".npy") && !path.ends_with(".npz") &&
+      !path.ends_with(".safetensors")) {
     throw UsageError("-o '" + path + "': the name has to end in .npy, .npz or .safetensors");
   }
 }
@@ -16,16 +17,22 @@ bool report_check(const CheckReport& report, const Plan& plan, const Options& op
   bool passed = report.passed;
   json = {{"passed", passed}, {"steps", Json::array()}, {"errors", Json::object()}};
   for (const auto& [step, line, result] : report.steps) {
-    std::fprintf(stderr, "check: %s%s: %s, relative error %.2g%s%s\n", line > 0 ? ("line " + std::to_string(line) + ", ").c_str() : "",
-                 describe(step).c_str(), result.passed ? "ok" : "FAILED", result.relative_error, result.passed ? "" : ": ", result.reason.c_str());
+    std::fprintf(stderr, "check: %s%s: %s, relative error %.2g%s%s\n",
+                 line > 0 ? ("line " + std::to_string(line) + ", ").c_str() : "",
+                 describe(step).c_str(), result.passed ? "ok" : "FAILED", result.relative_error,
+                 result.passed ? "" : ": ", result.reason.c_str());
     Json entry = to_json(step);
-    entry.update({{"line", line}, {"passed", result.passed}, {"error", result.relative_error}, {"reason", result.reason}});
+    entry.update({{"line", line},
+                  {"passed", result.passed},
+                  {"error", result.relative_error},
+                  {"reason", result.reason}});
     json["steps"].push_back(entry);
   }
   for (std::size_t i = 0; i < report.output_errors.size(); ++i) {
     const std::string& name = plan.outputs()[i].name;
     const bool within = !options.max_error || report.output_errors[i] <= *options.max_error;
-    std::fprintf(stderr, "check: %s: end-to-end relative error %.2g%s\n", name.c_str(), report.output_errors[i], within ? "" : ", above --max-error");
+    std::fprintf(stderr, "check: %s: end-to-end relative error %.2g%s\n", name.c_str(),
+                 report.output_errors[i], within ? "" : ", above --max-error");
     json["errors"][name] = report.output_errors[i];
     passed = passed && within;
   }
@@ -40,7 +47,10 @@ void save(const std::string& path, const Plan& plan, const std::vector<Tensor>& 
     const std::string& name = plan.outputs()[i].name;
     named[name] = outputs[i];
     if (outputs[i].dtype() == DType::bf16 && !path.ends_with(".safetensors")) {
-      std::fprintf(stderr, "kbay: NumPy has no bf16, so '%s' is written as f32, exactly; .safetensors keeps the type\n", name.c_str());
+      std::fprintf(stderr,
+                   "kbay: NumPy has no bf16, so '%s' is written as f32, exactly; .safetensors "
+                   "keeps the type\n",
+                   name.c_str());
     }
   }
   save_tensors(path, named);
@@ -53,15 +63,18 @@ int run(const Options& options) {
   const Workload work = load_workload(options, options.random);
   const std::vector<Port>& ports = work.plan.outputs();
   if (options.output.ends_with(".npy") && ports.size() != 1) {
-    throw Error(ErrorCode::invalid_argument, "the graph has " + std::to_string(ports.size()) +
-                                                 " outputs and a .npy file holds one: use .npz or .safetensors, or end the graph with 'return NAME'");
+    throw Error(ErrorCode::invalid_argument,
+                "the graph has " + std::to_string(ports.size()) +
+                    " outputs and a .npy file holds one: use .npz or .safetensors, or end the "
+                    "graph with 'return NAME'");
   }
 
   const std::vector<Tensor> outputs = work.plan.make_outputs(work.inputs);
   Json json{{"backend", work.backend.name()}, {"outputs", Json::array()}};
   bool passed = true;
   if (options.check) {
-    passed = report_check(check(work.plan, work.inputs, outputs, work.runtime.backend("reference")), work.plan, options, json["check"]);
+    passed = report_check(check(work.plan, work.inputs, outputs, work.runtime.backend("reference")),
+                          work.plan, options, json["check"]);
   } else {
     Context context(work.plan);
     work.plan.run(context, work.inputs, outputs);
@@ -71,7 +84,9 @@ int run(const Options& options) {
   const bool prints = passed && options.output.empty();
   if (passed && !prints) save(options.output, work.plan, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    json["outputs"].push_back({{"name", ports[i].name}, {"dtype", to_string(outputs[i].dtype())}, {"shape", outputs[i].shape()}});
+    json["outputs"].push_back({{"name", ports[i].name},
+                               {"dtype", to_string(outputs[i].dtype())},
+                               {"shape", outputs[i].shape()}});
     if (prints && options.json) json["outputs"][i]["values"] = to_json(outputs[i]);
     if (prints && !options.json) print_tensor(ports[i].name, outputs[i]);
   }

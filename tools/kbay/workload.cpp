@@ -15,12 +15,15 @@ struct Given {
 
 std::string read_graph_file(const std::string& path) {
   constexpr std::size_t kJustPastTheLimit = (std::size_t{64} << 20) + 1;
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"),
+                                                             std::fclose);
   std::string text;
-  for (char block[1 << 16]; file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0 && text.size() < kJustPastTheLimit;) {
+  for (char block[1 << 16]; file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0 &&
+                            text.size() < kJustPastTheLimit;) {
     text.append(block, std::fread(block, 1, sizeof block, file.get()));
   }
-  if (!file || std::ferror(file.get()) != 0) throw Error(ErrorCode::file, "cannot read '" + path + "': " + std::strerror(errno));
+  if (!file || std::ferror(file.get()) != 0)
+    throw Error(ErrorCode::file, "cannot read '" + path + "': " + std::strerror(errno));
   return text;
 }
 
@@ -48,8 +51,10 @@ std::map<std::string, Given> read_inputs(const std::vector<std::string>& argumen
 
 Graph read_graph(const std::string& argument, const std::map<std::string, Given>& given) {
   std::map<std::string, TensorSpec> known;
-  for (const auto& [name, input] : given) known[name] = {input.tensor.dtype(), input.tensor.shape()};
-  return argument.ends_with(".kb") ? Graph::parse(read_graph_file(argument), known, argument) : Graph::parse(argument, known);
+  for (const auto& [name, input] : given)
+    known[name] = {input.tensor.dtype(), input.tensor.shape()};
+  return argument.ends_with(".kb") ? Graph::parse(read_graph_file(argument), known, argument)
+                                   : Graph::parse(argument, known);
 }
 
 /// With the strides that the graph declares.
@@ -57,11 +62,13 @@ Tensor noise_for(const Backend& backend, const TensorSpec& spec, std::uint64_t s
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
   for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
-    (spec.strides[axis] < 0 ? lowest : highest) += std::max<std::int64_t>(spec.shape[axis] - 1, 0) * spec.strides[axis];
+    (spec.strides[axis] < 0 ? lowest : highest) +=
+        std::max<std::int64_t>(spec.shape[axis] - 1, 0) * spec.strides[axis];
   }
   const std::int64_t lead = (255 - lowest) / 256 * 256;  // keeps the first element aligned
   const bool empty = std::find(spec.shape.begin(), spec.shape.end(), 0) != spec.shape.end();
-  return backend.upload(Tensor::random(spec.dtype, {empty ? 0 : lead + highest + 1}, seed)).view(spec.shape, spec.strides, lead);
+  return backend.upload(Tensor::random(spec.dtype, {empty ? 0 : lead + highest + 1}, seed))
+      .view(spec.shape, spec.strides, lead);
 }
 
 }  // namespace
@@ -72,26 +79,33 @@ Workload load_workload(const Options& options, bool fill_with_noise) {
   for (const Port& port : graph.inputs()) {
     const auto found = given.find(port.name);
     if (found == given.end() && !fill_with_noise) {
-      throw Error(ErrorCode::invalid_argument, "input '" + port.name + "' has no file: give " + port.name + "=FILE.npy, or --random");
+      throw Error(ErrorCode::invalid_argument, "input '" + port.name + "' has no file: give " +
+                                                   port.name + "=FILE.npy, or --random");
     }
     if (found != given.end() && !found->second.other_path.empty()) {
-      throw Error(ErrorCode::invalid_argument,
-                  "input '" + port.name + "' is given twice: in '" + found->second.path + "' and in '" + found->second.other_path + "'");
+      throw Error(ErrorCode::invalid_argument, "input '" + port.name + "' is given twice: in '" +
+                                                   found->second.path + "' and in '" +
+                                                   found->second.other_path + "'");
     }
   }
 
   const Runtime runtime({.threads = options.threads});
   const Backend backend = runtime.backend(options.backend);
-  if (options.backend == "auto") std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(), backend.description().c_str());
+  if (options.backend == "auto")
+    std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(),
+                 backend.description().c_str());
   Workload workload{runtime, backend, backend.plan(graph, options.plan), {}};
   for (const Port& port : workload.plan.inputs()) {
     const auto file = given.extract(port.name);
     const std::uint64_t seed = options.seed * 1'000'003 + workload.inputs.size();
-    const Tensor tensor = file ? backend.upload(file.mapped().tensor) : noise_for(backend, port.spec, seed);
+    const Tensor tensor =
+        file ? backend.upload(file.mapped().tensor) : noise_for(backend, port.spec, seed);
     workload.inputs.push_back(port.spec.constant ? tensor.as_constant() : tensor);
   }
   for (const auto& [name, input] : given) {
-    if (input.alone) std::fprintf(stderr, "kbay: warning: the graph has no input '%s', so '%s' is not used\n", name.c_str(), input.path.c_str());
+    if (input.alone)
+      std::fprintf(stderr, "kbay: warning: the graph has no input '%s', so '%s' is not used\n",
+                   name.c_str(), input.path.c_str());
   }
   return workload;
 }

@@ -4,7 +4,8 @@
 namespace kbay::onednn {
 namespace {
 
-/// The node that alone reads the result of `nodes`, and reads nothing else that is computed here; or -1.
+/// The node that alone reads the result of `nodes`, and reads nothing else that is computed here;
+/// or -1.
 int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes) {
   const int result = graph.node(nodes.back()).outputs[0];
   for (int node = nodes.back() + 1; node < graph.node_count(); ++node) {
@@ -12,7 +13,8 @@ int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes) {
     if (std::find(inputs.begin(), inputs.end(), result) == inputs.end()) continue;
     sdk::Nodes longer = nodes;
     longer.push_back(node);
-    const auto computed = std::count_if(inputs.begin(), inputs.end(), [&](int id) { return graph.tensor(id).producer >= 0; });
+    const auto computed = std::count_if(inputs.begin(), inputs.end(),
+                                        [&](int id) { return graph.tensor(id).producer >= 0; });
     return computed == 1 && !sdk::leaves(graph, longer, result) ? node : -1;
   }
   return -1;
@@ -27,10 +29,12 @@ bool is_bias(const kbay_tensor& tensor, kbay_dtype dtype) {
 
 Lowered lower(const sdk::Graph& graph) {
   const kbay_node& matmul = graph.node(0);
-  Lowered lowered{.arguments = {{DNNL_ARG_SRC, matmul.inputs[0], layout_of(graph.input(0, 0))},
-                                {DNNL_ARG_WEIGHTS, matmul.inputs[1], layout_of(graph.input(0, 1))}}};
+  Lowered lowered{
+      .arguments = {{DNNL_ARG_SRC, matmul.inputs[0], layout_of(graph.input(0, 0))},
+                    {DNNL_ARG_WEIGHTS, matmul.inputs[1], layout_of(graph.input(0, 1))}}};
   dnnl::memory::desc bias;
-  if (const int add = sole_follower(graph, lowered.nodes); add >= 0 && graph.matches(add, {"add"})) {
+  if (const int add = sole_follower(graph, lowered.nodes);
+      add >= 0 && graph.matches(add, {"add"})) {
     const int other = graph.node(add).inputs[graph.input(add).producer == 0 ? 1 : 0];
     if (is_bias(graph.tensor(other), graph.output(0).dtype)) {
       bias = layout_of(graph.tensor(other));
@@ -40,7 +44,8 @@ Lowered lower(const sdk::Graph& graph) {
   }
   dnnl::primitive_attr options = attributes();
   const int next = sole_follower(graph, lowered.nodes);
-  if (const std::optional<dnnl::algorithm> algorithm = next >= 0 ? activation(graph, next) : std::nullopt) {
+  if (const std::optional<dnnl::algorithm> algorithm =
+          next >= 0 ? activation(graph, next) : std::nullopt) {
     dnnl::post_ops epilogue;
     epilogue.append_eltwise(*algorithm, 0, 0);
     options.set_post_ops(epilogue);
@@ -49,7 +54,8 @@ Lowered lower(const sdk::Graph& graph) {
   }
   const int result = graph.node(lowered.nodes.back()).outputs[0];
   lowered.arguments.push_back({DNNL_ARG_DST, result, layout_of(graph.tensor(result))});
-  lowered.description = dnnl::matmul::primitive_desc(cpu_engine(), lowered.arguments[0].layout, lowered.arguments[1].layout, bias,
+  lowered.description = dnnl::matmul::primitive_desc(cpu_engine(), lowered.arguments[0].layout,
+                                                     lowered.arguments[1].layout, bias,
                                                      lowered.arguments.back().layout, options);
   return lowered;
 }
@@ -57,7 +63,8 @@ Lowered lower(const sdk::Graph& graph) {
 /// The time relative to f32 on vectors.
 double relative_cost(kbay_dtype dtype) {
   const auto has = [](dnnl::cpu_isa wanted) {
-    return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(wanted)) == static_cast<int>(wanted);
+    return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(wanted)) ==
+           static_cast<int>(wanted);
   };
   if (dtype == KBAY_BF16 && has(dnnl::cpu_isa::avx512_core_amx)) return 0.25;
   return dtype == KBAY_BF16 && has(dnnl::cpu_isa::avx512_core_bf16) ? 0.75 : 1;
@@ -71,6 +78,7 @@ void propose_matmul(const sdk::Proposal& proposal) {
 
 }  // namespace
 
-const sdk::Engine kMatmul{"matmul", propose_matmul, [](const kbay_step& step) { return build(step, lower); }};
+const sdk::Engine kMatmul{"matmul", propose_matmul,
+                          [](const kbay_step& step) { return build(step, lower); }};
 
 }  // namespace kbay::onednn

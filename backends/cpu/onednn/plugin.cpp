@@ -7,6 +7,7 @@ constexpr const kbay::sdk::Engine* kEngines[] = {&kbay::onednn::kMatmul, &kbay::
 }  // namespace
 
 const kbay_plugin* kbay_plugin_entry() {
-  static constexpr kbay_plugin kPlugin = kbay::sdk::make_plugin<kEngines>("onednn", KBAY_VERSION, "cpu");
+  static constexpr kbay_plugin kPlugin =
+      kbay::sdk::make_plugin<kEngines>("onednn", KBAY_VERSION, "cpu");
   return &kPlugin;
 }

@@ -48,7 +48,8 @@ class ThreadCount {
 
 class Primitive : public sdk::Kernel {
  public:
-  Primitive(Lowered lowered, const kbay_host& host) : lowered_(std::move(lowered)), primitive_(lowered_.description.get()), host_(host) {}
+  Primitive(Lowered lowered, const kbay_host& host)
+      : lowered_(std::move(lowered)), primitive_(lowered_.description.get()), host_(host) {}
 
   [[nodiscard]] std::int64_t workspace_bytes() const override {
     return static_cast<std::int64_t>(lowered_.description.scratchpad_desc().get_size());
@@ -58,9 +59,11 @@ class Primitive : public sdk::Kernel {
     const ThreadCount count(host_);
     Threads threads(host_);
     std::unordered_map<int, dnnl::memory> arguments;
-    for (const auto& [name, tensor, layout] : lowered_.arguments) arguments.try_emplace(name, layout, cpu_engine(), sdk::address(run.buffers[tensor]));
+    for (const auto& [name, tensor, layout] : lowered_.arguments)
+      arguments.try_emplace(name, layout, cpu_engine(), sdk::address(run.buffers[tensor]));
     if (run.workspace.handle != nullptr) {
-      arguments.try_emplace(DNNL_ARG_SCRATCHPAD, lowered_.description.scratchpad_desc(), cpu_engine(), sdk::address(run.workspace));
+      arguments.try_emplace(DNNL_ARG_SCRATCHPAD, lowered_.description.scratchpad_desc(),
+                            cpu_engine(), sdk::address(run.workspace));
     }
     primitive_.execute(dnnl::threadpool_interop::make_stream(cpu_engine(), &threads), arguments);
   }
@@ -91,8 +94,10 @@ void decline(const char* reason) { throw sdk::Failure(KBAY_UNSUPPORTED, reason);
 
 dnnl::memory::desc layout_of(const kbay_tensor& tensor) {
   using Type = dnnl::memory::data_type;
-  if (tensor.dtype != KBAY_F32 && !sdk::is_half(tensor.dtype)) decline("it takes f32, f16 and bf16");
-  if (sdk::element_count(tensor) == 0 || tensor.rank == 0) decline("it takes no empty tensor and no scalar");
+  if (tensor.dtype != KBAY_F32 && !sdk::is_half(tensor.dtype))
+    decline("it takes f32, f16 and bf16");
+  if (sdk::element_count(tensor) == 0 || tensor.rank == 0)
+    decline("it takes no empty tensor and no scalar");
   dnnl::memory::dims sizes(tensor.shape, tensor.shape + tensor.rank);
   dnnl::memory::dims strides(tensor.strides, tensor.strides + tensor.rank);
   // oneDNN broadcasts an axis of size 1, and looks at the stride even of such an axis.
@@ -119,11 +124,14 @@ void propose(const sdk::Proposal& proposal, Lowering lower, double flops) {
     const ThreadCount count(*proposal.target.host);
     const Lowered lowered = lower(proposal.graph);
     const std::string implementation = lowered.description.impl_info_str();
-    if (implementation.find("ref") != std::string::npos) return proposal.decline("oneDNN has only its reference code for this");
+    if (implementation.find("ref") != std::string::npos)
+      return proposal.decline("oneDNN has only its reference code for this");
     proposal.offer({.nodes = lowered.nodes,
-                    .seconds = kCallSeconds + sdk::estimate_seconds(proposal.graph, lowered.nodes, flops, *proposal.target.device),
+                    .seconds = kCallSeconds + sdk::estimate_seconds(proposal.graph, lowered.nodes,
+                                                                    flops, *proposal.target.device),
                     .notes = lowered.notes,
-                    .workspace_bytes = static_cast<std::int64_t>(lowered.description.scratchpad_desc().get_size())});
+                    .workspace_bytes = static_cast<std::int64_t>(
+                        lowered.description.scratchpad_desc().get_size())});
   } catch (const sdk::Failure& failure) {
     proposal.decline(failure.what());
   } catch (const dnnl::error&) {

@@ -24,10 +24,12 @@ KBAY_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
 
 /// 2^f for |f| <= 0.5, within 1e-7.
 KBAY_INLINE Floats exp2_fraction(Floats f) {
-  return polynomial(f, 1.0F, 0.693146978F, 0.24022242F, 0.0555073375F, 0.00967151533F, 0.00132647348F);
+  return polynomial(f, 1.0F, 0.693146978F, 0.24022242F, 0.0555073375F, 0.00967151533F,
+                    0.00132647348F);
 }
 
-// Adding this rounds a float to an integer, and leaves that integer's biased exponent in the low bits.
+// Adding this rounds a float to an integer, and leaves that integer's biased exponent in the low
+// bits.
 constexpr float kRounder = 0x1.8p23F + 127;
 
 /// 2^n from n + kRounder. It is 0 at n = -127, and infinite at n = 128.
@@ -59,19 +61,22 @@ KBAY_INLINE Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
 
 /// x / (1 + exp(-2u)), which equals x (1 + tanh u) / 2.
 KBAY_INLINE Floats gelu_tanh(Floats input) {
-  constexpr double kLinear = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * std::numbers::log2e;
+  constexpr double kLinear =
+      -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * std::numbers::log2e;
   // Here the exponent rounds to 128, so the divisor is infinite and the result is 0.
   constexpr float kFloor = -10.06F;
   const Floats x = at_least(input, kFloor);
-  const Floats t = x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715));
+  const Floats t =
+      x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715));
   return x / exp2_plus(at_least(t, -100), 1);
 }
 
 /// max(x, 0) - |x| Phi(-|x|), with log2 Phi as a polynomial. The tail does not cancel.
 KBAY_INLINE Floats gelu(Floats x) {
   const Floats a = at_most(xsimd::abs(x), 14);
-  const Floats log_tail = polynomial(a, -1.0F, -1.1511403F, -0.458897528F, -0.0533449665F, 0.00811338751F, -0.000809688842F,
-                                     4.48999277e-05F, -1.01936494e-06F);
+  const Floats log_tail =
+      polynomial(a, -1.0F, -1.1511403F, -0.458897528F, -0.0533449665F, 0.00811338751F,
+                 -0.000809688842F, 4.48999277e-05F, -1.01936494e-06F);
   return xsimd::fnma(a, exp2_plus(at_least(log_tail, -127), 0), at_least(x, 0));
 }
 

@@ -33,8 +33,9 @@ KBAY_INLINE Total<T> fold_row(Total<T> total, const T* values, Index count) {
     }
 #pragma omp simd
     for (Index j = 0; j < kWidth<T>; ++j) {
-      chains[j] = combine<Kind>(combine<Kind>(chains[j], chains[j + kWidth<T>]),
-                                combine<Kind>(chains[j + 2 * kWidth<T>], chains[j + 3 * kWidth<T>]));
+      chains[j] =
+          combine<Kind>(combine<Kind>(chains[j], chains[j + kWidth<T>]),
+                        combine<Kind>(chains[j + 2 * kWidth<T>], chains[j + 3 * kWidth<T>]));
     }
     for (Index j = 0; j < kWidth<T>; ++j) total = combine<Kind, Total<T>>(total, chains[j]);
   }
@@ -54,7 +55,8 @@ void fold(void* totals, const void* lanes, const Block& block) {
       continue;
     }
 #pragma omp simd
-    for (Index col = 0; col < cols; ++col) total[col] = combine<Kind, Total<T>>(total[col], values[col]);
+    for (Index col = 0; col < cols; ++col)
+      total[col] = combine<Kind, Total<T>>(total[col], values[col]);
   }
 }
 

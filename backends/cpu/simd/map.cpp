@@ -33,7 +33,10 @@ KBAY_INLINE void for_each_vector(Stored* out, Index count, At at) {
   constexpr Index kStep = kWidth<Lane<Stored>>;
   const auto whole = [](const Stored* from) { return load(from); };
   const auto part = [&](Index first, Index length) __attribute__((always_inline)) {
-    if (length > 0) store_partial(out + first, at(first, [&](const Stored* from) { return load_partial(from, length); }), length);
+    if (length > 0)
+      store_partial(out + first,
+                    at(first, [&](const Stored* from) { return load_partial(from, length); }),
+                    length);
   };
   Index i = 0;
   if constexpr (Streams) {
@@ -61,13 +64,14 @@ void vector_map(void* out, const void* first, const void* second, const void* th
   const auto* a = static_cast<const T*>(first);
   const auto* b = static_cast<const T*>(second);
   const auto* c = static_cast<const T*>(third);
-  for_each_vector<Streams>(static_cast<T*>(out), count, [=](Index i, auto read) __attribute__((always_inline)) {
-    if constexpr (Affine) {
-      return Formula(xsimd::fma(read(a + i), read(b + i), read(c + i)));
-    } else {
-      return Formula(read(a + i));
-    }
-  });
+  for_each_vector<Streams>(static_cast<T*>(out), count,
+                           [=](Index i, auto read) __attribute__((always_inline)) {
+                             if constexpr (Affine) {
+                               return Formula(xsimd::fma(read(a + i), read(b + i), read(c + i)));
+                             } else {
+                               return Formula(read(a + i));
+                             }
+                           });
 }
 
 constexpr auto kIdentity = [](auto x) { return x; };
@@ -95,7 +99,8 @@ T power(T base, T exponent) {
     if (exponent < 0 && (base < -1 || base > 1 || base == 0)) return 0;
     auto result = wrapping(T{1});
     auto square = wrapping(base);
-    for (auto rest = wrapping(exponent); rest != 0; rest >>= 1, square *= square) result *= (rest & 1) != 0 ? square : 1;
+    for (auto rest = wrapping(exponent); rest != 0; rest >>= 1, square *= square)
+      result *= (rest & 1) != 0 ? square : 1;
     return static_cast<T>(result);
   } else {
     return std::pow(base, exponent);
@@ -126,65 +131,73 @@ Map find(std::string_view op, std::initializer_list<Entry> entries) {
 // NOLINTBEGIN(misc-redundant-expression): a != a finds NaN
 template <class T>
 Map basic_map(std::string_view op) {
-  return find(op, {
-      {"copy", scalar_map<T, [](T a) { return a; }>},
-      {"add", scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) + wrapping(b)); }>},
-      {"sub", scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) - wrapping(b)); }>},
-      {"mul", scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) * wrapping(b)); }>},
-      {"neg", scalar_map<T, [](T a) { return static_cast<T>(-wrapping(a)); }>},
-      {"abs", scalar_map<T, [](T a) { return magnitude(a); }>},
-      {"pow", scalar_map<T, [](T a, T b) { return power(a, b); }>},
-      {"relu", scalar_map<T, [](T a) { return a < 0 ? T{0} : a; }>},
-      {"maximum", scalar_map<T, [](T a, T b) { return a != a ? a : (a > b ? a : b); }>},
-      {"minimum", scalar_map<T, [](T a, T b) { return a != a ? a : (a < b ? a : b); }>},
-      {"where", scalar_map<T, [](std::int32_t a, T b, T c) { return a != 0 ? b : c; }, std::int32_t>},
-      {"isfinite", scalar_map<T, [](T a) { return magnitude(a) <= std::numeric_limits<T>::max(); }>},
-      {"eq", scalar_map<T, [](T a, T b) { return a == b; }>},
-      {"ne", scalar_map<T, [](T a, T b) { return a != b; }>},
-      {"lt", scalar_map<T, [](T a, T b) { return a < b; }>},
-      {"le", scalar_map<T, [](T a, T b) { return a <= b; }>},
-      {"gt", scalar_map<T, [](T a, T b) { return b < a; }>},
-      {"ge", scalar_map<T, [](T a, T b) { return a >= b; }>},
-  });
+  return find(
+      op,
+      {
+          {"copy", scalar_map<T, [](T a) { return a; }>},
+          {"add",
+           scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) + wrapping(b)); }>},
+          {"sub",
+           scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) - wrapping(b)); }>},
+          {"mul",
+           scalar_map<T, [](T a, T b) { return static_cast<T>(wrapping(a) * wrapping(b)); }>},
+          {"neg", scalar_map<T, [](T a) { return static_cast<T>(-wrapping(a)); }>},
+          {"abs", scalar_map<T, [](T a) { return magnitude(a); }>},
+          {"pow", scalar_map<T, [](T a, T b) { return power(a, b); }>},
+          {"relu", scalar_map<T, [](T a) { return a < 0 ? T{0} : a; }>},
+          {"maximum", scalar_map<T, [](T a, T b) { return a != a ? a : (a > b ? a : b); }>},
+          {"minimum", scalar_map<T, [](T a, T b) { return a != a ? a : (a < b ? a : b); }>},
+          {"where",
+           scalar_map<T, [](std::int32_t a, T b, T c) { return a != 0 ? b : c; }, std::int32_t>},
+          {"isfinite",
+           scalar_map<T, [](T a) { return magnitude(a) <= std::numeric_limits<T>::max(); }>},
+          {"eq", scalar_map<T, [](T a, T b) { return a == b; }>},
+          {"ne", scalar_map<T, [](T a, T b) { return a != b; }>},
+          {"lt", scalar_map<T, [](T a, T b) { return a < b; }>},
+          {"le", scalar_map<T, [](T a, T b) { return a <= b; }>},
+          {"gt", scalar_map<T, [](T a, T b) { return b < a; }>},
+          {"ge", scalar_map<T, [](T a, T b) { return a >= b; }>},
+      });
 }
 // NOLINTEND(misc-redundant-expression)
 
 template <class T>
 Map real_map(std::string_view op) {
   return find(op, {
-      {"div", scalar_map<T, [](T a, T b) { return a / b; }>},
-      {"sqrt", scalar_map<T, [](T a) { return std::sqrt(a); }>},
-      {"rsqrt", scalar_map<T, [](T a) { return 1 / std::sqrt(a); }>},
-  });
+                      {"div", scalar_map<T, [](T a, T b) { return a / b; }>},
+                      {"sqrt", scalar_map<T, [](T a) { return std::sqrt(a); }>},
+                      {"rsqrt", scalar_map<T, [](T a) { return 1 / std::sqrt(a); }>},
+                  });
 }
 
 template <bool Streams>
 Map f32_map(std::string_view op) {
   return find(op, {
-      {"fma", vector_map<kIdentity, true, Streams>},
-      {"exp", vector_map<exp, false, Streams>},
-      {"log", vector_map<[](Floats x) { return xsimd::log(x); }, false, Streams>},
-      {"tanh", vector_map<[](Floats x) { return xsimd::tanh(x); }, false, Streams>},
-      {"erf", vector_map<[](Floats x) { return xsimd::erf(x); }, false, Streams>},
-      {"sigmoid", vector_map<sigmoid, false, Streams>},
-      {"silu", vector_map<silu, false, Streams>},
-      {"gelu", vector_map<gelu, false, Streams>},
-      {"gelu_fma", vector_map<gelu, true, Streams>},
-      {"gelu_tanh", vector_map<gelu_tanh, false, Streams>},
-      {"gelu_tanh_fma", vector_map<gelu_tanh, true, Streams>},
-  });
+                      {"fma", vector_map<kIdentity, true, Streams>},
+                      {"exp", vector_map<exp, false, Streams>},
+                      {"log", vector_map<[](Floats x) { return xsimd::log(x); }, false, Streams>},
+                      {"tanh", vector_map<[](Floats x) { return xsimd::tanh(x); }, false, Streams>},
+                      {"erf", vector_map<[](Floats x) { return xsimd::erf(x); }, false, Streams>},
+                      {"sigmoid", vector_map<sigmoid, false, Streams>},
+                      {"silu", vector_map<silu, false, Streams>},
+                      {"gelu", vector_map<gelu, false, Streams>},
+                      {"gelu_fma", vector_map<gelu, true, Streams>},
+                      {"gelu_tanh", vector_map<gelu_tanh, false, Streams>},
+                      {"gelu_tanh_fma", vector_map<gelu_tanh, true, Streams>},
+                  });
 }
 
 // The GELUs in f64 are left to their decompositions.
 Map f64_map(std::string_view op) {
-  return find(op, {
-      {"exp", scalar_map<double, [](double a) { return std::exp(a); }>},
-      {"log", scalar_map<double, [](double a) { return std::log(a); }>},
-      {"tanh", scalar_map<double, [](double a) { return std::tanh(a); }>},
-      {"erf", scalar_map<double, [](double a) { return std::erf(a); }>},
-      {"sigmoid", scalar_map<double, [](double a) { return 1 / (1 + std::exp(-a)); }>},
-      {"silu", scalar_map<double, [](double a) { return a / (1 + std::exp(-a)); }>},
-  });
+  return find(op,
+              {
+                  {"exp", scalar_map<double, [](double a) { return std::exp(a); }>},
+                  {"log", scalar_map<double, [](double a) { return std::log(a); }>},
+                  {"tanh", scalar_map<double, [](double a) { return std::tanh(a); }>},
+                  {"erf", scalar_map<double, [](double a) { return std::erf(a); }>},
+                  {"sigmoid", scalar_map<double, [](double a) { return 1 / (1 + std::exp(-a)); }>},
+                  {"silu", scalar_map<double, [](double a) { return a / (1 + std::exp(-a)); }>},
+              });
 }
 
 template <class To>
@@ -197,7 +210,8 @@ struct Convert {
       return static_cast<float>(To(static_cast<float>(value)));
     } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
       using Limits = std::numeric_limits<To>;
-      const bool inside = value > static_cast<From>(Limits::min()) && value < static_cast<From>(Limits::max());
+      const bool inside =
+          value > static_cast<From>(Limits::min()) && value < static_cast<From>(Limits::max());
       const To outside = value > 0 ? Limits::max() : (value < 0 ? Limits::min() : To{0});
       return inside ? static_cast<To>(value) : outside;
     } else {
@@ -212,7 +226,8 @@ bool unscale(void* out, const void* in, float scale, Index count, bool streams) 
   using V = Vector<T>;
   // The least magnitude that rounds to infinity when it is stored.
   T limit = std::numeric_limits<T>::infinity();
-  if constexpr (std::is_class_v<Stored>) limit = std::is_same_v<Stored, Float16> ? 65520.0F : 0x1.ffp127F;
+  if constexpr (std::is_class_v<Stored>)
+    limit = std::is_same_v<Stored, Float16> ? 65520.0F : 0x1.ffp127F;
 
   const auto* from = static_cast<const Stored*>(in);
   auto* to = static_cast<Stored*>(out);
@@ -223,26 +238,31 @@ bool unscale(void* out, const void* in, float scale, Index count, bool streams) 
       finite = finite & (xsimd::abs(result) < V(limit));
       return result;
     };
-    streams ? for_each_vector<std::is_same_v<Stored, T>>(to, count, checked) : for_each_vector<false>(to, count, checked);
+    streams ? for_each_vector<std::is_same_v<Stored, T>>(to, count, checked)
+            : for_each_vector<false>(to, count, checked);
     if (streams) finish_streaming();
     return xsimd::all(finite);
   };
   // Only a power of two has an exact reciprocal.
   const bool exact = std::isnormal(scale) && (std::bit_cast<std::uint32_t>(scale) & 0x7fffffU) == 0;
-  return exact ? sweep([reciprocal = V(T{1} / scale)](V x) { return x * reciprocal; }) : sweep([divisor = V(scale)](V x) { return x / divisor; });
+  return exact ? sweep([reciprocal = V(T{1} / scale)](V x) { return x * reciprocal; })
+               : sweep([divisor = V(scale)](V x) { return x / divisor; });
 }
 
 }  // namespace
 
 Map map_for(std::string_view op, kbay_dtype lane) {
-  if (const Map basic = visit_lane(lane, [&]<class T>(T) { return basic_map<T>(op); })) return basic;
+  if (const Map basic = visit_lane(lane, [&]<class T>(T) { return basic_map<T>(op); }))
+    return basic;
   if (lane != KBAY_F32 && lane != KBAY_F64) return nullptr;
   if (const Map real = lane == KBAY_F32 ? real_map<float>(op) : real_map<double>(op)) return real;
   return lane == KBAY_F32 ? f32_map<false>(op) : f64_map(op);
 }
 
 Map streaming_map_for(std::string_view op, kbay_dtype lane) {
-  if (op == "copy") return visit_lane(lane, []<class T>(T) -> Map { return vector_map<kIdentity, false, true, T>; });
+  if (op == "copy")
+    return visit_lane(lane,
+                      []<class T>(T) -> Map { return vector_map<kIdentity, false, true, T>; });
   return lane == KBAY_F32 ? f32_map<true>(op) : nullptr;
 }
 

@@ -17,7 +17,8 @@ KBAY_INLINE Lane<Stored> widen(Stored value) {
 }
 
 template <class Stored>
-void load_row(Lane<Stored>* __restrict to, const Stored* __restrict from, Index count, Index stride) {
+void load_row(Lane<Stored>* __restrict to, const Stored* __restrict from, Index count,
+              Index stride) {
   constexpr Index kStep = kWidth<Lane<Stored>>;
   Index i = 0;
   if (stride == 0) {
@@ -59,16 +60,19 @@ void load_block(void* lanes, Index pitch, const void* tensor, const Block& block
   auto* to = static_cast<Lane<Stored>*>(lanes);
   const auto* from = static_cast<const Stored*>(tensor);
   if constexpr (kIsReal<Stored>) {
-    if (block.row_stride == 1 && block.col_stride != 1 && block.col_stride != 0) return load_transposed(to, pitch, from, block);
+    if (block.row_stride == 1 && block.col_stride != 1 && block.col_stride != 0)
+      return load_transposed(to, pitch, from, block);
   }
   if (pitch == block.cols && block.row_stride == block.cols * block.col_stride) {
     return load_row(to, from, block.rows * block.cols, block.col_stride);
   }
-  for (Index row = 0; row < block.rows; ++row) load_row(to + row * pitch, from + row * block.row_stride, block.cols, block.col_stride);
+  for (Index row = 0; row < block.rows; ++row)
+    load_row(to + row * pitch, from + row * block.row_stride, block.cols, block.col_stride);
 }
 
 template <class Stored>
-void store_row(Stored* __restrict to, const Lane<Stored>* __restrict from, Index count, Index stride) {
+void store_row(Stored* __restrict to, const Lane<Stored>* __restrict from, Index count,
+               Index stride) {
   constexpr Index kStep = kWidth<Lane<Stored>>;
   Index i = 0;
   if (stride == 1) {
@@ -88,7 +92,8 @@ void store_block(void* tensor, const void* lanes, Index pitch, const Block& bloc
   if (pitch == block.cols && block.row_stride == block.cols * block.col_stride) {
     return store_row(to, from, block.rows * block.cols, block.col_stride);
   }
-  for (Index row = 0; row < block.rows; ++row) store_row(to + row * block.row_stride, from + row * pitch, block.cols, block.col_stride);
+  for (Index row = 0; row < block.rows; ++row)
+    store_row(to + row * block.row_stride, from + row * pitch, block.cols, block.col_stride);
 }
 
 }  // namespace

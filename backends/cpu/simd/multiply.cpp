@@ -17,7 +17,8 @@ constexpr Index kPanelCols = kPanelVectors * kWidth<T>;
 
 /// `Rows` by `Vectors` of c, of which the last vector may be cut short by `cols`.
 template <class Stored, int Rows, int Vectors>
-KBAY_INLINE void tile(const Product& product, const Lane<Stored>* a, const Stored* b, Lane<Stored>* c, Index cols) {
+KBAY_INLINE void tile(const Product& product, const Lane<Stored>* a, const Stored* b,
+                      Lane<Stored>* c, Index cols) {
   using T = Lane<Stored>;
   using V = Vector<T>;
   const Index a_row = product.a_row;
@@ -28,13 +29,23 @@ KBAY_INLINE void tile(const Product& product, const Lane<Stored>* a, const Store
 
   V sums[Rows][Vectors];
   unrolled<Rows * Vectors>([&](int i) { sums[i / Vectors][i % Vectors] = V(T{0}); });
+  // By the time that the sums are ready, so are their lines of c.
+  if (product.depth >= 64) {
+    unrolled<Rows>([&](int row) {
+      for (Index col = 0; col < Vectors * kWidth<T>; col += 64 / sizeof(T))
+        __builtin_prefetch(c + row * c_row + col, 1);
+    });
+  }
 #pragma GCC unroll 4
   for (Index k = product.depth; k > 0; --k, a += a_depth, b += b_depth) {
     V row_of_b[Vectors];
-    unrolled<Vectors>([&](int v) { row_of_b[v] = load(b + v / kPanelVectors * b_panel + v % kPanelVectors * kWidth<T>); });
+    unrolled<Vectors>([&](int v) {
+      row_of_b[v] = load(b + v / kPanelVectors * b_panel + v % kPanelVectors * kWidth<T>);
+    });
     unrolled<Rows>([&](int row) {
       const V element(a[row * a_row]);
-      unrolled<Vectors>([&](int v) { sums[row][v] = xsimd::fma(element, row_of_b[v], sums[row][v]); });
+      unrolled<Vectors>(
+          [&](int v) { sums[row][v] = xsimd::fma(element, row_of_b[v], sums[row][v]); });
     });
   }
 
@@ -48,31 +59,38 @@ KBAY_INLINE void tile(const Product& product, const Lane<Stored>* a, const Store
     return;
   }
   T spilled[Rows][Vectors * kWidth<T>];
-  unrolled<Rows * Vectors>([&](int i) { store(&spilled[i / Vectors][i % Vectors * kWidth<T>], sums[i / Vectors][i % Vectors]); });
+  unrolled<Rows * Vectors>([&](int i) {
+    store(&spilled[i / Vectors][i % Vectors * kWidth<T>], sums[i / Vectors][i % Vectors]);
+  });
   for (int row = 0; row < Rows; ++row, c += c_row) {
-    for (Index col = 0; col < cols; ++col) c[col] = spilled[row][col] + (product.accumulate ? c[col] : T{0});
+    for (Index col = 0; col < cols; ++col)
+      c[col] = spilled[row][col] + (product.accumulate ? c[col] : T{0});
   }
 }
 
 /// The columns that are left, in the narrowest tile that holds them.
 template <class Stored, int Rows, int Vectors>
-KBAY_INLINE void last_tile(const Product& product, const Lane<Stored>* a, const Stored* b, Lane<Stored>* c, Index cols) {
+KBAY_INLINE void last_tile(const Product& product, const Lane<Stored>* a, const Stored* b,
+                           Lane<Stored>* c, Index cols) {
   if constexpr (Vectors > 1) {
-    if (cols <= (Vectors - 1) * kWidth<Lane<Stored>>) return last_tile<Stored, Rows, Vectors - 1>(product, a, b, c, cols);
+    if (cols <= (Vectors - 1) * kWidth<Lane<Stored>>)
+      return last_tile<Stored, Rows, Vectors - 1>(product, a, b, c, cols);
   }
   tile<Stored, Rows, Vectors>(product, a, b, c, cols);
 }
 
 /// `Rows` rows of a, which stay in the first cache, against every panel of b.
 template <class Stored, int Rows>
-[[gnu::noinline, gnu::flatten]] void strip(const Product& product, const Lane<Stored>* a, Lane<Stored>* c) {
+[[gnu::noinline, gnu::flatten]] void strip(const Product& product, const Lane<Stored>* a,
+                                           Lane<Stored>* c) {
   constexpr Index kCols = kPanelCols<Lane<Stored>>;
   // Few rows take several panels at once, to have enough independent sums in flight.
   constexpr int kPanels = Rows * kPanelVectors >= 6 ? 1 : 8 / (Rows * kPanelVectors);
   const auto* b = static_cast<const Stored*>(product.b);
   Index cols = product.cols;
   if constexpr (kPanels > 1) {
-    for (; cols >= kPanels * kCols; cols -= kPanels * kCols, b += kPanels * product.b_panel, c += kPanels * kCols) {
+    for (; cols >= kPanels * kCols;
+         cols -= kPanels * kCols, b += kPanels * product.b_panel, c += kPanels * kCols) {
       tile<Stored, Rows, kPanels * kPanelVectors>(product, a, b, c, kPanels * kCols);
     }
   }
@@ -85,12 +103,14 @@ template <class Stored>
 void multiply(const Product& product) {
   using T = Lane<Stored>;
   static constexpr void (*kStrips[kStripRows])(const Product&, const T*, T*) = {
-      strip<Stored, 1>, strip<Stored, 2>, strip<Stored, 3>, strip<Stored, 4>, strip<Stored, 5>, strip<Stored, 6>};
+      strip<Stored, 1>, strip<Stored, 2>, strip<Stored, 3>,
+      strip<Stored, 4>, strip<Stored, 5>, strip<Stored, 6>};
   for (Index row = 0; row < product.rows;) {
     // The last two strips share evenly, since a strip of one or two rows is slow.
     const Index left = product.rows - row;
     const Index rows = left <= kStripRows ? left : std::min<Index>(kStripRows, (left + 1) / 2);
-    kStrips[rows - 1](product, static_cast<const T*>(product.a) + row * product.a_row, static_cast<T*>(product.c) + row * product.c_row);
+    kStrips[rows - 1](product, static_cast<const T*>(product.a) + row * product.a_row,
+                      static_cast<T*>(product.c) + row * product.c_row);
     row += rows;
   }
 }
@@ -106,14 +126,19 @@ KBAY_INLINE void dot_tile(const Product& product, Index first_row, Index first_c
   const auto step = [&](Index k, auto read) {
     unrolled<Cols>([&](int col) {
       const V column = read(b + col * product.b_panel + k);
-      unrolled<Rows>([&](int row) { sums[row][col] = xsimd::fma(read(a + row * product.a_row + k), column, sums[row][col]); });
+      unrolled<Rows>([&](int row) {
+        sums[row][col] = xsimd::fma(read(a + row * product.a_row + k), column, sums[row][col]);
+      });
     });
   };
   Index k = 0;
-  for (; k + kWidth<T> <= product.depth; k += kWidth<T>) step(k, [](const auto* from) { return load(from); });
-  if (k < product.depth) step(k, [&](const auto* from) { return load_partial(from, product.depth - k); });
+  for (; k + kWidth<T> <= product.depth; k += kWidth<T>)
+    step(k, [](const auto* from) { return load(from); });
+  if (k < product.depth)
+    step(k, [&](const auto* from) { return load_partial(from, product.depth - k); });
   unrolled<Rows * Cols>([&](int i) {
-    T& total = static_cast<T*>(product.c)[(first_row + i / Cols) * product.c_row + first_col + i % Cols];
+    T& total =
+        static_cast<T*>(product.c)[(first_row + i / Cols) * product.c_row + first_col + i % Cols];
     total = xsimd::reduce_add(sums[i / Cols][i % Cols]) + (product.accumulate ? total : T{0});
   });
 }
@@ -140,25 +165,33 @@ void pack(void* panels, const void* source, const Block& block) {
   auto* to = static_cast<T*>(panels);
   const auto* b = static_cast<const Stored*>(source);
   const Index depth = block.rows;
-  // Along whole rows where they are adjacent, which is the order that the prefetcher follows.
+  // Along a few whole rows at a time: the prefetcher follows each, and the writes come in runs.
+  constexpr Index kRows = 8;
   const Index swept = block.col_stride == 1 ? block.cols / kCols * kCols : 0;
-  for (Index k = 0; k < depth && swept > 0; ++k) {
-    const Stored* row = b + k * block.row_stride;
+  const Index row_stride = block.row_stride;
+  for (Index first = 0; first < depth; first += kRows) {
     for (Index col = 0; col < swept; col += kCols) {
-      unrolled<kPanelVectors>([&](int v) { store(to + col * depth + k * kCols + v * kWidth<T>, load(row + col + v * kWidth<T>)); });
+      for (Index k = first; k < std::min(first + kRows, depth); ++k) {
+        unrolled<kPanelVectors>([&](int v) {
+          store(to + col * depth + k * kCols + v * kWidth<T>,
+                load(b + k * row_stride + col + v * kWidth<T>));
+        });
+      }
     }
   }
   for (Index col = swept; col < block.cols; col += kCols) {
     const Index cols = std::min(kCols, block.cols - col);
     if (cols < kCols) std::memset(to + col * depth, 0, depth * kCols * sizeof(T));
-    load_for(Type)(to + col * depth, kCols, b + col * block.col_stride, {depth, cols, block.row_stride, block.col_stride});
+    load_for(Type)(to + col * depth, kCols, b + col * block.col_stride,
+                   {depth, cols, block.row_stride, block.col_stride});
   }
 }
 
 template <class Stored, kbay_dtype Type>
 MatrixKernels kernels_of() {
   using T = Lane<Stored>;
-  return {kWidth<T>, kStripRows, kPanelCols<T>, multiply<T>, multiply<Stored>, dot<Stored>, pack<Stored, Type>};
+  return {kWidth<T>,        kStripRows,  kPanelCols<T>,     multiply<T>,
+          multiply<Stored>, dot<Stored>, pack<Stored, Type>};
 }
 
 }  // namespace

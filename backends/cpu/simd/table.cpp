@@ -6,7 +6,16 @@
 namespace kbay::cpu::KBAY_ISA {
 
 // Constant data, because no code of this instruction set may run before it has been chosen.
-extern constinit const Kernels kKernels{
-    KBAY_NAME_OF(KBAY_ISA), sizeof(Floats), map_for, streaming_map_for, finish_streaming, cast_for, load_for, store_for, fold_for, unscale_for, matrix_for};
+extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
+                                        sizeof(Floats),
+                                        map_for,
+                                        streaming_map_for,
+                                        finish_streaming,
+                                        cast_for,
+                                        load_for,
+                                        store_for,
+                                        fold_for,
+                                        unscale_for,
+                                        matrix_for};
 
 }  // namespace kbay::cpu::KBAY_ISA

@@ -23,7 +23,8 @@ constexpr Index kWidth = Vector<T>::size;
 enum class Bool : std::uint8_t {};
 
 template <class Stored>
-using Lane = std::conditional_t<std::is_class_v<Stored>, float, std::conditional_t<sizeof(Stored) == 1, std::int32_t, Stored>>;
+using Lane = std::conditional_t<std::is_class_v<Stored>, float,
+                                std::conditional_t<sizeof(Stored) == 1, std::int32_t, Stored>>;
 
 /// Calls `visitor` with a value of the type that stores `dtype`.
 template <class Visitor>
@@ -49,36 +50,66 @@ auto visit_stored(kbay_dtype dtype, Visitor visitor) {
 
 // xsimd cannot change the width of elements, nor convert halves.
 #if defined(__AVX512F__)
-KBAY_INLINE __m256i load_halves(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
-KBAY_INLINE void store_halves(void* to, __m256i halves) { _mm256_storeu_si256(static_cast<__m256i*>(to), halves); }
-KBAY_INLINE Words load_words(const void* from) { return _mm512_maskz_cvtepu16_epi32(0xffff, load_halves(from)); }
-KBAY_INLINE void store_words(void* to, Words words) { store_halves(to, _mm512_maskz_cvtepi32_epi16(0xffff, words)); }
-KBAY_INLINE Floats load(const Float16* from) { return _mm512_maskz_cvtph_ps(0xffff, load_halves(from)); }
-KBAY_INLINE void store(Float16* to, Floats values) { store_halves(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT)); }
+KBAY_INLINE __m256i load_halves(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+KBAY_INLINE void store_halves(void* to, __m256i halves) {
+  _mm256_storeu_si256(static_cast<__m256i*>(to), halves);
+}
+KBAY_INLINE Words load_words(const void* from) {
+  return _mm512_maskz_cvtepu16_epi32(0xffff, load_halves(from));
+}
+KBAY_INLINE void store_words(void* to, Words words) {
+  store_halves(to, _mm512_maskz_cvtepi32_epi16(0xffff, words));
+}
+KBAY_INLINE Floats load(const Float16* from) {
+  return _mm512_maskz_cvtph_ps(0xffff, load_halves(from));
+}
+KBAY_INLINE void store(Float16* to, Floats values) {
+  store_halves(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
+}
 #elif defined(__AVX2__)
-KBAY_INLINE __m128i load_halves(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-KBAY_INLINE void store_halves(void* to, __m128i halves) { _mm_storeu_si128(static_cast<__m128i*>(to), halves); }
+KBAY_INLINE __m128i load_halves(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+KBAY_INLINE void store_halves(void* to, __m128i halves) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), halves);
+}
 KBAY_INLINE Words load_words(const void* from) { return _mm256_cvtepu16_epi32(load_halves(from)); }
 KBAY_INLINE void store_words(void* to, Words words) {
-  store_halves(to, _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+  store_halves(to,
+               _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 KBAY_INLINE Floats load(const Float16* from) { return _mm256_cvtph_ps(load_halves(from)); }
-KBAY_INLINE void store(Float16* to, Floats values) { store_halves(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+KBAY_INLINE void store(Float16* to, Floats values) {
+  store_halves(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
 #elif defined(__aarch64__)
-KBAY_INLINE Words load_words(const void* from) { return vmovl_u16(vld1_u16(static_cast<const std::uint16_t*>(from))); }
-KBAY_INLINE void store_words(void* to, Words words) { vst1_u16(static_cast<std::uint16_t*>(to), vmovn_u32(words)); }
-KBAY_INLINE Floats load(const Float16* from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits))); }
-KBAY_INLINE void store(Float16* to, Floats values) { vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(values))); }
-#else
 KBAY_INLINE Words load_words(const void* from) {
-  return _mm_unpacklo_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)), _mm_setzero_si128());
+  return vmovl_u16(vld1_u16(static_cast<const std::uint16_t*>(from)));
 }
 KBAY_INLINE void store_words(void* to, Words words) {
-  const __m128i extended = _mm_srai_epi32(_mm_slli_epi32(words, 16), 16);  // or the packing would saturate
+  vst1_u16(static_cast<std::uint16_t*>(to), vmovn_u32(words));
+}
+KBAY_INLINE Floats load(const Float16* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+}
+KBAY_INLINE void store(Float16* to, Floats values) {
+  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(values)));
+}
+#else
+KBAY_INLINE Words load_words(const void* from) {
+  return _mm_unpacklo_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)),
+                            _mm_setzero_si128());
+}
+KBAY_INLINE void store_words(void* to, Words words) {
+  const __m128i extended =
+      _mm_srai_epi32(_mm_slli_epi32(words, 16), 16);  // or the packing would saturate
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi32(extended, extended));
 }
 KBAY_INLINE Floats load(const Float16* from) {
-  return {static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]), static_cast<float>(from[3])};
+  return {static_cast<float>(from[0]), static_cast<float>(from[1]), static_cast<float>(from[2]),
+          static_cast<float>(from[3])};
 }
 KBAY_INLINE void store(Float16* to, Floats values) {
   float lanes[kWidth<float>];
@@ -87,12 +118,16 @@ KBAY_INLINE void store(Float16* to, Floats values) {
 }
 #endif
 
-KBAY_INLINE Floats load(const BFloat16* from) { return xsimd::bitwise_cast<float>(load_words(from) << 16); }
+KBAY_INLINE Floats load(const BFloat16* from) {
+  return xsimd::bitwise_cast<float>(load_words(from) << 16);
+}
 
 KBAY_INLINE void store(BFloat16* to, Floats values) {
   const Words bits = xsimd::bitwise_cast<std::uint32_t>(values);
   const Words rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
-  store_words(to, xsimd::select(xsimd::batch_bool_cast<std::uint32_t>(xsimd::isnan(values)), bits | 0x400000U, rounded) >> 16);
+  store_words(to, xsimd::select(xsimd::batch_bool_cast<std::uint32_t>(xsimd::isnan(values)),
+                                bits | 0x400000U, rounded) >>
+                      16);
 }
 
 template <class T>

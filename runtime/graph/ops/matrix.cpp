@@ -31,7 +31,8 @@ std::vector<Type> infer_matmul(Call& call) {
   const std::optional<Shape> batch = broadcast_shapes(batch_of(a.shape), batch_of(b.shape));
   if (!batch) call.refuse("shape mismatch: ", shapes(), ": the batch dimensions do not broadcast");
   if (a.dtype != b.dtype) {
-    call.refuse("type mismatch: ", a.dtype, " @ ", b.dtype, ": cast one operand to the other's type");
+    call.refuse("type mismatch: ", a.dtype, " @ ", b.dtype,
+                ": cast one operand to the other's type");
   }
   if (a.dtype == DType::boolean) call.refuse("does not take bool: cast the operands");
   return {{a.dtype, with_matrix(*batch, rows_of(a.shape), b.shape.back())}};
@@ -45,9 +46,10 @@ std::vector<OpDef> detail::matrix_ops() {
       .min_inputs = 2,
       .max_inputs = 2,
       .infer = infer_matmul,
-      .operand_shape = [](const Shape& input, const Shape& output) {
-        return with_matrix(batch_of(output), rows_of(input), input.back());
-      },
+      .operand_shape =
+          [](const Shape& input, const Shape& output) {
+            return with_matrix(batch_of(output), rows_of(input), input.back());
+          },
       .terms = [](const Shape& a, const Shape&) { return a.back(); },
       .flops_per_term = 2,
       .rounding = Rounding::accumulated,

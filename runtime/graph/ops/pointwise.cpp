@@ -98,7 +98,8 @@ std::vector<Type> predicate(Call& call) {
 std::vector<Type> infer_cast(Call& call) {
   const DType dtype = call.attributes.get<DType>("dtype");
   (void)size_of(dtype);  // refuses a value outside the enumeration
-  if (const Number* number = Access::number(call.inputs[0]); std::get_if<double>(number) != nullptr) {
+  if (const Number* number = Access::number(call.inputs[0]);
+      std::get_if<double>(number) != nullptr) {
     call.convert(0, DType::f64);
   }
   return {{dtype, call.type(0).shape}};

@@ -70,7 +70,8 @@ std::vector<Value> decompose_mean(const std::vector<Value>& inputs, const Attrib
 }
 
 OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
-                Rounding rounding = Rounding::exact, decltype(OpDef::decompose) decompose = nullptr) {
+                Rounding rounding = Rounding::exact,
+                decltype(OpDef::decompose) decompose = nullptr) {
   return {.name = name,
           .attributes = {{"axes", AttributeKind::integers, Axes{}},
                          {"keepdims", AttributeKind::boolean, false}},
@@ -97,11 +98,23 @@ std::vector<OpDef> detail::reduce_ops() {
   };
 }
 
-Value sum(const Value& x, const Axes& axes, bool keepdims) { return reduce("sum", x, axes, keepdims); }
-Value mean(const Value& x, const Axes& axes, bool keepdims) { return reduce("mean", x, axes, keepdims); }
-Value max(const Value& x, const Axes& axes, bool keepdims) { return reduce("max", x, axes, keepdims); }
-Value min(const Value& x, const Axes& axes, bool keepdims) { return reduce("min", x, axes, keepdims); }
-Value all(const Value& x, const Axes& axes, bool keepdims) { return reduce("all", x, axes, keepdims); }
-Value any(const Value& x, const Axes& axes, bool keepdims) { return reduce("any", x, axes, keepdims); }
+Value sum(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("sum", x, axes, keepdims);
+}
+Value mean(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("mean", x, axes, keepdims);
+}
+Value max(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("max", x, axes, keepdims);
+}
+Value min(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("min", x, axes, keepdims);
+}
+Value all(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("all", x, axes, keepdims);
+}
+Value any(const Value& x, const Axes& axes, bool keepdims) {
+  return reduce("any", x, axes, keepdims);
+}
 
 }  // namespace kbay

@@ -76,17 +76,30 @@ std::vector<Value> decompose_unscale(const std::vector<Value>& inputs, const Att
 
 std::vector<OpDef> detail::state_ops() {
   return {
-      {.name = "constant", .kind = OpKind::literal, .min_inputs = 0, .max_inputs = 0,
+      {.name = "constant",
+       .kind = OpKind::literal,
+       .min_inputs = 0,
+       .max_inputs = 0,
        .attributes = {{"value", AttributeKind::number}, {"dtype", AttributeKind::dtype}},
        .infer = infer_constant},
-      {.name = "overwrite", .kind = OpKind::overwrite, .min_inputs = 2, .max_inputs = 2,
+      {.name = "overwrite",
+       .kind = OpKind::overwrite,
+       .min_inputs = 2,
+       .max_inputs = 2,
        .infer = infer_overwrite},
-      {.name = "unscale", .min_inputs = 2, .max_inputs = OpDef::kAny, .infer = infer_unscale,
-       .decompose = decompose_unscale, .flops_per_term = 2, .rounding = Rounding::arithmetic},
+      {.name = "unscale",
+       .min_inputs = 2,
+       .max_inputs = OpDef::kAny,
+       .infer = infer_unscale,
+       .decompose = decompose_unscale,
+       .flops_per_term = 2,
+       .rounding = Rounding::arithmetic},
   };
 }
 
-Value overwrite(const Value& state, const Value& value) { return apply_one("overwrite", {state, value}); }
+Value overwrite(const Value& state, const Value& value) {
+  return apply_one("overwrite", {state, value});
+}
 
 Unscaled unscale(const std::vector<Value>& gradients, const Value& scale) {
   std::vector<Value> inputs = gradients;

@@ -39,17 +39,20 @@ std::vector<Type> infer_permute(Call& call) {
   const Type x = call.type(0);
   const Axes given = call.attributes.get<Axes>("axes");
   Axes axes;
-  for (const std::int64_t axis : given) axes.push_back(static_cast<std::int64_t>(call.axis(axis, x.shape)));
+  for (const std::int64_t axis : given)
+    axes.push_back(static_cast<std::int64_t>(call.axis(axis, x.shape)));
   Axes sorted = axes;
   std::sort(sorted.begin(), sorted.end());
-  if (axes.size() != x.shape.size() || std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) {
+  if (axes.size() != x.shape.size() ||
+      std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) {
     call.refuse("axes ", given, " do not name each axis of ", x.shape, " once");
   }
   call.attributes.set("axes", axes);
   return {{x.dtype, permuted(x.shape, axes)}};
 }
 
-MaybeLayout view_permute(const Shape&, const Strides& strides, const Shape&, const Attributes& attributes) {
+MaybeLayout view_permute(const Shape&, const Strides& strides, const Shape&,
+                         const Attributes& attributes) {
   return ViewLayout{permuted(strides, attributes.get<Axes>("axes"))};
 }
 
@@ -69,14 +72,17 @@ std::vector<Type> infer_reshape(Call& call) {
     *open = count / element_count(shape);
   }
   if (element_count(shape) != count) {
-    call.refuse("shape mismatch: ", x.shape, " has ", count, " elements, which do not fill ", given);
+    call.refuse("shape mismatch: ", x.shape, " has ", count, " elements, which do not fill ",
+                given);
   }
   call.attributes.set("shape", shape);
   return {{x.dtype, shape}};
 }
 
-// From the innermost axis outwards, each new axis takes a factor from a run of evenly spaced elements.
-MaybeLayout view_reshape(const Shape& from, const Strides& strides, const Shape& to, const Attributes&) {
+// From the innermost axis outwards, each new axis takes a factor from a run of evenly spaced
+// elements.
+MaybeLayout view_reshape(const Shape& from, const Strides& strides, const Shape& to,
+                         const Attributes&) {
   ViewLayout layout{dense_strides(to)};
   if (element_count(from) == 0) return layout;
   std::size_t next = from.size();
@@ -106,7 +112,8 @@ std::vector<Type> infer_broadcast(Call& call) {
   return {{x.dtype, shape}};
 }
 
-MaybeLayout view_broadcast(const Shape& from, const Strides& strides, const Shape& to, const Attributes&) {
+MaybeLayout view_broadcast(const Shape& from, const Strides& strides, const Shape& to,
+                           const Attributes&) {
   ViewLayout layout{Strides(to.size(), 0)};
   for (std::size_t axis = 0; axis < from.size(); ++axis) {
     if (from[axis] != 1) layout.strides[to.size() - from.size() + axis] = strides[axis];
@@ -128,12 +135,14 @@ std::vector<Type> infer_slice(Call& call) {
   };
   const std::int64_t start = position("start");
   const std::int64_t stop = std::max(start, position("stop"));
-  attributes = {{"axis", static_cast<std::int64_t>(axis)}, {"start", start}, {"stop", stop}, {"step", step}};
+  attributes = {
+      {"axis", static_cast<std::int64_t>(axis)}, {"start", start}, {"stop", stop}, {"step", step}};
   x.shape[axis] = (stop - start + step - 1) / step;
   return {x};
 }
 
-MaybeLayout view_slice(const Shape&, const Strides& strides, const Shape&, const Attributes& attributes) {
+MaybeLayout view_slice(const Shape&, const Strides& strides, const Shape&,
+                       const Attributes& attributes) {
   const std::int64_t axis = attributes.get<std::int64_t>("axis");
   ViewLayout layout{strides, strides[axis] * attributes.get<std::int64_t>("start")};
   layout.strides[axis] *= attributes.get<std::int64_t>("step");
@@ -164,7 +173,9 @@ std::vector<Type> infer_concat(Call& call) {
 std::vector<Value> decompose_concat(const std::vector<Value>& parts, const Attributes& attributes) {
   if (parts.size() == 1) return parts;
   const std::int64_t axis = attributes.get<std::int64_t>("axis");
-  const auto half = [&](auto begin, auto end) { return decompose_concat({begin, end}, attributes)[0]; };
+  const auto half = [&](auto begin, auto end) {
+    return decompose_concat({begin, end}, attributes)[0];
+  };
   const auto middle = parts.begin() + std::ssize(parts) / 2;
   const Value front = half(parts.begin(), middle);
   const Value back = half(middle, parts.end());
@@ -199,9 +210,13 @@ std::vector<Type> infer_pad(Call& call) {
   return {x};
 }
 
-OpDef view(std::string_view name, std::vector<AttributeDef> attributes, decltype(OpDef::infer) infer,
-           decltype(OpDef::view) layout) {
-  return {.name = name, .kind = OpKind::view, .attributes = std::move(attributes), .infer = infer, .view = layout};
+OpDef view(std::string_view name, std::vector<AttributeDef> attributes,
+           decltype(OpDef::infer) infer, decltype(OpDef::view) layout) {
+  return {.name = name,
+          .kind = OpKind::view,
+          .attributes = std::move(attributes),
+          .infer = infer,
+          .view = layout};
 }
 
 }  // namespace
@@ -215,30 +230,48 @@ std::vector<OpDef> detail::view_ops() {
       view("reshape", {{"shape", integers}}, infer_reshape, view_reshape),
       view("broadcast", {{"shape", integers}}, infer_broadcast, view_broadcast),
       view("slice",
-           {{"axis", integer, kZero}, {"start", integer, kZero},
-            {"stop", integer, std::numeric_limits<std::int64_t>::max()}, {"step", integer, std::int64_t{1}}},
+           {{"axis", integer, kZero},
+            {"start", integer, kZero},
+            {"stop", integer, std::numeric_limits<std::int64_t>::max()},
+            {"step", integer, std::int64_t{1}}},
            infer_slice, view_slice),
-      {.name = "concat", .max_inputs = OpDef::kAny, .attributes = {{"axis", integer, kZero}},
-       .infer = infer_concat, .decompose = decompose_concat, .flops_per_term = 0},
-      {.name = "pad", .attributes = {{"before", integers}, {"after", integers}}, .infer = infer_pad,
+      {.name = "concat",
+       .max_inputs = OpDef::kAny,
+       .attributes = {{"axis", integer, kZero}},
+       .infer = infer_concat,
+       .decompose = decompose_concat,
+       .flops_per_term = 0},
+      {.name = "pad",
+       .attributes = {{"before", integers}, {"after", integers}},
+       .infer = infer_pad,
        .flops_per_term = 0},
   };
 }
 
 Value transpose(const Value& x) { return apply_one("transpose", {x}); }
-Value permute(const Value& x, const Axes& axes) { return apply_one("permute", {x}, {{"axes", axes}}); }
-Value reshape(const Value& x, const Shape& shape) { return apply_one("reshape", {x}, {{"shape", shape}}); }
-Value broadcast(const Value& x, const Shape& shape) { return apply_one("broadcast", {x}, {{"shape", shape}}); }
+Value permute(const Value& x, const Axes& axes) {
+  return apply_one("permute", {x}, {{"axes", axes}});
+}
+Value reshape(const Value& x, const Shape& shape) {
+  return apply_one("reshape", {x}, {{"shape", shape}});
+}
+Value broadcast(const Value& x, const Shape& shape) {
+  return apply_one("broadcast", {x}, {{"shape", shape}});
+}
 
-Value slice(const Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop, std::int64_t step) {
-  return apply_one("slice", {x}, {{"axis", axis}, {"start", start}, {"stop", stop}, {"step", step}});
+Value slice(const Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop,
+            std::int64_t step) {
+  return apply_one("slice", {x},
+                   {{"axis", axis}, {"start", start}, {"stop", stop}, {"step", step}});
 }
 
 Value concat(const std::vector<Value>& parts, std::int64_t axis) {
   return apply_one("concat", parts, {{"axis", axis}});
 }
 
-Value concat(const Value& a, const Value& b, std::int64_t axis) { return concat(std::vector{a, b}, axis); }
+Value concat(const Value& a, const Value& b, std::int64_t axis) {
+  return concat(std::vector{a, b}, axis);
+}
 
 Value pad(const Value& x, const Shape& before, const Shape& after) {
   return apply_one("pad", {x}, {{"before", before}, {"after", after}});

@@ -24,10 +24,10 @@ auto to_eigen(const Tensor& tensor) {
   const TensorSpec& spec = tensor.spec();
   const std::size_t rank = spec.shape.size();
   if (!tensor.on_host() || spec.dtype != dtype_of<T>() || rank < 1 || rank > 2) {
-    throw Error(ErrorCode::invalid_argument,
-                "to_eigen: needs a host tensor of " + to_string(dtype_of<T>()) +
-                    " with rank 1 or 2, and got " + to_string(spec) +
-                    (tensor.on_host() ? "" : " on a device"));
+    throw Error(ErrorCode::invalid_argument, "to_eigen: needs a host tensor of " +
+                                                 to_string(dtype_of<T>()) +
+                                                 " with rank 1 or 2, and got " + to_string(spec) +
+                                                 (tensor.on_host() ? "" : " on a device"));
   }
   using Matrix = Eigen::Matrix<std::remove_const_t<T>, -1, -1, Eigen::RowMajor>;
   using Stride = Eigen::Stride<-1, -1>;

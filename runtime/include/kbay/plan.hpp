@@ -51,7 +51,8 @@ class KBAY_API Plan {
   void run(Context& context, std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   void run(Context& context, std::initializer_list<Tensor> inputs,
            std::initializer_list<Tensor> outputs) const {
-    run(context, std::span(inputs.begin(), inputs.end()), std::span(outputs.begin(), outputs.end()));
+    run(context, std::span(inputs.begin(), inputs.end()),
+        std::span(outputs.begin(), outputs.end()));
   }
 
   /// Runs the plan for about `budget` seconds, and returns the median time of one warm run by the

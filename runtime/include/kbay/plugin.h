@@ -241,8 +241,8 @@ enum {
   KBAY_NOTE_CAPTURABLE = 1 << 2,        /* run may be recorded once and replayed */
   /* Still right when an output shares its memory, type, shape and strides with an input. */
   KBAY_NOTE_IN_PLACE = 1 << 3,
-  KBAY_NOTE_MAY_FAULT = 1 << 4,       /* run needs kbay_run.fault */
-  KBAY_NOTE_LAST_RESORT = 1 << 5,     /* correct but slow: used with a warning, if nothing else is */
+  KBAY_NOTE_MAY_FAULT = 1 << 4,   /* run needs kbay_run.fault */
+  KBAY_NOTE_LAST_RESORT = 1 << 5, /* correct but slow: used with a warning, if nothing else is */
   KBAY_NOTE_INEXACT_SPECIALS = 1 << 6 /* an activation may mishandle NaN or an infinity */
 };
 

@@ -11,7 +11,8 @@
 namespace kbay::sdk {
 
 struct Failure : std::runtime_error {
-  Failure(kbay_status code, const std::string& message) : std::runtime_error(message), status(code) {}
+  Failure(kbay_status code, const std::string& message)
+      : std::runtime_error(message), status(code) {}
   kbay_status status;
 };
 

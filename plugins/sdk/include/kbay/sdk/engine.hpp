@@ -43,20 +43,32 @@ struct Proposal {
   const kbay_offers& sink;
   const char* engine;
 
-  void decline(const std::string& reason) const { sink.decline(sink.context, engine, reason.c_str()); }
+  void decline(const std::string& reason) const {
+    sink.decline(sink.context, engine, reason.c_str());
+  }
 
   void offer(const Offer& offer) const {
     std::vector<kbay_layout> layouts;
     std::vector<const kbay_layout*> pointers;
     layouts.reserve(offer.layouts.size());
     for (const Layout& layout : offer.layouts) {
-      layouts.push_back({sizeof(kbay_layout), layout.tensor, layout.strides.empty() ? nullptr : layout.strides.data(), layout.alignment,
-                         layout.packed_format.empty() ? nullptr : layout.packed_format.c_str(), layout.packed_bytes});
+      layouts.push_back({sizeof(kbay_layout), layout.tensor,
+                         layout.strides.empty() ? nullptr : layout.strides.data(), layout.alignment,
+                         layout.packed_format.empty() ? nullptr : layout.packed_format.c_str(),
+                         layout.packed_bytes});
       pointers.push_back(&layouts.back());
     }
-    const kbay_offer raw{sizeof raw, offer.notes, engine, offer.knobs.c_str(), offer.nodes.data(),
-                         static_cast<std::int32_t>(offer.nodes.size()), offer.lane, offer.seconds, offer.workspace_bytes,
-                         pointers.data(), static_cast<std::int32_t>(pointers.size())};
+    const kbay_offer raw{sizeof raw,
+                         offer.notes,
+                         engine,
+                         offer.knobs.c_str(),
+                         offer.nodes.data(),
+                         static_cast<std::int32_t>(offer.nodes.size()),
+                         offer.lane,
+                         offer.seconds,
+                         offer.workspace_bytes,
+                         pointers.data(),
+                         static_cast<std::int32_t>(pointers.size())};
     sink.offer(sink.context, &raw);
   }
 };
@@ -67,7 +79,8 @@ class Kernel {
   virtual ~Kernel() = default;
   virtual void run(const kbay_run& run) const = 0;
   [[nodiscard]] virtual std::int64_t workspace_bytes() const { return 0; }
-  virtual void pack(int /*tensor*/, kbay_buffer /*original*/, kbay_buffer /*packed*/, kbay_stream) const {
+  virtual void pack(int /*tensor*/, kbay_buffer /*original*/, kbay_buffer /*packed*/,
+                    kbay_stream) const {
     throw Failure(KBAY_UNSUPPORTED, "this kernel packs nothing");
   }
 };
@@ -94,30 +107,40 @@ constexpr kbay_plugin make_plugin(const char* name, const char* version, const c
       .name = name,
       .version = version,
       .device = device,
-      .propose = [](const kbay_target* target, const kbay_graph* graph, const kbay_offers* sink, kbay_error* error) {
-        return guarded(error, [&] {
-          for (const Engine* engine : Engines) engine->propose({Graph(*graph), *target, *sink, engine->name});
-        });
-      },
-      .build = [](const kbay_step* step, kbay_kernel** kernel, std::int64_t* workspace_bytes, kbay_error* error) {
-        return guarded(error, [&] {
-          for (const Engine* engine : Engines) {
-            if (std::string_view(engine->name) != step->engine) continue;
-            std::unique_ptr<Kernel> made = engine->build(*step);
-            *workspace_bytes = made->workspace_bytes();
-            *kernel = reinterpret_cast<kbay_kernel*>(made.release());
-            return;
-          }
-          throw Failure(KBAY_INVALID_ARGUMENT, "no such engine");
-        });
-      },
-      .run = [](const kbay_kernel* kernel, const kbay_run* run, kbay_error* error) {
-        return guarded(error, [&] { reinterpret_cast<const Kernel*>(kernel)->run(*run); });
-      },
+      .propose =
+          [](const kbay_target* target, const kbay_graph* graph, const kbay_offers* sink,
+             kbay_error* error) {
+            return guarded(error, [&] {
+              for (const Engine* engine : Engines)
+                engine->propose({Graph(*graph), *target, *sink, engine->name});
+            });
+          },
+      .build =
+          [](const kbay_step* step, kbay_kernel** kernel, std::int64_t* workspace_bytes,
+             kbay_error* error) {
+            return guarded(error, [&] {
+              for (const Engine* engine : Engines) {
+                if (std::string_view(engine->name) != step->engine) continue;
+                std::unique_ptr<Kernel> made = engine->build(*step);
+                *workspace_bytes = made->workspace_bytes();
+                *kernel = reinterpret_cast<kbay_kernel*>(made.release());
+                return;
+              }
+              throw Failure(KBAY_INVALID_ARGUMENT, "no such engine");
+            });
+          },
+      .run =
+          [](const kbay_kernel* kernel, const kbay_run* run, kbay_error* error) {
+            return guarded(error, [&] { reinterpret_cast<const Kernel*>(kernel)->run(*run); });
+          },
       .destroy = [](kbay_kernel* kernel) { delete reinterpret_cast<Kernel*>(kernel); },
-      .pack = [](const kbay_kernel* kernel, std::int32_t tensor, kbay_buffer original, kbay_buffer packed, kbay_stream stream, kbay_error* error) {
-        return guarded(error, [&] { reinterpret_cast<const Kernel*>(kernel)->pack(tensor, original, packed, stream); });
-      },
+      .pack =
+          [](const kbay_kernel* kernel, std::int32_t tensor, kbay_buffer original,
+             kbay_buffer packed, kbay_stream stream, kbay_error* error) {
+            return guarded(error, [&] {
+              reinterpret_cast<const Kernel*>(kernel)->pack(tensor, original, packed, stream);
+            });
+          },
       .extension = extension,
   };
 }
@@ -128,7 +151,10 @@ void parallel_for(const kbay_host& host, std::int64_t count, Body body) {
   if (count == 1) return body(0, 0);
   host.parallel_for(
       host.context, count,
-      [](void* closure, std::int64_t index, std::int32_t worker) { (*static_cast<Body*>(closure))(index, worker); }, &body);
+      [](void* closure, std::int64_t index, std::int32_t worker) {
+        (*static_cast<Body*>(closure))(index, worker);
+      },
+      &body);
 }
 
 }  // namespace kbay::sdk

@@ -8,7 +8,9 @@ namespace kbay::sdk {
 
 using Nodes = std::vector<std::int32_t>;
 
-inline bool holds(const Nodes& nodes, int node) { return std::binary_search(nodes.begin(), nodes.end(), node); }
+inline bool holds(const Nodes& nodes, int node) {
+  return std::binary_search(nodes.begin(), nodes.end(), node);
+}
 
 /// Node 0, with the nodes that `accepts` and that are connected to it through each other. The set
 /// holds its own producers, as an offer has to.
@@ -17,7 +19,9 @@ Nodes fusable_nodes(const Graph& graph, Accepts accepts) {
   Nodes runnable{0};
   for (int node = 1; node < graph.node_count(); ++node) {
     const auto ids = inputs(graph.node(node));
-    const auto available = [&](std::int32_t id) { return graph.tensor(id).producer < 0 || holds(runnable, graph.tensor(id).producer); };
+    const auto available = [&](std::int32_t id) {
+      return graph.tensor(id).producer < 0 || holds(runnable, graph.tensor(id).producer);
+    };
     if (accepts(node) && std::all_of(ids.begin(), ids.end(), available)) runnable.push_back(node);
   }
 
@@ -28,7 +32,8 @@ Nodes fusable_nodes(const Graph& graph, Accepts accepts) {
     for (const int node : runnable) {
       for (const std::int32_t id : inputs(graph.node(node))) {
         const int producer = graph.tensor(id).producer;
-        if (producer >= 0 && connected[node] != connected[producer]) grew = connected[node] = connected[producer] = true;
+        if (producer >= 0 && connected[node] != connected[producer])
+          grew = connected[node] = connected[producer] = true;
       }
     }
   }
@@ -46,10 +51,12 @@ inline bool leaves(const Graph& graph, const Nodes& nodes, int id) {
 }
 
 /// The time of `nodes` as one step that does `flops` and moves each input and output once.
-inline double estimate_seconds(const Graph& graph, const Nodes& nodes, double flops, const kbay_device_info& device) {
+inline double estimate_seconds(const Graph& graph, const Nodes& nodes, double flops,
+                               const kbay_device_info& device) {
   std::vector<bool> moved(graph.tensor_count());
   for (const int node : nodes) {
-    for (const std::int32_t id : inputs(graph.node(node))) moved[id] = moved[id] || graph.tensor(id).producer < 0;
+    for (const std::int32_t id : inputs(graph.node(node)))
+      moved[id] = moved[id] || graph.tensor(id).producer < 0;
     for (const std::int32_t id : outputs(graph.node(node))) moved[id] = leaves(graph, nodes, id);
   }
   double total = 0;
@@ -57,14 +64,16 @@ inline double estimate_seconds(const Graph& graph, const Nodes& nodes, double fl
     if (!moved[id]) continue;
     const kbay_tensor& tensor = graph.tensor(id);
     auto bytes = static_cast<double>(size_of(tensor.dtype));
-    for (int axis = 0; axis < tensor.rank; ++axis) bytes *= tensor.strides[axis] == 0 ? 1 : static_cast<double>(tensor.shape[axis]);
+    for (int axis = 0; axis < tensor.rank; ++axis)
+      bytes *= tensor.strides[axis] == 0 ? 1 : static_cast<double>(tensor.shape[axis]);
     total += bytes;
   }
   return device.launch_seconds + flops / device.flops_per_second + total / device.bytes_per_second;
 }
 
 inline double matmul_flops(const Graph& graph, int node) {
-  return 2 * static_cast<double>(element_count(graph.output(node))) * static_cast<double>(shape(graph.input(node)).back());
+  return 2 * static_cast<double>(element_count(graph.output(node))) *
+         static_cast<double>(shape(graph.input(node)).back());
 }
 
 }  // namespace kbay::sdk

@@ -13,10 +13,18 @@ namespace kbay::sdk {
 
 using Sizes = std::span<const std::int64_t>;
 
-inline Sizes shape(const kbay_tensor& tensor) { return {tensor.shape, static_cast<std::size_t>(tensor.rank)}; }
-inline Sizes strides(const kbay_tensor& tensor) { return {tensor.strides, static_cast<std::size_t>(tensor.rank)}; }
-inline std::span<const std::int32_t> inputs(const kbay_node& node) { return {node.inputs, static_cast<std::size_t>(node.input_count)}; }
-inline std::span<const std::int32_t> outputs(const kbay_node& node) { return {node.outputs, static_cast<std::size_t>(node.output_count)}; }
+inline Sizes shape(const kbay_tensor& tensor) {
+  return {tensor.shape, static_cast<std::size_t>(tensor.rank)};
+}
+inline Sizes strides(const kbay_tensor& tensor) {
+  return {tensor.strides, static_cast<std::size_t>(tensor.rank)};
+}
+inline std::span<const std::int32_t> inputs(const kbay_node& node) {
+  return {node.inputs, static_cast<std::size_t>(node.input_count)};
+}
+inline std::span<const std::int32_t> outputs(const kbay_node& node) {
+  return {node.outputs, static_cast<std::size_t>(node.output_count)};
+}
 
 inline bool is_known(kbay_dtype dtype) { return dtype >= KBAY_F64 && dtype <= KBAY_BOOL; }
 inline bool is_float(kbay_dtype dtype) { return dtype <= KBAY_BF16; }
@@ -65,8 +73,12 @@ class Graph {
   [[nodiscard]] const kbay_node& node(int index) const { return *graph_->nodes[index]; }
   [[nodiscard]] const kbay_tensor& tensor(int index) const { return *graph_->tensors[index]; }
   [[nodiscard]] std::string_view op(int index) const { return node(index).op; }
-  [[nodiscard]] const kbay_tensor& input(int index, int which = 0) const { return tensor(node(index).inputs[which]); }
-  [[nodiscard]] const kbay_tensor& output(int index, int which = 0) const { return tensor(node(index).outputs[which]); }
+  [[nodiscard]] const kbay_tensor& input(int index, int which = 0) const {
+    return tensor(node(index).inputs[which]);
+  }
+  [[nodiscard]] const kbay_tensor& output(int index, int which = 0) const {
+    return tensor(node(index).outputs[which]);
+  }
 
   /// Whether the node is one of `ops`, with no attribute outside `attributes`, and with types that
   /// this SDK knows. A later runtime may add all three.
@@ -75,13 +87,15 @@ class Graph {
     return is_one_of(op(index), ops) && understands(index, attributes);
   }
 
-  [[nodiscard]] bool understands(int index, std::initializer_list<std::string_view> attributes) const {
+  [[nodiscard]] bool understands(int index,
+                                 std::initializer_list<std::string_view> attributes) const {
     const kbay_node& entry = node(index);
     const auto typed = [&](std::int32_t id) { return is_known(tensor(id).dtype); };
     return std::all_of(entry.inputs, entry.inputs + entry.input_count, typed) &&
            std::all_of(entry.outputs, entry.outputs + entry.output_count, typed) &&
-           std::all_of(entry.attributes, entry.attributes + entry.attribute_count,
-                       [&](const kbay_attribute* given) { return is_one_of(given->name, attributes); });
+           std::all_of(
+               entry.attributes, entry.attributes + entry.attribute_count,
+               [&](const kbay_attribute* given) { return is_one_of(given->name, attributes); });
   }
 
  private:
