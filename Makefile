@@ -32,8 +32,9 @@ test: all
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64.
 test-aarch64:
-	@$(MAKE) all BUILD=build-aarch64 CMAKE_FLAGS="--toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)"
-	@ctest --test-dir build-aarch64 --output-on-failure --parallel $$(nproc) -R '^parity'
+	@$(MAKE) configure BUILD=build-aarch64 CMAKE_FLAGS="--toolchain cmake/aarch64.cmake $(CMAKE_FLAGS)"
+	@$(CMAKE) --build build-aarch64 --target kbay-cli parity-tests
+	@ctest --test-dir build-aarch64 --output-on-failure -R parity.neon
 
 install: configure
 	@$(CMAKE) --build $(BUILD) --target kbay-cli

@@ -84,7 +84,7 @@ inline double time_call(const Call& call, double budget) {
 }
 
 /// `prepare` throws for a job that it cannot do. The call that it returns fills the job's output.
-inline int serve(const std::function<Call(const Job&)>& prepare) noexcept {
+inline int serve(const std::function<Call(const Job&)>& prepare) try {
   std::unique_ptr<Job> job;
   Call call;
   for (std::string line; std::getline(std::cin, line);) {
@@ -107,6 +107,8 @@ inline int serve(const std::function<Call(const Job&)>& prepare) noexcept {
     std::cout << reply << '\n' << std::flush;
   }
   return 0;
+} catch (...) {
+  return 1;
 }
 
 }  // namespace bench

@@ -1,12 +1,14 @@
 add_library(kbay SHARED
   base/dtype.cpp base/fork.cpp base/layout.cpp base/message.cpp
-  graph/expression_parser.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp graph/parse.cpp
+  graph/expression_parser.cpp graph/folding.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp
+  graph/parse.cpp
   graph/print.cpp graph/promotion.cpp
   graph/ops/matrix.cpp graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/state.cpp graph/ops/view.cpp
   host/host.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/device.cpp loader/plugin.cpp loader/runtime.cpp
   tensor/dlpack.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
-  plan/bindings.cpp plan/choice.cpp plan/engines.cpp plan/execution.cpp plan/function.cpp
+  plan/bindings.cpp plan/candidate.cpp plan/choice.cpp plan/engines.cpp plan/execution.cpp
+  plan/function.cpp
   plan/lanes.cpp plan/memory_layout.cpp plan/plan.cpp plan/region.cpp plan/traversal.cpp
   plan/work_graph.cpp
   check/check.cpp check/compare.cpp check/oracle.cpp

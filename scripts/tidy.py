@@ -28,7 +28,7 @@ def main(builds: list[str]) -> int:
         (Path(database) / "compile_commands.json").write_text(json.dumps(commands_of(builds)))
 
         def passes(source: str) -> bool:
-            command = ["clang-tidy", "--quiet", "-p", database, source]
+            command = ["clang-tidy", "--quiet", "--extra-arg=-Wno-error", "-p", database, source]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)

@@ -41,7 +41,7 @@ std::string describe_bytes(std::int64_t bytes) {
   if (bytes < 1024) return cat(bytes, " bytes");
   auto amount = static_cast<double>(bytes) / 1024;
   std::string_view prefixes = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024) prefixes.remove_prefix(1);
+  for (; amount >= 1024; prefixes.remove_prefix(1)) amount /= 1024;
   return cat(std::round(amount * 10) / 10, " ", prefixes.front(), "iB");
 }
 

@@ -88,7 +88,8 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
         cat(wrong, " of ", count, " elements are wrong; at ",
             position_of(worst, actual_host.shape()), " the value is ", actual[worst],
             " and should be ", exact[worst], " within ", bounds == nullptr ? 0.0 : bounds[worst]);
-  } else if (one_op && is_float(expected.dtype) && allowed.over(size) <= kOrdinary * limit &&
+  } else if (one_op && is_float(expected.dtype) &&
+             allowed.over(size) <= kOrdinary * limit * expected.pessimism &&
              errors_above_underflow.over(size) > limit) {
     result.reason = cat("the relative L2 error is ", result.relative_error, ", and the limit for ",
                         expected.dtype, " is ", limit);

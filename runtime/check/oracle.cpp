@@ -74,8 +74,8 @@ Tensor moved(const Expected& input, Goal goal) {
   return input.values.dtype() == DType::f64 ? result : result.to_host(input.values.dtype());
 }
 
-/// The places in an input's range where an op's result is furthest off: the ends, zero, and the
-/// point where it meets another operand.
+/// The places in an input's range where an op's result is furthest off: first the two ends, then
+/// zero, and the point where it meets another operand.
 std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs,
                            std::size_t index) {
   std::vector<Tensor> points;
@@ -104,7 +104,7 @@ void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expect
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) continue;
     const double size = std::abs(values[i]);
-    bound[i] += relative * size + format.underflow;
+    bound[i] += relative * (size + bound[i]) + format.underflow;  // what is rounded is already off
     // x times a gate in [0,1] whose own error is absolute, as in 1 + erf(x).
     if (rounding == Rounding::gated) bound[i] += 4 * unit * std::min(std::abs(x[i]), 8.0);
     if (is_half(output.dtype)) bound[i] += format.roundoff * (size + bound[i]);
@@ -151,7 +151,7 @@ std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
   if (node.op->rounding == Rounding::accumulated && is_float(outputs[0].dtype)) {
     add_accumulation_error(node, inputs, outputs[0]);
   } else {
-    add_propagated_error(node, inputs, outputs);
+    add_propagated_error(node, inputs, outputs[0]);
   }
   for (Expected& output : outputs) {
     const std::span<const double> bound =
@@ -207,7 +207,10 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   const auto terms =
       static_cast<double>(node.op->terms(inputs[0].values.shape(), output.values.shape()));
   const Tensor total = evaluate(node, sizes)[0];
-  add(total, std::min(8 + 2 * std::sqrt(terms), 160.0) * format.roundoff);
+  constexpr double kMostRoundings = 160;
+  const double worst = std::min(8 + terms, kMostRoundings);
+  add(total, worst * format.roundoff);
+  output.pessimism = std::max(1.0, worst / (8 + 2 * std::sqrt(terms)));
   const std::span<const double> totals = elements(total);
   for (std::size_t i = 0; i < bound.size(); ++i) {
     if (std::isfinite(totals[i]) && totals[i] > format.largest)
@@ -218,32 +221,48 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
     std::vector<Tensor> errors = sizes;
     errors[i] = inputs[i].bound;
     add(evaluate(node, errors)[0], 1);
+    // So that the next input's error meets this one's too.
+    const std::span<const double> error = elements(inputs[i].bound);
+    const std::span<double> size = elements(sizes[i]);
+    for (std::size_t e = 0; e < size.size(); ++e) size[e] += error[e];
   }
 }
 
 void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
-                                  std::vector<Expected>& outputs) const {
+                                  Expected& output) const {
+  std::vector<std::size_t> inexact;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    if (!inputs[index].bound) continue;
+    if (inputs[index].bound) inexact.push_back(index);
+  }
+  if (inexact.empty()) return;
+  const std::span<double> bound = bound_of(output);
+  const Tensor exact = as_f64(output.values);
+  const auto widen = [&](std::span<double> worst, const std::vector<Tensor>& operands) {
+    const Tensor probed = as_f64(evaluate(node, operands)[0]);
+    const std::span<const double> a = elements(exact);
+    const std::span<const double> b = elements(probed);
+    for (std::size_t i = 0; i < worst.size(); ++i)
+      worst[i] = std::max(worst[i], distance(a[i], b[i]));
+  };
+
+  std::vector<std::vector<Tensor>> points;
+  for (const std::size_t index : inexact) {
     std::vector<Tensor> operands = values_of(inputs);
-    std::vector<std::vector<double>> worst(outputs.size());
-    for (const Tensor& probe : probes(node, inputs, index)) {
+    std::vector<double> worst(bound.size());
+    for (const Tensor& probe : points.emplace_back(probes(node, inputs, index))) {
       operands[index] = probe;
-      const std::vector<Tensor> results = evaluate(node, operands);
-      for (std::size_t o = 0; o < outputs.size(); ++o) {
-        const Tensor exact = as_f64(outputs[o].values);
-        const Tensor probed = as_f64(results[o]);
-        const std::span<const double> a = elements(exact);
-        const std::span<const double> b = elements(probed);
-        worst[o].resize(a.size());
-        for (std::size_t i = 0; i < a.size(); ++i)
-          worst[o][i] = std::max(worst[o][i], distance(a[i], b[i]));
-      }
+      widen(worst, operands);
     }
-    for (std::size_t o = 0; o < outputs.size(); ++o) {
-      const std::span<double> bound = bound_of(outputs[o]);
-      for (std::size_t i = 0; i < bound.size(); ++i) bound[i] += worst[o][i];
-    }
+    for (std::size_t i = 0; i < bound.size(); ++i) bound[i] += worst[i];
+  }
+
+  // Errors can also act together, as in a product of two factors that are both near zero.
+  if (inexact.size() == 1 || node.op->kind != OpKind::pointwise) return;
+  for (std::size_t corner = 0; corner < (std::size_t{1} << inexact.size()); ++corner) {
+    std::vector<Tensor> operands = values_of(inputs);
+    for (std::size_t i = 0; i < inexact.size(); ++i)
+      operands[inexact[i]] = points[i][(corner >> i) & 1];
+    widen(bound, operands);
   }
 }
 

@@ -11,6 +11,7 @@ struct Expected {
   DType dtype = DType::f64;  ///< the type that it has in the graph
   Tensor values{};           ///< dense, and f64 for every floating type
   Tensor bound{};            ///< f64, for each element; empty where the values are exact
+  double pessimism = 1;      ///< the bound, over what it would be if roundings were independent
 
   static Expected exactly(const Tensor& tensor);
 };
@@ -32,7 +33,7 @@ class Oracle {
   void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
                               Expected& output) const;
   void add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
-                            std::vector<Expected>& outputs) const;
+                            Expected& output) const;
 
   Backend backend_;
 };

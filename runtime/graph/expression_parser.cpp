@@ -5,6 +5,7 @@
 
 #include "base/access.hpp"
 #include "base/dtype.hpp"
+#include "graph/folding.hpp"
 #include "graph/graph_data.hpp"
 
 namespace kbay::detail {
@@ -19,32 +20,6 @@ std::string_view comparison_op(const Token& token) {
     if (token.is(symbol)) return op;
   }
   return {};
-}
-
-/// Arithmetic on plain numbers stays a plain number, as it would in Python.
-std::optional<Value> fold(std::string_view op, const std::vector<Value>& operands) {
-  const Number* a = Access::number(operands.front());
-  const Number* b = Access::number(operands.back());
-  if (a == nullptr || b == nullptr) return std::nullopt;
-  const auto* i = std::get_if<std::int64_t>(a);
-  const auto* j = std::get_if<std::int64_t>(b);
-  if (std::int64_t whole = 0;
-      i != nullptr && j != nullptr &&
-      ((op == "add" && !__builtin_add_overflow(*i, *j, &whole)) ||
-       (op == "sub" && !__builtin_sub_overflow(*i, *j, &whole)) ||
-       (op == "mul" && !__builtin_mul_overflow(*i, *j, &whole)) ||
-       (op == "neg" && !__builtin_sub_overflow(std::int64_t{0}, *i, &whole)))) {
-    return whole;
-  }
-  if (std::holds_alternative<bool>(*a) || std::holds_alternative<bool>(*b)) return std::nullopt;
-  const double x = i != nullptr ? static_cast<double>(*i) : std::get<double>(*a);
-  const double y = j != nullptr ? static_cast<double>(*j) : std::get<double>(*b);
-  if (op == "add") return x + y;
-  if (op == "sub") return x - y;
-  if (op == "mul") return x * y;
-  if (op == "div") return x / y;
-  if (op == "neg") return -x;
-  return std::nullopt;
 }
 
 std::string unknown_function(std::string_view name) {
@@ -153,9 +128,8 @@ ExpressionParser::Parsed ExpressionParser::primary() {
 
 Value ExpressionParser::number(const Token& token) const {
   const auto read = [&](auto value) -> Value {
-    const char* end = token.text.data() + token.text.size();
-    const auto [stop, problem] = std::from_chars(token.text.data(), end, value);
-    if (stop != end) lexer_.fail_at(token, cat(quote(token.text), " is not a number"));
+    const auto [stop, problem] = std::from_chars(token.text.begin(), token.text.end(), value);
+    if (stop != token.text.end()) lexer_.fail_at(token, cat(quote(token.text), " is not a number"));
     if (problem != std::errc{}) lexer_.fail_at(token, cat(quote(token.text), " is out of range"));
     return value;
   };
@@ -198,6 +172,9 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
     if (!lexer_.take_if(",")) break;
   }
   expect(")");
+  if (inputs.size() == op->max_inputs) {
+    if (const std::optional<Value> folded = fold(op->name, inputs)) return {name, {*folded}};
+  }
   return {name, at(name, [&] { return apply(graph_, *op, std::move(inputs), attributes); })};
 }
 

@@ -112,7 +112,10 @@ class StatementParser {
   void bare_expression() {
     const Token start = lexer_.peek();
     const std::vector<Value> values = expressions_.results();
-    if (start.is("overwrite")) return;
+    const GraphData& data = *Access::data(graph_);
+    const NodeId producer =
+        Access::id(values[0]) < 0 ? kNone : data.values[Access::id(values[0])].producer;
+    if (producer != kNone && data.nodes[producer].op->kind == OpKind::overwrite) return;
     if (values.size() != 1)
       lexer_.fail_at(start, cat("this gives ", values.size(), " results; assign them to names"));
     assign("out", start, values[0]);

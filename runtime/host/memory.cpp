@@ -26,7 +26,8 @@ bool fits(std::int64_t total) {
 void* allocate_host(std::int64_t bytes) noexcept {
   const bool huge = bytes >= kHugePage;
   void* memory = nullptr;
-  if (!fits(live_bytes += bytes) ||
+  const std::int64_t total = live_bytes += bytes;
+  if (!fits(total) ||
       posix_memalign(&memory, huge ? kHugePage : kMaxAlignment, bytes > 0 ? bytes : 1) != 0) {
     live_bytes -= bytes;
     return nullptr;

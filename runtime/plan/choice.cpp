@@ -3,6 +3,7 @@
 
 #include "base/access.hpp"
 #include "base/layout.hpp"
+#include "plan/candidate.hpp"
 #include "plan/plan_data.hpp"
 #include "plan/traversal.hpp"
 
@@ -22,15 +23,6 @@ struct Planning {
   Engines engines{backend, options};
   std::unordered_map<std::string, Estimate> decompositions{};
   std::set<std::string> warned{};
-};
-
-/// An offer fitted to the graph, before anything is changed.
-struct Candidate {
-  const Offer& offer;
-  std::vector<NodeId> nodes{};
-  Region region{};
-  std::vector<bool> moved{};  ///< for each tensor: it needs a temporary in another layout
-  std::vector<const LayoutRequest*> requests{};
 };
 
 class Chooser {
@@ -105,7 +97,7 @@ class Chooser {
     std::vector<std::string> reasons;
     for (const Offer& offer : answer.offers) {
       if (composite && loses_to_decomposition(offer, neighbourhood)) break;
-      Candidate candidate = fit(offer, neighbourhood, members);
+      Candidate candidate(graph_, offer, neighbourhood, members);
       if (as_laid_out && std::count(candidate.moved.begin(), candidate.moved.end(), true) > 0) {
         reasons.push_back(cat(offer.name(), ": it cannot take these layouts"));
         continue;
@@ -167,67 +159,13 @@ class Chooser {
     return planning_.decompositions.emplace(std::move(key), std::move(estimate)).first->second;
   }
 
-  [[nodiscard]] Candidate fit(const Offer& offer, const Region& neighbourhood,
-                              const std::vector<NodeId>& members) const {
-    Candidate candidate{offer};
-    for (const int node : offer.nodes) candidate.nodes.push_back(members[node]);
-    candidate.region = Region(graph_, candidate.nodes);
-    std::vector<RegionTensor>& tensors = candidate.region.tensors;
-    candidate.moved.resize(tensors.size());
-    candidate.requests.resize(tensors.size());
-    for (const LayoutRequest& request : offer.layouts) {
-      const auto tensor =
-          std::find_if(tensors.begin(), tensors.end(), [&](const RegionTensor& known) {
-            return known.value == neighbourhood.tensors[request.tensor].value;
-          });
-      if (tensor == tensors.end() || !tensor->has_memory()) continue;
-      candidate.requests[tensor - tensors.begin()] = &request;
-      tensor->packed = !request.packed_format.empty();
-      TensorSpec& spec = tensor->spec;
-      if (!request.strides.empty() && !same_strides(spec.shape, spec.strides, request.strides)) {
-        spec.strides = request.strides;
-      } else if (spec.alignment >= request.alignment) {
-        continue;
-      }
-      if (may_overlap_itself(spec.shape, spec.strides)) spec.strides = dense_strides(spec.shape);
-      spec = {spec.dtype, spec.shape, spec.strides, kMaxAlignment};
-      tensor->literal.reset();
-      candidate.moved[tensor - tensors.begin()] = true;
-    }
-    return candidate;
-  }
-
-  /// Whether the step may write `output` straight over the state that it replaces.
-  [[nodiscard]] bool may_overwrite(const Candidate& candidate, const RegionTensor& output) const {
-    const ValueId state = graph_.state_of(output.value);
-    if (state == kNone) return true;
-    for (const NodeId reader : graph_.pending_readers(state)) {
-      if (std::find(candidate.nodes.begin(), candidate.nodes.end(), reader) ==
-          candidate.nodes.end())
-        return false;
-    }
-    for (std::size_t i = 0; i < candidate.moved.size(); ++i) {
-      const RegionTensor& input = candidate.region.tensors[i];
-      const Placement& place = graph_.values[input.value].place;
-      if (!input.is_input() || candidate.moved[i] ||
-          place.storage != graph_.values[state].place.storage)
-        continue;
-      if (!candidate.offer.has(KBAY_NOTE_IN_PLACE) || place.offset != 0 ||
-          input.spec.shape != output.spec.shape ||
-          !same_strides(input.spec.shape, input.spec.strides, output.spec.strides)) {
-        return false;
-      }
-    }
-    return true;
-  }
-
   [[nodiscard]] Placement place(const Candidate& candidate, std::size_t index) {
     const RegionTensor& tensor = candidate.region.tensors[index];
     if (!tensor.has_memory()) return {};
     if (!candidate.moved[index]) {
       const WorkValue& value = graph_.values[tensor.value];
       if (tensor.is_input()) return value.place;
-      if (value.home && may_overwrite(candidate, tensor)) return value.home;
+      if (value.home && candidate.may_write_home(graph_, index)) return value.home;
     }
     Placement temporary =
         graph_.new_temporary({tensor.spec.dtype, tensor.spec.shape}, tensor.spec.strides);

@@ -186,8 +186,8 @@ std::shared_ptr<const Kernel> Engines::build(const Offer& offer, const Region& s
     try {
       const Device::Scope current(*owned->device);
       owned->table.destroy(owned->handle);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the device is gone, and the kernel with it
+    } catch (const Error& problem) {
+      owned->device->host().log(LogLevel::error, problem.what());
     }
   });
   return cached;

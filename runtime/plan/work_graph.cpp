@@ -142,9 +142,11 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
 ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
   const bool dense = is_dense(values[value].type.shape, home.strides);
   ValueId source = value;
-  while (dense && values[source].producer != kNone &&
-         nodes[values[source].producer].op->name == "reshape") {
-    source = nodes[values[source].producer].inputs[0];
+  constexpr int kMostReshapes = 8;  // keeps planning linear
+  for (int hop = 0; dense && hop < kMostReshapes; ++hop) {
+    const NodeId producer = values[source].producer;
+    if (producer == kNone || nodes[producer].op->name != "reshape") break;
+    source = nodes[producer].inputs[0];
   }
   if (values[source].producer == kNone || !computes(nodes[values[source].producer]) ||
       values[source].home) {

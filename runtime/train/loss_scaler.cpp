@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-const LossScalerOptions& validated(const LossScalerOptions& options) {
+LossScalerOptions validated(const LossScalerOptions& options) {
   const auto require = [](bool holds, const char* rule) {
     if (!holds) refuse("LossScaler: ", rule);
   };

@@ -136,6 +136,16 @@ struct Table {
     add({"f32", "f16"}, "a: $T[6,4]; b: $T[4,19]; y = a @ b", {""}, Data::special);
   }
 
+  // Correct results whose roundings are not independent, which the check has to accept.
+  void correlated_errors() {
+    add(floats, "x: $T[500]; z: $T[500]; d = x / z * z - x; y = $X",
+        {"d * d", "(d > 0) * (d > 0)", "sum(d * d)"});
+    add({"f32"}, "x: f32[64]; t = cast(tanh(abs(x) + 10), i64); y = t * t + x");
+    add({"f32", "f64"},
+        "a: $T[16,1]; b: $T[1,65]; y = broadcast(a, [16,$X]) @ broadcast(b, [$X,65])",
+        {"33", "512"});
+  }
+
   void unscaling() {
     add_with_specials(floats, "g: $T[7,19]; y, finite = unscale(g, $X)", {"1024", "3", "0.25"});
     add_with_specials({"f32"},
@@ -153,6 +163,7 @@ std::vector<Case> cases() {
   table.reductions();
   table.views();
   table.products();
+  table.correlated_errors();
   table.unscaling();
   return table.rows;
 }

@@ -1,6 +1,7 @@
 #include "parity/harness.hpp"
 
 #include <cfloat>
+#include <cmath>
 #include <cstring>
 #include <random>
 
@@ -32,9 +33,9 @@ std::string bytes_of(const Tensor& dense) {
 Tensor data_for(const TensorSpec& spec, Data data, std::uint64_t seed) {
   Tensor noise = Tensor::random(spec.dtype, spec.shape, seed);
   if (data == Data::normal) return noise;
-  constexpr double kSpecials[] = {kInf, -kInf, kNaN, 0.0,   -0.0,    1,       -1,   20,
-                                  -20,  88.5,  -100, 300,   -300,    65504,   1e20, -1e20,
-                                  3e9,  -3e9,  1e-7, 1e-40, FLT_MAX, -FLT_MAX};
+  constexpr double kSpecials[] = {HUGE_VAL, -HUGE_VAL, kNaN, 0.0,   -0.0,    1,       -1,   20,
+                                  -20,      88.5,      -100, 300,   -300,    65504,   1e20, -1e20,
+                                  3e9,      -3e9,      1e-7, 1e-40, FLT_MAX, -FLT_MAX};
   std::vector<double> values = noise.to_vector<double>();
   std::mt19937_64 random(seed);
   for (double& value : values) {
@@ -109,7 +110,7 @@ std::string returns_with_strides(const Graph& graph, Layout layout) {
     text += (text.empty() ? "\nreturn " : ", ") + port.name + " strides [";
     for (const std::int64_t stride : strides_for(port.spec.shape, layout, false))
       text += std::to_string(stride) + ",";
-    text += "]";
+    text += ']';
   }
   return text;
 }

@@ -148,20 +148,21 @@ TEST_CASE("random integer graphs with in-place state match the oracle exactly, e
                                     ")\n";
       if (error_of([&] { Graph::parse(text + statement); }).empty()) text += statement;
     }
-    RC_LOG(text);
+
     const Graph graph = Graph::parse(text);
     for (const Backend& backend : backends()) {
       const Plan plan = backend.plan(pick(2) == 0 ? graph : Graph::parse(graph.to_text()));
       const std::vector<Tensor> inputs = noise_for(backend, plan);
       const std::vector<Tensor> outputs = plan.make_outputs(inputs);
       const CheckReport report = check(plan, inputs, outputs, oracle());
-      RC_ASSERT(report.passed);
-      RC_ASSERT(report.output_errors == std::vector<double>(outputs.size(), 0));
+      bool right = report.passed && report.output_errors == std::vector<double>(outputs.size(), 0);
 
       const Plan original = oracle().plan(graph, {.fuse = false});
       const std::vector<Tensor> expected = run(original, noise_for(oracle(), original));
       for (std::size_t i = 0; i < outputs.size(); ++i)
-        RC_ASSERT(outputs[i].to_vector<std::int64_t>() == expected[i].to_vector<std::int64_t>());
+        right =
+            right && outputs[i].to_vector<std::int64_t>() == expected[i].to_vector<std::int64_t>();
+      if (!right) RC_FAIL(backend.name() + " is wrong on:\n" + text);
     }
   });
 }

@@ -95,7 +95,7 @@ TEST_CASE("integer edges") {
     CHECK(integers("cast(x, u8)", reals) == Integers{0, 255, 0, 255, 0, 255});
     CHECK(integers("cast(x, u8)", Tensor::from<std::int32_t>({-1, 258}, {2})) == Integers{255, 2});
     CHECK(integers("x < 300", Tensor::from<std::uint8_t>({200}, {1})) == Integers{1});
-    CHECK(integers("pow(x, -3)", Tensor::from<std::int32_t>({1, -1, 2, 0}, {4})) ==
+    CHECK(integers("pow(x, x * 0 - 3)", Tensor::from<std::int32_t>({1, -1, 2, 0}, {4})) ==
           Integers{1, -1, 0, 0});
   });
 }
@@ -106,6 +106,10 @@ TEST_CASE("a cast inside a chain rounds and overflows, and a scalar beside a hal
           Floats{kInf, 1024});
     CHECK(values(run("x * 65536", {{"x", floats({0.5}).to_host(DType::f16)}})[0]) == Floats{32768});
   });
+}
+
+TEST_CASE("a mean of large values does not overflow on the way") {
+  CHECK(values(run(cpu(), "mean(x)", {{"x", floats(Floats(300, 1e38F))}})[0]) == Floats{1e38F});
 }
 
 TEST_CASE("unscale finds one bad element wherever it is") {

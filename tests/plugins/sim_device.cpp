@@ -83,8 +83,8 @@ kbay_status allocate(kbay_device*, std::int64_t bytes, kbay_stream, void** handl
   return guarded(error, [&] {
     if (control().out_of_memory) throw std::bad_alloc();
     const std::scoped_lock lock(memory().mutex);
-    *handle = reinterpret_cast<void*>(
-        ++memory().last_handle);  // NOLINT(performance-no-int-to-ptr): never an address
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): never an address
+    *handle = reinterpret_cast<void*>(++memory().last_handle);
     memory().blocks[*handle].assign(bytes, '\xff');
     ++control().allocations;
     control().live_bytes += bytes;

@@ -26,6 +26,15 @@ TEST_CASE("every reader of state sees its old values") {
        {0, 0, 2, 2},
        {0, 0, 2, 2}},
       {"y = copy(a); overwrite(a, y + 1); return y", {2, 3, 4, 5}, {10, 20, 30, 40}, {1, 2, 3, 4}},
+      {"p, y, ok = unscale(a, b, 2); overwrite(b, p); return y",
+       {1, 2, 3, 4},
+       {0.5, 1, 1.5, 2},
+       {5, 10, 15, 20}},
+      {"p, y, ok = unscale(a, a, 2); overwrite(a, p); return y",
+       {0.5, 1, 1.5, 2},
+       {10, 20, 30, 40},
+       {0.5, 1, 1.5, 2}},
+      {"overwrite(a, a + 1) * 2", {2, 3, 4, 5}, {10, 20, 30, 40}, {4, 6, 8, 10}},
       {"overwrite(a, 0); y = reshape(transpose(a), shape=[4])",
        {0, 0, 0, 0},
        {10, 20, 30, 40},
@@ -51,6 +60,14 @@ TEST_CASE("readers go first, so that state is written in place") {
     CHECK(plan.steps()[0].ops == Names{"sum"});
     CHECK(plan.workspace_bytes() < 500 * 500);
   }
+}
+
+TEST_CASE("gradients are unscaled in place, in one step") {
+  const Plan plan =
+      cpu().plan(Graph::parse("a: f32[99]; b: f16[9,9] strides [1,9]; p, q, ok = unscale(a, b, 2); "
+                              "overwrite(a, p); overwrite(b, q)"));
+  CHECK(engines_of(plan) == Names{"cpu/unscale"});
+  CHECK(plan.workspace_bytes() == 0);
 }
 
 TEST_CASE("a false predicate leaves state bit-identical") {

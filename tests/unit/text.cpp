@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstring>
 
 #include "parity/cases.hpp"
@@ -26,6 +27,15 @@ TEST_CASE("operators have Python's precedence") {
   CHECK(result_of("3 > x > 1") == 1);
   CHECK(result_of("1 < x < 2") == 0);
   CHECK(result_of("x * (1/4) - -.5e1") == 5.5);
+}
+
+TEST_CASE("a function of plain numbers is a plain number, in full precision") {
+  CHECK(result_of("x * pow(2, -1)") == 1);
+  CHECK(result_of("x * pow(10, 20)") == 2e20F);
+  CHECK(result_of("sum(reshape(x, shape=[pow(1, 5), maximum(-3, abs(-1))]))") == 2);
+  const Tensor one = Tensor::from<double>({1}, {1});
+  CHECK(run(cpu(), "x * sqrt(2)", {{"x", one}})[0].to_vector<double>()[0] == std::sqrt(2.0));
+  CHECK_FAILS(Graph::parse("x: i32[3]; pow(x, -1)"), "an integer has no negative powers");
 }
 
 TEST_CASE("the outputs are what is returned, or else what nothing uses") {

@@ -29,6 +29,13 @@ bool is_bias(const kbay_tensor& tensor, kbay_dtype dtype) {
 
 Lowered lower(const sdk::Graph& graph) {
   const kbay_node& matmul = graph.node(0);
+  // An axis of stride 0 is given to oneDNN with size 1, which it broadcasts only over a batch.
+  for (const kbay_tensor* operand : {&graph.input(0, 0), &graph.input(0, 1)}) {
+    for (int axis = operand->rank - 2; axis < operand->rank; ++axis) {
+      if (operand->shape[axis] > 1 && operand->strides[axis] == 0)
+        decline("it takes no matrix that repeats a row or a column");
+    }
+  }
   Lowered lowered{
       .arguments = {{DNNL_ARG_SRC, matmul.inputs[0], layout_of(graph.input(0, 0))},
                     {DNNL_ARG_WEIGHTS, matmul.inputs[1], layout_of(graph.input(0, 1))}}};

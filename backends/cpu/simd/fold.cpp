@@ -1,4 +1,6 @@
 // Reductions of one tile. A row of f32 is summed in f32 in many short chains, and all else in f64.
+#include <cmath>
+
 #include "simd/vector.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
@@ -37,7 +39,16 @@ KBAY_INLINE Total<T> fold_row(Total<T> total, const T* values, Index count) {
           combine<Kind>(combine<Kind>(chains[j], chains[j + kWidth<T>]),
                         combine<Kind>(chains[j + 2 * kWidth<T>], chains[j + 3 * kWidth<T>]));
     }
-    for (Index j = 0; j < kWidth<T>; ++j) total = combine<Kind, Total<T>>(total, chains[j]);
+    Total<T> longer = total;
+    for (Index j = 0; j < kWidth<T>; ++j) longer = combine<Kind, Total<T>>(longer, chains[j]);
+    // A chain of f32 may overflow where the total would not. Then the row is added again, in f64.
+    const bool overflowed =
+        Kind == Reduction::sum && std::isfinite(total) && !std::isfinite(longer);
+    if (overflowed) {
+      i = 0;
+    } else {
+      total = longer;
+    }
   }
   for (; i < count; ++i) total = combine<Kind, Total<T>>(total, values[i]);
   return total;

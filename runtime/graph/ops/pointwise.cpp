@@ -49,6 +49,15 @@ std::vector<Type> signed_arithmetic(Call& call) {
   return convert_for_arithmetic(call, dtype);
 }
 
+std::vector<Type> infer_pow(Call& call) {
+  const auto* exponent = std::get_if<std::int64_t>(Access::number(call.inputs[1]));
+  if (exponent != nullptr && *exponent < 0 && !is_float(call.type(0).dtype)) {
+    call.refuse("an integer has no negative powers: cast it, or write the exponent as ", *exponent,
+                ".0");
+  }
+  return signed_arithmetic(call);
+}
+
 std::vector<Type> real_arithmetic(Call& call) {
   const DType dtype = common_type(call.inputs);
   return convert_for_arithmetic(call, is_float(dtype) ? dtype : DType::f32);
@@ -156,7 +165,7 @@ std::vector<OpDef> detail::pointwise_ops() {
       pointwise("sub", 2, signed_arithmetic, arithmetic),
       pointwise("mul", 2, any_arithmetic, arithmetic),
       pointwise("div", 2, real_arithmetic, arithmetic),
-      pointwise("pow", 2, signed_arithmetic, elementary, 40),
+      pointwise("pow", 2, infer_pow, elementary, 40),
       pointwise("neg", 1, signed_arithmetic),
       pointwise("abs", 1, signed_arithmetic),
       pointwise("maximum", 2, infer_extreme),

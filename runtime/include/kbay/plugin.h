@@ -239,7 +239,8 @@ enum {
   KBAY_NOTE_NONDETERMINISTIC = 1 << 0,
   KBAY_NOTE_REDUCED_PRECISION = 1 << 1, /* f32 is computed as TF32 */
   KBAY_NOTE_CAPTURABLE = 1 << 2,        /* run may be recorded once and replayed */
-  /* Still right when an output shares its memory, type, shape and strides with an input. */
+  /* Still right when an output shares its memory, type, shape and strides with an input.
+   * Output i of a node that has several outputs only ever shares with that node's input i. */
   KBAY_NOTE_IN_PLACE = 1 << 3,
   KBAY_NOTE_MAY_FAULT = 1 << 4,   /* run needs kbay_run.fault */
   KBAY_NOTE_LAST_RESORT = 1 << 5, /* correct but slow: used with a warning, if nothing else is */

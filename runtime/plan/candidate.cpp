@@ -1,0 +1,71 @@
+#include "plan/candidate.hpp"
+
+#include "base/layout.hpp"
+
+namespace kbay::detail {
+
+Candidate::Candidate(const WorkGraph& graph, const Offer& accepted, const Region& neighbourhood,
+                     const std::vector<NodeId>& members)
+    : offer(accepted) {
+  for (const int node : offer.nodes) nodes.push_back(members[node]);
+  region = Region(graph, nodes);
+  moved.resize(region.tensors.size());
+  requests.resize(region.tensors.size());
+
+  std::unordered_map<ValueId, const LayoutRequest*> wanted;
+  for (const LayoutRequest& request : offer.layouts)
+    wanted[neighbourhood.tensors[request.tensor].value] = &request;
+  for (std::size_t i = 0; i < region.tensors.size(); ++i) {
+    const auto request = wanted.find(region.tensors[i].value);
+    if (request != wanted.end() && region.tensors[i].has_memory()) apply(*request->second, i);
+  }
+
+  for (int node = 0; node < std::ssize(region.nodes); ++node) {
+    const std::vector<ValueId>& inputs = region.nodes[node].inputs;
+    for (std::size_t position = 0; position < inputs.size(); ++position) {
+      const RegionTensor& input = region.tensors[inputs[position]];
+      if (input.is_input() && !moved[inputs[position]])
+        reads_.emplace(graph.values[input.value].place.storage, Read{node, position});
+    }
+  }
+}
+
+void Candidate::apply(const LayoutRequest& request, std::size_t index) {
+  RegionTensor& tensor = region.tensors[index];
+  TensorSpec& spec = tensor.spec;
+  requests[index] = &request;
+  tensor.packed = !request.packed_format.empty();
+  if (!request.strides.empty() && !same_strides(spec.shape, spec.strides, request.strides)) {
+    spec.strides = request.strides;
+  } else if (spec.alignment >= request.alignment) {
+    return;
+  }
+  if (may_overlap_itself(spec.shape, spec.strides)) spec.strides = dense_strides(spec.shape);
+  spec = {spec.dtype, spec.shape, spec.strides, kMaxAlignment};
+  tensor.literal.reset();
+  moved[index] = true;
+}
+
+bool Candidate::may_write_home(const WorkGraph& graph, std::size_t output) const {
+  const RegionTensor& result = region.tensors[output];
+  const ValueId state = graph.state_of(result.value);
+  if (state == kNone) return true;
+  for (const NodeId reader : graph.pending_readers(state)) {
+    if (std::find(nodes.begin(), nodes.end(), reader) == nodes.end()) return false;
+  }
+
+  const std::vector<ValueId>& siblings = region.nodes[result.producer].outputs;
+  const auto is_harmless = [&](const auto& entry) {
+    const Read& read = entry.second;
+    const RegionTensor& input = region.tensors[region.nodes[read.node].inputs[read.position]];
+    const bool paired = read.node == result.producer && read.position < siblings.size() &&
+                        siblings[read.position] == static_cast<ValueId>(output);
+    return offer.has(KBAY_NOTE_IN_PLACE) && (siblings.size() == 1 || paired) &&
+           graph.values[input.value].place.offset == 0 && input.spec.shape == result.spec.shape &&
+           same_strides(input.spec.shape, input.spec.strides, result.spec.strides);
+  };
+  const auto [first, last] = reads_.equal_range(graph.values[state].place.storage);
+  return std::all_of(first, last, is_harmless);
+}
+
+}  // namespace kbay::detail
