@@ -1,6 +1,7 @@
 # simd/ is compiled once for each instruction set.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(isas neon)
+  set(neon_flags -Wno-psabi)
 else()
   set(isas baseline avx2 avx512)
   set(avx2_flags -mavx2 -mfma -mf16c)

@@ -258,6 +258,13 @@ Program::Program(kbay_dtype dtype, const Kernels& kernels)
       register_count_(1),
       widest_lane_(sdk::size_of(lane_of(dtype))) {}
 
+bool Program::is_one_loop() const {
+  return instructions_.size() == 1 && stores_.size() == 1 && direct_store_ != kNone &&
+         streaming_last_ != nullptr && uniforms_.empty() &&
+         std::all_of(loads_.begin(), loads_.end(),
+                     [](const Transfer& load) { return load.in_lanes; });
+}
+
 Index Program::reserve(Index tile) {
   tile_ = tile;
   // The odd line keeps the registers from falling into the same sets of the cache.

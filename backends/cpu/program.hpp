@@ -40,6 +40,9 @@ class Program {
   [[nodiscard]] const std::vector<Operand>& operands() const { return operands_; }
   /// A rough count of vector operations for each element.
   [[nodiscard]] Index cost() const { return cost_; }
+  /// Whether it is one loop from memory to memory, such as a GELU. On dense rows it then uses no
+  /// register, and a tile may have any length.
+  [[nodiscard]] bool is_one_loop() const;
   /// Sets the most elements that a tile will have, and returns the memory that one thread needs.
   Index reserve(Index tile);
 

@@ -7,7 +7,8 @@
 namespace kbay::cpu {
 namespace {
 
-constexpr Index kLongRow = 256;        // worth a tile of its own, which is then read in place
+constexpr Index kLongRow = 256;  // worth a tile of its own, which is then read in place
+constexpr Index kLongestRun = 8192;
 constexpr Index kTransposedSide = 32;  // whole cache lines in both directions
 // In vector operations times elements: a task takes a few microseconds, and less is not shared.
 constexpr Index kTaskWork = 1 << 16;
@@ -58,7 +59,8 @@ Sweep::Sweep(Program program, std::vector<Loop> loops, std::optional<Closing> cl
   exceeds_cache_ = !closing && exceeds_cache(moved);
   cut_into_tiles(std::move(loops));
   share_out();
-  scratch_bytes_ = register_bytes_ = program_.reserve(tile_rows_ * tile_cols_);
+  scratch_bytes_ = register_bytes_ =
+      uses_registers_ ? program_.reserve(tile_rows_ * tile_cols_) : 0;
   if (!closing) return;
 
   const Index cols = cols_.reduced ? 1 : tile_cols_;
@@ -95,7 +97,11 @@ void Sweep::cut_into_tiles(std::vector<Loop> loops) {
   const Index widest =
       transposed ? std::max(kTransposedSide, Program::kTile / std::max<Index>(rows_.size, 1))
                  : Program::kTile;
-  tile_cols_ = std::clamp<Index>(cols_.size, 1, widest);
+  uses_registers_ =
+      closing_ || !program_.is_one_loop() || cols_.size < kLongRow ||
+      std::any_of(
+          cols_.strides.begin(), cols_.strides.end(), [](Index stride) { return stride != 1; });
+  tile_cols_ = std::clamp<Index>(cols_.size, 1, uses_registers_ ? widest : kLongestRun);
   tile_rows_ = !transposed && tile_cols_ >= kLongRow
                    ? 1
                    : std::clamp<Index>(rows_.size, 1, Program::kTile / tile_cols_);

@@ -116,8 +116,8 @@ class Writer {
 
 template <class Property>
 void check_property(Property property) {
-  rc::detail::TestParams parameters;
-  parameters.seed = 20260101;
+  const ScopedVariable seeded("RC_PARAMS", "seed=20260101");
+  rc::detail::TestParams parameters = rc::detail::configuration().testParams;
   parameters.maxSuccess =
       std::getenv("KBAY_TEST_GRAPHS") != nullptr ? std::stoi(std::getenv("KBAY_TEST_GRAPHS")) : 300;
   rc::detail::TestListenerAdapter quiet;

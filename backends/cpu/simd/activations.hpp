@@ -37,10 +37,10 @@ KBAY_INLINE Floats power_of_two(Floats rounded) {
   return xsimd::bitwise_cast<float>(xsimd::bitwise_cast<std::uint32_t>(rounded) << 23);
 }
 
-/// 2^t + addend, for t in [-127.5, 128.5].
-KBAY_INLINE Floats exp2_plus(Floats t, float addend) {
+/// For t in [-127.5, 128.5].
+KBAY_INLINE Floats exp2(Floats t) {
   const Floats rounded = t + kRounder;
-  return xsimd::fma(exp2_fraction(t - (rounded - kRounder)), power_of_two(rounded), Floats(addend));
+  return exp2_fraction(t - (rounded - kRounder)) * power_of_two(rounded);
 }
 
 KBAY_INLINE Floats exp(Floats input) {
@@ -59,6 +59,18 @@ KBAY_INLINE Floats exp(Floats input) {
 KBAY_INLINE Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
 KBAY_INLINE Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
 
+/// m / (m + 2) with m = exp(2|x|) - 1, which is computed without cancelling.
+KBAY_INLINE Floats tanh(Floats x) {
+  const Floats t = at_most(xsimd::abs(x), 10) * (2 * std::numbers::log2e_v<float>);
+  const Floats rounded = t + kRounder;
+  const Floats f = t - (rounded - kRounder);
+  const Floats scale = power_of_two(rounded);
+  const Floats m = xsimd::fma(polynomial(f, 0.693147188F, 0.240226498F, 0.0555035743F,
+                                         0.00961823749F, 0.00133907381F, 0.000154035172F),
+                              f * scale, scale - 1.0F);
+  return xsimd::copysign(m / (m + 2.0F), x);
+}
+
 /// x / (1 + exp(-2u)), which equals x (1 + tanh u) / 2.
 KBAY_INLINE Floats gelu_tanh(Floats input) {
   constexpr double kLinear =
@@ -66,9 +78,18 @@ KBAY_INLINE Floats gelu_tanh(Floats input) {
   // Here the exponent rounds to 128, so the divisor is infinite and the result is 0.
   constexpr float kFloor = -10.06F;
   const Floats x = at_least(input, kFloor);
-  const Floats t =
-      x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715));
-  return x / exp2_plus(at_least(t, -100), 1);
+  const Floats t = at_least(
+      x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715)),
+      -100);
+  // 2^f as a ratio of quadratics, within 5e-7. Its division merges with the one that is due anyway.
+  constexpr float kEven = 25.0390878F;
+  constexpr float kOdd = 8.67783234F;
+  const Floats rounded = t + kRounder;
+  const Floats f = t - (rounded - kRounder);
+  const Floats even = xsimd::fma(f, f, Floats(kEven));
+  const Floats above = xsimd::fma(f, Floats(kOdd), even);
+  const Floats below = xsimd::fnma(f, Floats(kOdd), even);
+  return x * (below / xsimd::fma(above, power_of_two(rounded), below));
 }
 
 /// max(x, 0) - |x| Phi(-|x|), with log2 Phi as a polynomial. The tail does not cancel.
@@ -77,7 +98,7 @@ KBAY_INLINE Floats gelu(Floats x) {
   const Floats log_tail =
       polynomial(a, -1.0F, -1.1511403F, -0.458897528F, -0.0533449665F, 0.00811338751F,
                  -0.000809688842F, 4.48999277e-05F, -1.01936494e-06F);
-  return xsimd::fnma(a, exp2_plus(at_least(log_tail, -127), 0), at_least(x, 0));
+  return xsimd::fnma(a, exp2(at_least(log_tail, -127)), at_least(x, 0));
 }
 
 }  // namespace kbay::cpu::KBAY_ISA

@@ -176,7 +176,7 @@ Map f32_map(std::string_view op) {
                       {"fma", vector_map<kIdentity, true, Streams>},
                       {"exp", vector_map<exp, false, Streams>},
                       {"log", vector_map<[](Floats x) { return xsimd::log(x); }, false, Streams>},
-                      {"tanh", vector_map<[](Floats x) { return xsimd::tanh(x); }, false, Streams>},
+                      {"tanh", vector_map<tanh, false, Streams>},
                       {"erf", vector_map<[](Floats x) { return xsimd::erf(x); }, false, Streams>},
                       {"sigmoid", vector_map<sigmoid, false, Streams>},
                       {"silu", vector_map<silu, false, Streams>},
