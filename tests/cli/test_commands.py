@@ -21,15 +21,15 @@ def test_backends_says_why_one_is_unavailable(kbay, build):
 
 def test_run_prints_its_outputs_and_says_which_backend_it_chose(kbay):
     np.save("a.npy", np.float32([[1, 2], [3, 4]]))
-    Path("g.kb").write_bytes(
+    Path("G.KB").write_bytes(
         b"\xef\xbb\xbfy = a @ a / 2\r\nok = all(a > 0)\r\nn = log(-sum(a))\r\n"
     )
-    result = kbay("run", "g.kb", "a=a.npy")
+    result = kbay("run", "G.KB", "a=a.npy")
     assert result.stdout == (
         "y: f32[2,2] =\n[[3.5, 5],\n [7.5, 11]]\nok: bool[] = true\nn: f32[] = nan\n"
     )
     assert result.stderr.startswith("kbay: using ")
-    outputs = json.loads(kbay("run", "g.kb", "a=a.npy", "--json").stdout)["outputs"]
+    outputs = json.loads(kbay("run", "G.KB", "a=a.npy", "--json").stdout)["outputs"]
     assert [output["values"] for output in outputs] == [[[3.5, 5], [7.5, 11]], True, "nan"]
 
 

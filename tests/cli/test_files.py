@@ -44,8 +44,8 @@ def test_every_numeric_array_keeps_its_values(kbay, dtype, writer):
 def test_every_npy_version_and_awkward_names(kbay, version):
     with open("lr=0.1 größe.NPY", "wb") as file:
         np.lib.format.write_array(file, BASE.astype("f4").T, version=version)
-    kbay("run", "y = transpose(x)", "x=lr=0.1 größe.NPY", "-o", "y.npy")
-    assert_same(np.load("y.npy"), BASE.astype("f4").T.swapaxes(1, 2))
+    kbay("run", "y = transpose(x)", "x=lr=0.1 größe.NPY", "-o", "Y.NPY")
+    assert_same(np.load("Y.NPY"), BASE.astype("f4").T.swapaxes(1, 2))
 
 
 def test_bf16_is_kept_by_safetensors_and_widened_for_numpy(kbay):

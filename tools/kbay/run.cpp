@@ -6,8 +6,8 @@ namespace {
 
 // Before the work, which may be long.
 void check_output_name(const std::string& path) {
-  if (!path.empty() && !path.ends_with(".npy") && !path.ends_with(".npz") &&
-      !path.ends_with(".safetensors")) {
+  if (!path.empty() && !has_ending(path, ".npy") && !has_ending(path, ".npz") &&
+      !has_ending(path, ".safetensors")) {
     throw UsageError("-o '" + path + "': the name has to end in .npy, .npz or .safetensors");
   }
 }
@@ -46,7 +46,7 @@ void save(const std::string& path, const Plan& plan, const std::vector<Tensor>& 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = plan.outputs()[i].name;
     named[name] = outputs[i];
-    if (outputs[i].dtype() == DType::bf16 && !path.ends_with(".safetensors")) {
+    if (outputs[i].dtype() == DType::bf16 && !has_ending(path, ".safetensors")) {
       std::fprintf(stderr,
                    "kbay: NumPy has no bf16, so '%s' is written as f32, exactly; .safetensors "
                    "keeps the type\n",
@@ -62,7 +62,7 @@ int run(const Options& options) {
   check_output_name(options.output);
   const Workload work = load_workload(options, options.random);
   const std::vector<Port>& ports = work.plan.outputs();
-  if (options.output.ends_with(".npy") && ports.size() != 1) {
+  if (has_ending(options.output, ".npy") && ports.size() != 1) {
     throw Error(ErrorCode::invalid_argument,
                 "the graph has " + std::to_string(ports.size()) +
                     " outputs and a .npy file holds one: use .npz or .safetensors, or end the "

@@ -53,8 +53,8 @@ Graph read_graph(const std::string& argument, const std::map<std::string, Given>
   std::map<std::string, TensorSpec> known;
   for (const auto& [name, input] : given)
     known[name] = {input.tensor.dtype(), input.tensor.shape()};
-  return argument.ends_with(".kb") ? Graph::parse(read_graph_file(argument), known, argument)
-                                   : Graph::parse(argument, known);
+  return has_ending(argument, ".kb") ? Graph::parse(read_graph_file(argument), known, argument)
+                                     : Graph::parse(argument, known);
 }
 
 /// With the strides that the graph declares.
@@ -72,6 +72,11 @@ Tensor noise_for(const Backend& backend, const TensorSpec& spec, std::uint64_t s
 }
 
 }  // namespace
+
+bool has_ending(std::string_view path, std::string_view ending) {
+  return path.size() >= ending.size() &&
+         strncasecmp(&path[path.size() - ending.size()], &ending.front(), ending.size()) == 0;
+}
 
 Workload load_workload(const Options& options, bool fill_with_noise) {
   std::map<std::string, Given> given = read_inputs(options.inputs);

@@ -14,4 +14,7 @@ struct Workload {
 
 Workload load_workload(const Options& options, bool fill_with_noise);
 
+/// In either case, like the library. `ending` is in lower case.
+bool has_ending(std::string_view path, std::string_view ending);
+
 }  // namespace kbay::cli
