@@ -122,6 +122,8 @@ struct Table {
     add_product({"f32", "bf16"}, 150, 530, 300, "", true);
     add_product({"f32", "f16"}, 1, 530, 2200, " + 1", true);
     add_product({"f32"}, 11, 700, 1100, "", true);
+    add_product({"f32"}, 8, 1024, 130, "", true);
+    add_product({"f32"}, 31, 1024, 130, "", true);
     add_product({"f32", "f16"}, 1100, 40, 70, " * 2", true);
     add(numbers, "$X; y = a @ b",
         {"a: $T[3,4]; b: $T[2,4,5]", "a: $T[2,3,7,20]; b: const $T[20,19]",
