@@ -6,7 +6,7 @@ add_library(kbay SHARED
   graph/ops/adapted.cpp graph/ops/row_gradients.cpp graph/ops/training.cpp
   graph/ops/attention.cpp graph/ops/collectives.cpp graph/ops/convolution.cpp graph/ops/index.cpp graph/ops/matrix.cpp
   graph/ops/normalize.cpp graph/ops/pooling.cpp graph/ops/window.cpp
-  graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/state.cpp graph/ops/view.cpp
+  graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/standardize.cpp graph/ops/state.cpp graph/ops/view.cpp
   host/cache.cpp host/host.cpp host/log.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/absent.cpp loader/backend.cpp loader/device.cpp loader/errata.cpp loader/plugin.cpp loader/runtime.cpp
   loader/job.cpp loader/ranks.cpp

@@ -1,5 +1,5 @@
 add_library(kbay_reference_engines OBJECT
-  arrays.cpp defined.cpp engines.cpp image.cpp pointwise.cpp sequence.cpp structured.cpp)
+  arrays.cpp attention.cpp defined.cpp engines.cpp image.cpp pointwise.cpp sequence.cpp structured.cpp)
 kbay_configure(kbay_reference_engines)
 target_link_libraries(kbay_reference_engines PUBLIC kbay_sdk PRIVATE Eigen3::Eigen)
 target_compile_definitions(kbay_reference_engines PUBLIC KBAY_VERSION="${PROJECT_VERSION}")

@@ -12,6 +12,8 @@ namespace kbay::reference {
 using Index = std::int64_t;
 using Reals = std::vector<double>;
 using Integers = std::vector<std::int64_t>;
+using Wide = long double;
+using Row = std::vector<Wide>;
 
 struct Operand {
   kbay_tensor tensor;
@@ -64,6 +66,8 @@ void for_each_offset(sdk::Sizes shape, sdk::Sizes strides, Visit visit) {
 template <class T>
 void add_product(T* c, const T* a, const T* b, Index m, Index k, Index n);
 
+void take_log_softmax(Row& row);
+
 bool is_pointwise(std::string_view op);
 void pointwise(const Call& call);
 void matmul(const Call& call);
@@ -74,6 +78,7 @@ void convolution(const Call& call);
 void pooling(const Call& call);
 void rows(const Call& call);
 void attention(const Call& call);
+void attention_grad(const Call& call);
 void indexing(const Call& call);
 
 }  // namespace kbay::reference

@@ -88,6 +88,10 @@ const sdk::Engine kAttention{
     "attention",
     [](Ask ask) { answer(ask, sdk::Attention::is_at(ask.graph, 0), KBAY_NOTE_MAY_FAULT); },
     sdk::build<OneOp<attention>>};
+const sdk::Engine kAttentionGradient{
+    "attention_gradient",
+    [](Ask ask) { answer(ask, sdk::Attention::is_gradient_at(ask.graph, 0), KBAY_NOTE_MAY_FAULT); },
+    sdk::build<OneOp<attention_grad>>};
 const sdk::Engine kIndex{
     "index", [](Ask ask) { answer(ask, sdk::is_indexing(ask.graph, 0), KBAY_NOTE_MAY_FAULT); },
     sdk::build<OneOp<indexing>>};

@@ -5,10 +5,10 @@
 namespace kbay::reference {
 
 extern const sdk::Engine kPointwise, kMatmul, kReduce, kAssemble, kUnscale, kConvolution, kPooling,
-    kRows, kAttention, kIndex, kDefined;
-inline constexpr const sdk::Engine* kEngines[] = {&kPointwise, &kMatmul,      &kReduce,  &kAssemble,
-                                                  &kUnscale,   &kConvolution, &kPooling, &kRows,
-                                                  &kAttention, &kIndex,       &kDefined};
+    kRows, kAttention, kAttentionGradient, kIndex, kDefined;
+inline constexpr const sdk::Engine* kEngines[] = {
+    &kPointwise, &kMatmul, &kReduce,    &kAssemble,          &kUnscale, &kConvolution,
+    &kPooling,   &kRows,   &kAttention, &kAttentionGradient, &kIndex,   &kDefined};
 
 void run_defined(const sdk::Call& call);
 

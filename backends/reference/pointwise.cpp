@@ -118,15 +118,16 @@ void apply(Formula<T> formula, const Call& call) {
   call.outputs[0].write(a);
 }
 
+// Never destroyed, because a static plan may outlive them.
+const auto* const kReal = new Formulas<double>(real_formulas());
+const auto* const kInteger = new Formulas<std::int64_t>(integer_formulas());
+
 }  // namespace
 
-bool is_pointwise(std::string_view op) {
-  return real_formulas().contains(op) || integer_formulas().contains(op);
-}
+bool is_pointwise(std::string_view op) { return kReal->contains(op) || kInteger->contains(op); }
 
 void pointwise(const Call& call) {
-  call.is_real() ? apply(real_formulas().at(call.op), call)
-                 : apply(integer_formulas().at(call.op), call);
+  call.is_real() ? apply(kReal->at(call.op), call) : apply(kInteger->at(call.op), call);
 }
 
 }  // namespace kbay::reference

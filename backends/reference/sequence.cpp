@@ -1,13 +1,10 @@
-// Softmax, the norms, attention and indexing.
+// Softmax, the norms and indexing.
 #include <cmath>
 
 #include "arrays.hpp"
 
 namespace kbay::reference {
 namespace {
-
-using Wide = long double;
-using Row = std::vector<Wide>;
 
 /// A dense tensor as [outer, size, inner], around one axis.
 struct Around {
@@ -26,14 +23,6 @@ struct Around {
   }
 };
 
-void take_log_softmax(Row& row) {
-  Wide largest = -HUGE_VALL;
-  for (const Wide x : row) largest = std::max(largest, x);
-  Wide total = 0;
-  for (Wide& x : row) total += std::exp(static_cast<double>(x -= largest));
-  for (Wide& x : row) x -= std::log(total);
-}
-
 void normalize(Row& row, bool centred, double eps) {
   const auto count = static_cast<Wide>(row.size());
   Wide total = 0;
@@ -43,7 +32,8 @@ void normalize(Row& row, bool centred, double eps) {
     if (centred) x -= total / count;
     squares += x * x;
   }
-  for (Wide& x : row) x /= std::sqrt(squares / count + eps);
+  const Wide deviation = std::sqrt(squares / count + eps);
+  for (Wide& x : row) x /= deviation;
 }
 
 template <class T>
@@ -74,6 +64,15 @@ void index_as(const Call& call) {
 
 }  // namespace
 
+void take_log_softmax(Row& row) {
+  Wide largest = -HUGE_VALL;
+  for (const Wide x : row) largest = std::max(largest, x);
+  Wide total = 0;
+  for (Wide& x : row) total += std::exp(static_cast<double>(x -= largest));
+  const Wide spread = std::log(total);
+  for (Wide& x : row) x -= spread;
+}
+
 void indexing(const Call& call) {
   sdk::is_float(call.inputs[0].tensor.dtype) ? index_as<double>(call) : index_as<Index>(call);
 }
@@ -101,51 +100,6 @@ void rows(const Call& call) {
       const Wide value = is_norm ? row[i] * scale[i] + bias[i] : row[i];
       y[around.at(line, i)] = static_cast<double>(call.op == "softmax" ? std::exp(value) : value);
     }
-  }
-  call.outputs[0].write(y);
-}
-
-void attention(const Call& call) {
-  const auto has = [&](const char* name) { return call.attributes.at(name)[0] != 0; };
-  const Index* shape = call.inputs[0].tensor.shape;
-  const Index heads = shape[1];
-  const Index queries = shape[2];
-  const Index depth = shape[3];
-  const Index group = heads / call.inputs[2].tensor.shape[1];
-  const Index keys = call.inputs[2].tensor.shape[2];
-  const Index width = call.inputs[2].tensor.shape[3];
-  const Reals q = call.inputs[0].read<double>();
-  const Reals k = call.inputs[1].read<double>();
-  const Reals v = call.inputs[2].read<double>();
-  const Reals mask = has("mask") ? call.inputs[3].read<double>() : Reals();
-  const bool hides = has("mask") && call.inputs[3].tensor.dtype == KBAY_BOOL;
-  const Integers lengths =
-      has("length") ? call.inputs.back().read<Index>() : Integers(shape[0], keys);
-
-  Reals y(sdk::element_count(call.outputs[0].tensor));
-  for (Index query = 0; query < shape[0] * heads * queries; ++query) {
-    const Index first_key = query / queries / group * keys;
-    Index end = lengths[query / queries / heads];
-    if (!call.is_in_range(end, keys + 1)) continue;
-    if (has("causal")) end -= queries - 1 - query % queries;
-    Row scores;
-    for (Index key = 0; key < end; ++key) {
-      Wide product = 0;
-      for (Index d = 0; d < depth; ++d)
-        product += Wide{q[query * depth + d]} * k[(first_key + key) * depth + d];
-      const double entry = mask.empty() ? 0 : mask[query * keys + key];
-      const Wide shown = entry != 0 ? product * call.real : -HUGE_VALL;
-      scores.push_back(hides ? shown : product * call.real + entry);
-    }
-    if (std::all_of(scores.begin(), scores.end(), [](Wide score) { return score == -HUGE_VALL; }))
-      continue;
-    take_log_softmax(scores);
-    Row totals(width);
-    for (Index key = 0; key < end; ++key) {
-      const Wide weight = std::exp(scores[key]);
-      for (Index d = 0; d < width; ++d) totals[d] += weight * v[(first_key + key) * width + d];
-    }
-    for (Index d = 0; d < width; ++d) y[query * width + d] = static_cast<double>(totals[d]);
   }
   call.outputs[0].write(y);
 }

@@ -13,10 +13,32 @@ namespace {
 constexpr double kLargestHalf = 65504;
 constexpr int kMostViews = 8;  // between a weight and its use; keeps the recursion shallow
 
+/// The values that reach an exponential through pointwise ops and views alone. Masks are applied
+/// there, and a fill such as -1e9 would become -inf in f16, and a fully masked row NaN.
+std::unordered_set<ValueId> logits_among(const GraphData& graph, const std::vector<NodeId>& nodes) {
+  std::unordered_set<ValueId> logits;
+  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
+    const Node& node = graph.nodes[*id];
+    const std::string_view op = node.op->name;
+    if (op == "softmax" || op == "log_softmax" || op == "cross_entropy" || op == "exp") {
+      logits.insert(node.inputs[0]);
+    } else if (op == "attention" && node.attributes.get<bool>("mask")) {
+      logits.insert(node.inputs[3]);
+    } else if (node.op->kind != OpKind::compute && logits.contains(node.outputs[0])) {
+      logits.insert(node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return logits;
+}
+
 class Rewriter {
  public:
-  Rewriter(std::shared_ptr<GraphData> graph, DType low, const LowCopy& low_copy)
-      : graph_(std::move(graph)), usual_(low), low_copy_(low_copy) {}
+  Rewriter(std::shared_ptr<GraphData> graph, const std::vector<NodeId>& nodes, DType low,
+           const LowCopy& low_copy)
+      : graph_(std::move(graph)),
+        logits_(logits_among(*graph_, nodes)),
+        usual_(low),
+        low_copy_(low_copy) {}
 
   void rewrite(const Node& node) {
     const MarkScope scope(*graph_, node.marks);
@@ -69,14 +91,16 @@ class Rewriter {
     return lowered_[{id, low_}] = value;
   }
 
-  /// Whether this input of the node is a bias for the other, a product in the low type.
+  /// Whether this input of the node is a bias for the other, a product in the low type. A bias is a
+  /// list of weights, and anything that is computed or has a second axis may be a mask.
   [[nodiscard]] bool is_bias(const Node& node, std::size_t input) const {
     if (node.op->name != "add") return false;
     const ValueId product = node.inputs[1 - input];
     const Shape& shape = graph_->values[node.inputs[input]].type.shape;
     return was_lowered(product) &&
            graph_->nodes[graph_->values[product].producer].op->autocast == Autocast::low &&
-           !shape.empty() && shape != graph_->values[product].type.shape;
+           !shape.empty() && shape != graph_->values[product].type.shape &&
+           std::ranges::count(shape, 1) + 1 >= std::ssize(shape) && is_given(node.inputs[input]);
   }
 
   [[nodiscard]] Autocast policy_of(const Node& node) const {
@@ -84,7 +108,9 @@ class Rewriter {
       const double number = std::abs(number_in(Access::value(graph_, id)).value_or(0));
       return std::isfinite(number) && number > kLargestHalf;
     };
-    return node.marks.keeps_precision || low_ == DType::f32 ||
+    const bool makes_logits =
+        node.op->kind == OpKind::pointwise && logits_.contains(node.outputs[0]);
+    return node.marks.keeps_precision || low_ == DType::f32 || makes_logits ||
                    std::ranges::any_of(node.inputs, overflows)
                ? Autocast::original
                : node.op->autocast;
@@ -106,6 +132,7 @@ class Rewriter {
   }
 
   std::shared_ptr<GraphData> graph_;
+  std::unordered_set<ValueId> logits_;
   DType usual_;
   DType low_ = usual_;  // for the node at hand
   const LowCopy& low_copy_;
@@ -123,9 +150,9 @@ std::vector<Value> autocast(const std::vector<Value>& results, DType low, const 
   const auto is_rewritten = [&](ValueId id) {
     return graph->nodes[graph->values[id].producer].op->kind != OpKind::overwrite;
   };
-  Rewriter rewriter(graph, low, low_copy);
-  for (const NodeId id : graph->ancestors(ids, is_rewritten))
-    rewriter.rewrite(Node(graph->nodes[id]));
+  const std::vector<NodeId> nodes = graph->ancestors(ids, is_rewritten);
+  Rewriter rewriter(graph, nodes, low, low_copy);
+  for (const NodeId id : nodes) rewriter.rewrite(Node(graph->nodes[id]));
   std::vector<Value> rewritten;
   for (const ValueId id : ids) rewritten.push_back(rewriter.restored(id));
   return rewritten;

@@ -131,7 +131,10 @@ ExpressionParser::Parsed ExpressionParser::primary() {
 Value ExpressionParser::number(const Token& token) const {
   const auto read = [&](auto value) -> Value {
     const auto [stop, problem] = std::from_chars(token.text.begin(), token.text.end(), value);
-    if (stop != token.text.end()) lexer_.fail_at(token, cat(quote(token.text), " is not a number"));
+    if (stop != token.text.end())
+      lexer_.fail_at(token,
+                     cat(quote(token.text),
+                         " is not a number; a name that starts with a digit goes in backquotes"));
     if (problem != std::errc{}) lexer_.fail_at(token, cat(quote(token.text), " is out of range"));
     return value;
   };

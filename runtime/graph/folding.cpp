@@ -18,7 +18,8 @@ std::optional<std::int64_t> fold_integers(std::string_view op, std::int64_t a, s
   if (op == "abs" && a >= 0) return a;
   if (op == "maximum") return std::max(a, b);
   if (op == "minimum") return std::min(a, b);
-  if (op == "pow" && b >= 0 && b < 64) {
+  if (op == "pow" && b >= 0) {
+    if (a >= -1 && a <= 1 && b > 2) b = 2 - b % 2;  // any other base overflows within 64 steps
     exact = true;
     for (result = 1; exact && b > 0; --b) exact = !__builtin_mul_overflow(result, a, &result);
   }

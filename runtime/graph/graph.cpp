@@ -12,12 +12,7 @@ using namespace detail;
 namespace {
 
 void check_name(const std::string& name) {
-  if (name.empty() || !starts_name(name.front()) ||
-      !std::all_of(name.begin(), name.end(), continues_name)) {
-    refuse(quote(name),
-           " is not a name: use letters, digits, '_' and '.', and start with a letter");
-  }
-  if (is_reserved_word(name)) refuse(quote(name), " is a reserved word");
+  if (name.empty()) refuse("a tensor's name is empty");
 }
 
 std::vector<Port> ports_of(const std::vector<GraphPort>& ports) {
@@ -61,6 +56,15 @@ bool detail::continues_name(char c) { return starts_name(c) || (c >= '0' && c <=
 bool detail::is_reserved_word(std::string_view name) {
   constexpr std::string_view kWords[] = {"return", "true", "false", "True", "False", "inf", "nan"};
   return std::find(std::begin(kWords), std::end(kWords), name) != std::end(kWords);
+}
+
+std::string detail::spelling_of(std::string_view name) {
+  if (starts_name(name.at(0)) && std::ranges::all_of(name, continues_name) &&
+      !is_reserved_word(name))
+    return std::string(name);
+  std::string quoted = "`";
+  for (const char c : name) quoted.append(c == '`' ? 2 : 1, c);
+  return quoted + "`";
 }
 
 const Node& GraphData::add(Node node, std::vector<Type> output_types) {

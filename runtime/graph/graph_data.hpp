@@ -85,6 +85,12 @@ const Node* producer_of(const Value& value, std::string_view op);
 /// The number, if `value` is a literal.
 std::optional<double> number_in(const Value& value);
 
+/// Gives the tensor of a name that graph text takes as an input, if there is one. It is also told
+/// the dtype that the text declares.
+using FindInput = std::function<std::optional<TensorSpec>(const std::string& name,
+                                                          std::optional<DType> declared)>;
+/// Graph::parse, for inputs that are read only if they are used. Exported for `kbay` alone.
+KBAY_API Graph parse_lazily(std::string_view text, const FindInput& find, std::string_view source);
 /// Graph::parse, with GraphData::loss_precision set.
 Graph parse_with_mixed_losses(std::string_view text, const std::map<std::string, TensorSpec>& known,
                               DType low);
@@ -92,5 +98,7 @@ Graph parse_with_mixed_losses(std::string_view text, const std::map<std::string,
 bool starts_name(char c);
 bool continues_name(char c);
 bool is_reserved_word(std::string_view name);
+/// A name as graph text writes it: in backquotes, if it needs them. Exported for `kbay` alone.
+KBAY_API std::string spelling_of(std::string_view name);
 
 }  // namespace kbay::detail

@@ -33,6 +33,13 @@ std::string Token::describe() const {
   return kind == TokenKind::end_of_statement && !is(";") ? "the end of the line" : quote(text);
 }
 
+std::string Token::name() const {
+  if (!text.starts_with('`')) return std::string(text);
+  std::string plain;
+  for (std::size_t i = 1; i + 1 < text.size(); i += text[i] == '`' ? 2 : 1) plain += text[i];
+  return plain;
+}
+
 Lexer::Lexer(std::string_view text, std::string_view source) : text_(text), source_(source) {
   const std::string prefix = source.empty() ? "" : cat(source, ": ");
   if (text.size() > kMaxText)
@@ -92,6 +99,18 @@ std::size_t Lexer::number_length() const {
   return length;
 }
 
+// Returns its length. Inside it, two backquotes stand for one.
+std::size_t Lexer::scan_quoted_name() {
+  std::size_t length = 0;
+  do {
+    length = rest_.find('`', length + 1);
+    if (length++ == std::string_view::npos)
+      fail_at({TokenKind::name, rest_, line_}, "this backquote is never closed");
+  } while (rest_.substr(length).starts_with('`'));
+  line_ += static_cast<int>(std::ranges::count(rest_.substr(0, length), '\n'));
+  return length;
+}
+
 Token Lexer::scan() {
   skip_blanks();
   const int line = line_;
@@ -105,6 +124,9 @@ Token Lexer::scan() {
   if (starts_name(c)) {
     kind = TokenKind::name;
     while (length < rest_.size() && continues_name(rest_[length])) ++length;
+  } else if (c == '`') {
+    kind = TokenKind::name;
+    length = scan_quoted_name();
   } else if (is_digit(c) || (c == '.' && is_digit(next))) {
     kind = TokenKind::number;
     length = number_length();

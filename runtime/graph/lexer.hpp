@@ -15,6 +15,8 @@ struct Token {
   [[nodiscard]] bool is(std::string_view word) const { return text == word; }
   [[nodiscard]] bool ends_statement() const { return kind >= TokenKind::end_of_statement; }
   [[nodiscard]] std::string describe() const;
+  /// What a name stands for, without any backquotes.
+  [[nodiscard]] std::string name() const;
 };
 
 /// Cuts graph text into tokens. Copy it to look ahead.
@@ -35,6 +37,7 @@ class Lexer {
   void skip_blanks();
   std::string_view scan_line_end();
   [[nodiscard]] std::size_t number_length() const;
+  std::size_t scan_quoted_name();
 
   std::string_view text_;
   std::string_view source_;

@@ -233,6 +233,7 @@ Value checked_indices(const Value& indices, std::int64_t limit);
 Value along_axis(const Value& x, std::size_t axis, std::size_t rank);
 /// `x` in the type in which it is computed.
 Value widened(const Value& x);
+Value is_nan(const Value& x);
 /// Appends an optional operand, and sets its attribute.
 void add_operand(std::vector<Value>& inputs, Attributes& attributes, std::string_view name,
                  const std::optional<Value>& operand);

@@ -13,9 +13,8 @@ constexpr std::int64_t kTextVersion = 1;
 
 class StatementParser {
  public:
-  StatementParser(std::string_view text, const std::map<std::string, TensorSpec>& known,
-                  std::string_view source)
-      : known_(known),
+  StatementParser(std::string_view text, FindInput find, std::string_view source)
+      : find_(std::move(find)),
         lexer_(text, source),
         expressions_(lexer_, Access::data(graph_),
                      [this](const Token& name) { return use(name); }) {}
@@ -83,8 +82,8 @@ class StatementParser {
     if (lexer_.take_if("strides")) spec.strides = expressions_.integers();
     if (lexer_.take_if("align")) spec.alignment = expressions_.integer();
 
-    if (const auto given = known_.find(std::string(name.text)); given != known_.end()) {
-      const TensorSpec& actual = given->second;
+    if (const std::optional<TensorSpec> given = find_(name.name(), spec.dtype)) {
+      const TensorSpec& actual = *given;
       if (actual.dtype != spec.dtype || actual.shape != spec.shape) {
         lexer_.fail_at(name,
                        cat(quote(name.text), " is declared as ", spec,
@@ -108,7 +107,7 @@ class StatementParser {
                      cat("the right side gives ", values.size(), " result",
                          values.size() == 1 ? "" : "s", " and the left side names ", names.size()));
     }
-    for (std::size_t i = 0; i < names.size(); ++i) assign(names[i].text, names[i], values[i]);
+    for (std::size_t i = 0; i < names.size(); ++i) assign(names[i].name(), names[i], values[i]);
   }
 
   void bare_expression() {
@@ -129,14 +128,14 @@ class StatementParser {
       const Token name = name_token();
       const Value value = use(name);
       const Strides strides = lexer_.take_if("strides") ? expressions_.integers() : Strides{};
-      expressions_.at(name, [&] { graph_.output(std::string(name.text), value, strides); });
+      expressions_.at(name, [&] { graph_.output(name.name(), value, strides); });
     } while (lexer_.take_if(","));
   }
 
   void return_unused() {
-    for (const std::string_view name : assigned_) {
+    for (const std::string& name : assigned_) {
       const Binding& binding = bindings_.at(name);
-      if (!binding.used) graph_.output(std::string(name), binding.value);
+      if (!binding.used) graph_.output(name, binding.value);
     }
   }
 
@@ -144,6 +143,7 @@ class StatementParser {
     const Token name = lexer_.take();
     if (name.kind != TokenKind::name)
       lexer_.fail_at(name, cat("expected a name but found ", name.describe()));
+    if (name.name().empty()) lexer_.fail_at(name, "there is no name between the backquotes");
     return name;
   }
 
@@ -151,60 +151,71 @@ class StatementParser {
     const Token name = name_token();
     if (is_reserved_word(name.text))
       lexer_.fail_at(name, cat(quote(name.text), " is a reserved word"));
-    require_unbound(name.text, name);
+    require_unbound(name.name(), name);
     return name;
   }
 
-  void require_unbound(std::string_view name, const Token& token) const {
+  void require_unbound(const std::string& name, const Token& token) const {
     if (const auto earlier = bindings_.find(name); earlier != bindings_.end()) {
       lexer_.fail_at(token, cat(quote(name), " already has a value, from line ",
                                 earlier->second.token.line, "; a name is assigned once"));
     }
   }
 
-  void assign(std::string_view name, const Token& token, const Value& value) {
+  void assign(const std::string& name, const Token& token, const Value& value) {
     require_unbound(name, token);
     bindings_.emplace(name, Binding{value, token});
     assigned_.push_back(name);
   }
 
   Value declare(const Token& name, const TensorSpec& spec) {
-    Value value = expressions_.at(name, [&] { return graph_.input(std::string(name.text), spec); });
-    bindings_.emplace(name.text, Binding{value, name});
+    Value value = expressions_.at(name, [&] { return graph_.input(name.name(), spec); });
+    bindings_.emplace(name.name(), Binding{value, name});
     return value;
   }
 
   Value use(const Token& name) {
-    if (const auto bound = bindings_.find(name.text); bound != bindings_.end()) {
+    if (const auto bound = bindings_.find(name.name()); bound != bindings_.end()) {
       bound->second.used = true;
       return bound->second.value;
     }
-    const auto given = known_.find(std::string(name.text));
-    if (given == known_.end()) {
+    const std::optional<TensorSpec> given = find_(name.name(), std::nullopt);
+    if (!given) {
       lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (",
                                name.text, ": f32[2,3]) or give a tensor for it"));
     }
-    return declare(name, given->second);
+    return declare(name, *given);
   }
 
-  const std::map<std::string, TensorSpec>& known_;
+  FindInput find_;
   Graph graph_;
   Lexer lexer_;
   ExpressionParser expressions_;
-  std::unordered_map<std::string_view, Binding> bindings_;
-  std::vector<std::string_view> assigned_;
+  std::unordered_map<std::string, Binding> bindings_;
+  std::vector<std::string> assigned_;
 };
+
+FindInput among(const std::map<std::string, TensorSpec>& known) {
+  return [&known](const std::string& name, std::optional<DType>) {
+    const auto found = known.find(name);
+    return found == known.end() ? std::nullopt : std::optional(found->second);
+  };
+}
 
 }  // namespace
 
+Graph detail::parse_lazily(std::string_view text, const FindInput& find, std::string_view source) {
+  return StatementParser(text, find, source).parse();
+}
+
 Graph detail::parse_with_mixed_losses(std::string_view text,
                                       const std::map<std::string, TensorSpec>& known, DType low) {
-  return StatementParser(text, known, {}).parse(low);
+  return StatementParser(text, among(known), {}).parse(low);
 }
 
 Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
                    std::string_view source) {
-  return StatementParser(text, known, source).parse();
+  return StatementParser(text, among(known), source).parse();
 }
 
 }  // namespace kbay

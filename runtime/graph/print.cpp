@@ -42,8 +42,9 @@ class Printer {
     text_ = "version 1\n";
     for (const auto& [port, value] : graph_.inputs) {
       const TensorSpec& spec = port.spec;
-      text_ += cat(port.name, spec.constant ? ": const " : ": ", spec, strides_clause(spec),
-                   spec.alignment > 0 ? cat(" align ", spec.alignment) : "", "\n");
+      text_ +=
+          cat(spelling_of(port.name), spec.constant ? ": const " : ": ", spec, strides_clause(spec),
+              spec.alignment > 0 ? cat(" align ", spec.alignment) : "", "\n");
     }
     const std::vector<bool> live = graph_.live_nodes();
     for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
@@ -51,9 +52,10 @@ class Printer {
     }
     std::vector<std::string> returned;
     for (const auto& [port, value] : graph_.outputs) {
-      if (const std::string name = name_of(value); name != port.name)
-        text_ += cat(port.name, " = ", name, "\n");
-      returned.push_back(port.name + strides_clause(port.spec));
+      const std::string spelling = spelling_of(port.name);
+      if (const std::string name = name_of(value); name != spelling)
+        text_ += cat(spelling, " = ", name, "\n");
+      returned.push_back(spelling + strides_clause(port.spec));
     }
     return cat(text_, returned.empty() ? "return" : "return ", join(returned, ", "), "\n");
   }
@@ -68,7 +70,7 @@ class Printer {
   [[nodiscard]] std::string name_of(ValueId value) const {
     if (const Node* constant = literal_of(value)) return call_of(*constant);
     const int input = graph_.values[value].input;
-    return input != kNone ? graph_.inputs[input].port.name : cat(prefix_, value);
+    return input != kNone ? spelling_of(graph_.inputs[input].port.name) : cat(prefix_, value);
   }
 
   // An f32 literal beside a half tensor has to be a plain number, or it would promote the result.

@@ -65,11 +65,11 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* x, GLOBAL char* dy, GLOBAL char
       read_dy(slopes, dy, offset[kDy], &a.dy, start, count);
       read_scale(scales, scale_or_ids, 0, &a.scale, start, count);
       UNROLL for (int i = 0; i < kWidth; ++i) {
-        const Real unit = (values[i] - of.shift - of.rest) * of.factor;
+        const Real unit = (values[i] * of.prescale - of.shift - of.rest) * of.factor;
         const Real scaled = slopes[i] * scales[i];
         sum += i < count ? scaled : 0;
         products += i < count ? scaled * unit : 0;
-        values[i] = (scaled - along_ones - unit * along_unit) * of.factor;
+        values[i] = (scaled - along_ones - unit * along_unit) * of.inverse_deviation;
         slopes[i] *= unit;
       }
       if (pass == 0) continue;

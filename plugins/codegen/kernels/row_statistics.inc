@@ -25,42 +25,72 @@ INLINE int count_from(Index start, Index length) {
   return length - start < kWidth ? (int)(length - start) : kWidth;
 }
 
-// An element becomes (x - shift - rest) * factor, with an exponential for a softmax's weight.
+// Whether it is true on any thread of the block.
+INLINE bool on_any_thread(IN_SHARED Real* exchange, bool own) {
+  if (THREAD == 0) exchange[0] = 0;
+  BARRIER();
+  if (own) exchange[0] = 1;
+  BARRIER();
+  const bool found = exchange[0] != 0;
+  BARRIER();
+  return found;
+}
+
+// An element becomes (x * prescale - shift - rest) * factor, with an exponential for a softmax's
+// weight.
 typedef struct {
+  Real prescale;  // a power of two that keeps a norm's squares in range
   Real shift;
   Real rest;
   Real factor;
+  Real inverse_deviation;  // of a norm's row as it is stored
 } Statistics;
 
 // Every thread of the block calls this, with a length of 0 if it has no row.
 INLINE Statistics measure(IN_SHARED Real* exchange, GLOBAL char* x, Index offset,
                           CONSTANT Line* line, Index first, Index length, int group, Real eps) {
   Real values[kWidth];
+  Real prescale = 1;
   Real shift = 0;
   Real rest = 0;
   Real factor = 1;
+  Real inverse_deviation = 1;
   if (kKind >= kLayerNorm) {
-    // Far from zero the mean's own rounding is large, and the second pass finds what it left.
-    NO_UNROLL for (int pass = kKind == kLayerNorm ? 0 : 1; pass < 2; ++pass) {
-      Real sum = 0;
-      Real squares = 0;
-      NO_UNROLL for (Index start = first; start < length; start += group * kWidth) {
-        const int count = count_from(start, length);
-        read_x(values, x, offset, line, start, count);
-        UNROLL for (int i = 0; i < kWidth; ++i) {
-          const Real centred = i < count ? values[i] - shift : 0;
-          sum += centred;
-          squares += centred * centred;
+    const bool is_double = sizeof(Real) == 8;
+    const Real down = (Real)(is_double ? 0x1p-600 : 0x1p-80);
+    const Real tiny = (Real)(is_double ? 0x1p-900 : 0x1p-100);
+    Real variance = 0;
+    NO_UNROLL for (int attempt = 0; attempt < 2; ++attempt) {
+      shift = 0;
+      // Far from zero the mean's own rounding is large, and the second pass finds what it left.
+      NO_UNROLL for (int pass = kKind == kLayerNorm ? 0 : 1; pass < 2; ++pass) {
+        Real sum = 0;
+        Real squares = 0;
+        NO_UNROLL for (Index start = first; start < length; start += group * kWidth) {
+          const int count = count_from(start, length);
+          read_x(values, x, offset, line, start, count);
+          UNROLL for (int i = 0; i < kWidth; ++i) {
+            const Real centred = i < count ? values[i] * prescale - shift : 0;
+            sum += centred;
+            squares += centred * centred;
+          }
+        }
+        if (kKind == kLayerNorm) rest = across(exchange, sum, group, true) / length;
+        if (pass == 0) {
+          shift = rest;
+        } else {
+          variance = across(exchange, squares, group, true) / length - rest * rest;
         }
       }
-      if (kKind == kLayerNorm) rest = across(exchange, sum, group, true) / length;
-      if (pass == 0) {
-        shift = rest;
-      } else {
-        const Real variance = across(exchange, squares, group, true) / length - rest * rest;
-        factor = 1 / sqrt((variance < 0 ? 0 : variance) + eps);
-      }
+      if (attempt > 0) break;
+      if (length > 0 && !(variance >= lowest() && variance <= -lowest())) prescale = down;
+      if (variance + eps < tiny && variance >= lowest() && shift > -1 && shift < 1)
+        prescale = 1 / down;
+      if (!on_any_thread(exchange, prescale != 1)) break;
     }
+    // A constant row has only eps left, which scaling could turn into 0.
+    factor = 1 / sqrt(variance <= 0 ? eps : variance + eps * prescale * prescale);
+    inverse_deviation = variance <= 0 ? factor : factor * prescale;
   } else {
     Real largest = lowest();
     Real total = 0;
@@ -83,6 +113,6 @@ INLINE Statistics measure(IN_SHARED Real* exchange, GLOBAL char* x, Index offset
     }
   }
 
-  const Statistics found = {shift, rest, factor};
+  const Statistics found = {prescale, shift, rest, factor, inverse_deviation};
   return found;
 }

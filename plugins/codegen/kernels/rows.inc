@@ -52,7 +52,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* x, GLOBAL char* result, GLOBAL 
     read_x(values, x, offset[kX], &a.x, start, count);
     if (kKind >= kLayerNorm) read_scale(others, scale_or_ids, 0, &a.scale, start, count);
     UNROLL for (int i = 0; i < kWidth; ++i) {
-      const Real centred = values[i] - of.shift - of.rest;
+      const Real centred = values[i] * of.prescale - of.shift - of.rest;
       values[i] = (kKind == kSoftmax ? exp(centred) : centred) * of.factor;
       if (kKind >= kLayerNorm) values[i] *= others[i];
     }

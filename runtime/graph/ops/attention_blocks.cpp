@@ -25,7 +25,7 @@ struct Block {
 /// Works on [B, shared heads, heads in a group, S, D].
 class Parts {
  public:
-  Parts(const Values& inputs, const Attributes& attributes)
+  Parts(const Values& inputs, const Attributes& attributes, bool for_gradients)
       : heads_(inputs[1].shape()[1]),
         queries_(inputs[0].shape()[2]),
         keys_(inputs[1].shape()[2]),
@@ -35,8 +35,12 @@ class Parts {
         k_(grouped(widened(inputs[1]))),
         v_(grouped(widened(inputs[2]))) {
     if (attributes.get<bool>("mask")) mask_ = grouped(inputs[3]);
-    if (attributes.get<bool>("length"))
-      length_ = along_axis(checked_indices(inputs.back(), keys_ + 1), 0, 5);
+    if (!attributes.get<bool>("length")) return;
+    length_ = along_axis(checked_indices(inputs.back(), keys_ + 1), 0, 5);
+    // A cache may hold anything beyond the length, and a weight of 0 does not cancel a NaN.
+    const Value is_used = along_axis(iota(q_, keys_), 0, 2) < *length_;
+    v_ = where(is_used, v_, 0);
+    if (for_gradients) k_ = where(is_used, k_, 0);
   }
 
   [[nodiscard]] Value grouped(const Value& x) const {
@@ -132,7 +136,7 @@ Values decompose_attention(const Values& inputs, const Attributes& attributes) {
   Shape result = inputs[0].shape();
   result[3] = inputs[2].shape()[3];
   if (element_count(scores_of(inputs)) == 0) return {zeros_like(inputs[0], result)};
-  const Parts parts(inputs, attributes);
+  const Parts parts(inputs, attributes, false);
   Values blocks;
   for (const Block& block : parts.blocks())
     blocks.push_back(cast(parts.result(block), inputs[0].dtype()));
@@ -148,7 +152,7 @@ Values decompose_attention_grad(const Values& operands, const Attributes& attrib
     for (std::size_t i = 0; i < 3; ++i) totals.push_back(zeros_like(inputs[i], inputs[i].shape()));
     return totals;
   }
-  const Parts parts(inputs, attributes);
+  const Parts parts(inputs, attributes, true);
   const Value dy = parts.grouped(widened(operands[0]));
   Values blocks;
   totals.resize(3);
@@ -166,7 +170,7 @@ Values decompose_attention_grad(const Values& operands, const Attributes& attrib
 Value score_gradient(const Value& dy, const Values& inputs, const Attributes& attributes) {
   const Shape scores = scores_of(inputs);
   if (element_count(scores) == 0) return {};
-  const Parts parts(inputs, attributes);
+  const Parts parts(inputs, attributes, true);
   Values blocks;
   for (const Block& block : parts.blocks())
     blocks.push_back(

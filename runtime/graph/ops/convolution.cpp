@@ -112,63 +112,20 @@ Values decompose_weight_grad(const Values& inputs, const Attributes& attributes)
                   {outputs, inputs[0].shape()[1] / groups, window.kernel[0], window.kernel[1]})};
 }
 
-/// Zeros behind the last axis, up to `size`.
-Value lengthened(const Value& x, std::int64_t size) {
-  Shape after(x.shape().size(), 0);
-  after.back() = size - x.shape().back();
-  return after.back() <= 0 ? x : pad(x, Shape(after.size(), 0), after);
-}
-
-/// The taps on the last axis, dilated, as [turned round steps, place within a step].
-Value taps_by_phase(Value w, std::int64_t stride, std::int64_t dilation) {
-  Shape shape = w.shape();
-  const std::int64_t span = (shape.back() - 1) * dilation + 1;
-  const std::int64_t steps = (span + stride - 1) / stride;
-  shape.push_back(1);
-  w = lengthened(reshape(w, shape), dilation);
-  shape.pop_back();
-  shape.back() *= dilation;
-  w = lengthened(slice(reshape(w, shape), -1, 0, span), steps * stride);
-  shape.back() = steps;
-  shape.push_back(stride);
-  return index_select(reshape(w, shape), steps - 1 - iota(w, steps), -2);
-}
-
-// The pixels that lie alike between strides are a convolution of the gradient, without a stride,
-// with some of the taps turned round. All of those are computed as channels, and then interleaved.
+// Each position's share of its window is a product, and the shares are added where windows overlap.
+// No tap is padded with zeros, which would carry a NaN to pixels outside its window.
 Values decompose_input_grad(const Values& inputs, const Attributes& attributes) {
+  const Shape dy = inputs[0].shape();
   const Shape w = inputs[1].shape();
   const auto& size = attributes.get<Shape>("size");
   const std::int64_t groups = groups_of(attributes);
-  const Window window(sides_of(w), attributes);
-  ConvOptions options{.padding = {0, 0}, .dilation = {1, 1}, .groups = groups};
-  Shape phases(2);
-  Value taps = inputs[1];
-  for (const std::size_t side : {1, 0}) {
-    phases[side] = inputs[0].shape()[2 + side] > 1
-                       ? window.stride[side]
-                       : std::min(window.stride[side], window.span(side));
-    if (phases[side] == 1) options.dilation[side] = window.dilation[side];
-    taps = taps_by_phase(taps, phases[side], window.dilation[side] / options.dilation[side]);
-    options.padding[side] = (taps.shape()[taps.shape().size() - 2] - 1) * options.dilation[side];
-    if (side == 1) taps = permute(taps, {0, 1, 3, 4, 2});
-  }
-  const Shape t =
-      taps.shape();  // outputs, channels, steps and phases across, steps and phases down
-  taps = permute(reshape(taps, {groups, w[0] / groups, w[1], t[2], t[3], t[4], t[5]}),
-                 {0, 2, 6, 4, 1, 5, 3});
-  taps = reshape(taps, {groups * w[1] * phases[0] * phases[1], w[0] / groups, t[4], t[2]});
-
-  Value x = conv2d(inputs[0], taps, options);
-  const Shape y = x.shape();
-  x = permute(reshape(x, {y[0], groups * w[1], phases[0], phases[1], y[2], y[3]}),
-              {0, 1, 4, 2, 5, 3});
-  x = reshape(x, {y[0], groups * w[1], y[2] * phases[0], y[3] * phases[1]});
-  for (const std::size_t side : {1, 0}) {
-    const std::int64_t end = window.padding[side] + size[side];
-    x = transpose(slice(lengthened(x, end), -1, window.padding[side], end));
-  }
-  return {x};
+  const Value rows = reshape(permute(widened(inputs[0]), {1, 0, 2, 3}),
+                             {groups, w[0] / groups, dy[0] * dy[2] * dy[3]});
+  const Value weights = reshape(widened(inputs[1]), {groups, w[0] / groups, w[1] * w[2] * w[3]});
+  const Value x = zeros_like(rows, {dy[0], groups * w[1], size[0], size[1]});
+  const Value patches = patch_matrices(x, Window(sides_of(w), attributes), groups);
+  return {
+      cast(pull_back({patches}, {matmul(transpose(rows), weights)}, {x})[0], inputs[0].dtype())};
 }
 
 /// The axis of each input that is kept as an axis of the output, and that axis.

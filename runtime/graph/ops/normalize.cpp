@@ -6,6 +6,7 @@
 #include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "graph/gradient.hpp"
+#include "graph/ops/standardize.hpp"
 
 namespace kbay {
 
@@ -78,20 +79,11 @@ Values expand_norm(const Call& call) {
   return {reshape(apply_one(call.op.name, flat, call.attributes), call.type(0).shape)};
 }
 
-Values scaled_to_unit(const Value& x, const Values& inputs, const Attributes& attributes) {
+template <bool Centred>
+Values decompose_norm(const Values& inputs, const Attributes& attributes) {
   const Value y =
-      x * rsqrt(mean(x * x, {-1}, true) + attributes.get<double>("eps")) * widened(inputs[1]);
+      standardize(inputs[0], Centred, attributes.get<double>("eps")).rows * widened(inputs[1]);
   return {cast(inputs.size() > 2 ? y + widened(inputs[2]) : y, inputs[0].dtype())};
-}
-
-Values decompose_rms_norm(const Values& inputs, const Attributes& attributes) {
-  return scaled_to_unit(widened(inputs[0]), inputs, attributes);
-}
-
-// Far from zero the mean's own rounding is large, and the second pass takes it out.
-Values decompose_layer_norm(const Values& inputs, const Attributes& attributes) {
-  const auto centred = [](const Value& x) { return x - mean(x, {-1}, true); };
-  return scaled_to_unit(centred(centred(widened(inputs[0]))), inputs, attributes);
 }
 
 std::vector<Type> infer_batch_norm(Call& call) {
@@ -228,8 +220,8 @@ std::vector<OpDef> detail::normalize_ops() {
   return {
       softmax_op("softmax", decompose_softmax, softmax_gradient),
       softmax_op("log_softmax", decompose_log_softmax, log_softmax_gradient),
-      norm_op("layer_norm", {{"bias", tensor, false}, {"eps", number, 1e-5}}, decompose_layer_norm),
-      norm_op("rms_norm", {{"eps", number, false}}, decompose_rms_norm),
+      norm_op("layer_norm", {{"bias", tensor, false}, {"eps", number, 1e-5}}, decompose_norm<true>),
+      norm_op("rms_norm", {{"eps", number, false}}, decompose_norm<false>),
       {.name = "batch_norm",
        .min_inputs = 3,
        .max_inputs = 3,

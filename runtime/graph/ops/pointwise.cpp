@@ -258,6 +258,8 @@ Value where(const Value& condition, const Value& a, const Value& b) {
   return apply_one("where", {condition, a, b});
 }
 
+Value detail::is_nan(const Value& x) { return apply_one("ne", {x, x}); }
+
 Value detail::random_bits(const Value& key, const Value& counter) {
   return apply_one("random_bits", {key, counter});
 }

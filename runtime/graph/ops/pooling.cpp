@@ -36,7 +36,7 @@ Value plane_of(const Value& image, const Number& number, DType dtype) {
 }
 
 /// The windows over `x`, with -inf around it.
-Value rivals_in(const Value& x, const Attributes& attributes) {
+Value windows_over(const Value& x, const Attributes& attributes) {
   const Window window = window_of(attributes);
   Value padded = window.padded(x);
   if (padded.shape() != x.shape())
@@ -45,21 +45,26 @@ Value rivals_in(const Value& x, const Attributes& attributes) {
 }
 
 Values decompose_max(const Values& inputs, const Attributes& attributes) {
-  return {max(rivals_in(inputs[0], attributes), {4, 5})};
+  return {max(windows_over(inputs[0], attributes), {4, 5})};
 }
 
-// Of equal values in a window, the first takes all.
+// As in PyTorch, all goes to a window's last NaN, or else to the first of its largest pixels.
 Values max_gradient(const Backward& at) {
   const Value x = fence(at.x());
-  const Value rivals = rivals_in(x, at.node.attributes);
-  const auto kernel = at.attribute<Shape>("kernel_size");
-  Shape windows = at.dy.shape();
-  windows.insert(windows.end(), {1, 1});
-  const Value taps = reshape(iota(x, element_count(kernel)), kernel);
-  // NOLINTNEXTLINE(misc-redundant-expression): true for NaN
-  const Value wins = (rivals == reshape(at.y(), windows)) + (rivals != rivals);
-  const Value first = min(where(wins, taps, element_count(kernel)), {4, 5}, true);
-  return pull_back({rivals}, {where(taps == first, reshape(at.dy, windows), 0)}, {x});
+  const Window window = window_of(at.node.attributes);
+  const Value candidates = windows_over(x, at.node.attributes);
+  Shape results = at.dy.shape();
+  results.insert(results.end(), {1, 1});
+  const std::int64_t count = element_count(window.kernel);
+  const Value taps = reshape(iota(x, count), window.kernel);
+  Value is_largest = candidates == reshape(at.y(), results);
+  // The padding ties with pixels of -inf.
+  if (const Value inside = window.padded(plane_of(x, true, DType::boolean));
+      inside.shape()[2] != x.shape()[2] || inside.shape()[3] != x.shape()[3])
+    is_largest = is_largest * window.patches(inside);
+  const Value rank = where(is_nan(candidates), -1 - taps, where(is_largest, taps, count));
+  const Value wins = rank == min(rank, {4, 5}, true);
+  return pull_back({candidates}, {where(wins, reshape(at.dy, results), 0)}, {x});
 }
 
 Values decompose_average(const Values& inputs, const Attributes& attributes) {

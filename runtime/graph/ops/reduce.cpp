@@ -89,9 +89,10 @@ Values mean_gradient(const Backward& at) {
   return {broadcast(with_all_axes(share, at), at.shape())};
 }
 
-// Equal extremes share evenly.
+// Equal extremes share evenly. If there is a NaN, the NaNs are the extremes.
 Values extreme_gradient(const Backward& at) {
-  const Value hits = at.x() == with_all_axes(at.y(), at);
+  const Value x = at.x();
+  const Value hits = (x == with_all_axes(at.y(), at)) + is_nan(x);
   const Value count = sum(hits, at.attribute<Axes>("axes"), true);
   return {where(hits, widened(with_all_axes(at.dy, at)) / count, 0)};
 }

@@ -4,6 +4,7 @@
 
 #include "base/dtype.hpp"
 #include "graph/gradient.hpp"
+#include "graph/ops/standardize.hpp"
 
 namespace kbay::detail {
 namespace {
@@ -27,9 +28,7 @@ template <bool Centred>
 Values decompose_norm_grad(const Values& inputs, const Attributes& attributes) {
   const auto centred = [](const Value& x) { return Centred ? x - mean(x, {-1}, true) : x; };
   const Value dy = widened(inputs[0]);
-  const Value x = centred(centred(widened(inputs[1])));
-  const Value factor = rsqrt(mean(x * x, {-1}, true) + attributes.get<double>("eps"));
-  const Value unit = x * factor;
+  const auto [unit, factor] = standardize(inputs[1], Centred, attributes.get<double>("eps"));
   const Value scaled = dy * widened(inputs[2]);
   const Value dx = (centred(scaled) - unit * mean(scaled * unit, {-1}, true)) * factor;
   return {cast(dx, inputs[1].dtype()), dy * unit};
