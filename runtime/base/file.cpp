@@ -26,6 +26,13 @@ InputFile::InputFile(const std::string& path)
     bad_file("it is not a regular file");
   }
   size_ = status.st_size;
+  constexpr std::string_view kPointer = "version https://git-lfs.";
+  char start[kPointer.size()];
+  if (pread(descriptor_, start, sizeof start, 0) == std::ssize(start) &&
+      std::string_view(start, sizeof start) == kPointer) {
+    close(descriptor_);
+    bad_file("it is a Git LFS pointer, and not the file itself: run `git lfs pull`");
+  }
 }
 
 InputFile::~InputFile() { close(descriptor_); }

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <kbay/io.hpp>
-
 #include "base/file.hpp"
+#include "io/tensor_file.hpp"
 
 namespace kbay::detail {
 
@@ -33,9 +31,9 @@ struct NpyImage {
   Tensor data;
 };
 NpyImage npy_image(const Tensor& tensor);
-Tensor read_npy(const ByteSource& source, std::int64_t size);
+Tensor read_npy(const ByteSource& source, std::int64_t size, std::optional<DType> declared);
 
-NamedTensors read_npz(const InputFile& file);
+TensorFile open_npz(const std::string& path);
 void write_npz(AtomicFile& file, const NamedTensors& tensors);
 
 /// Runs `action`, and puts `context` in front of any error from it.

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/json.hpp"
 #include "io/safetensors.hpp"
 
 namespace kbay {
@@ -10,53 +11,104 @@ namespace {
 
 enum class Format { npy, npz, safetensors };
 
-Format format_of(const std::string& path) {
+std::string ending_of(const std::string& path) {
   std::string ending = std::filesystem::path(path).extension().string();
   for (char& c : ending) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return ending;
+}
+
+Format format_of(const std::string& path) {
+  const std::string ending = ending_of(path);
   if (ending == ".npy") return Format::npy;
   if (ending == ".npz") return Format::npz;
   if (ending == ".safetensors") return Format::safetensors;
   bad_file("the name has to end in .npy, .npz or .safetensors");
 }
 
-NamedTensors read_whole(const InputFile& file, const std::string& path) {
-  if (format_of(path) == Format::npz) return read_npz(file);
-  std::int64_t position = 0;
-  const ByteSource source = [&](void* to, std::int64_t bytes) {
-    file.read(position, to, bytes);
-    position += bytes;
+TensorFile open_npy(const std::string& path) {
+  (void)InputFile(path);  // opened again when it is read, since there may be thousands
+  const auto read = [path](std::optional<DType> declared) {
+    const InputFile file(path);
+    std::int64_t position = 0;
+    const ByteSource source = [&](void* to, std::int64_t bytes) {
+      file.read(position, to, bytes);
+      position += bytes;
+    };
+    return read_npy(source, file.size(), declared);
   };
-  return {{std::filesystem::path(path).stem().string(), read_npy(source, file.size())}};
+  return {{std::filesystem::path(path).stem().string(), read}};
+}
+
+TensorFile open_safetensors(const std::string& path) {
+  const auto file = std::make_shared<InputFile>(path);
+  const auto reader = std::make_shared<SafetensorsReader>(*file);
+  TensorFile tensors;
+  for (const std::string& name : reader->names())
+    tensors[name] = [file, reader, name](std::optional<DType>) { return reader->read(name); };
+  return tensors;
+}
+
+/// The index of a sharded model names the file of each tensor. A shard is opened at its first use.
+TensorFile open_shards(const std::string& path) {
+  const Json index = parse_json(read_whole_file(path, kMaxHeaderBytes));
+  const auto places = index.find("weight_map");
+  if (places == index.end() || !places->is_object())
+    bad_file("it is not the index of a sharded model: it has no object 'weight_map'");
+  const auto shards = std::make_shared<std::map<std::string, TensorFile>>();
+  TensorFile tensors;
+  for (const auto& item : places->items()) {
+    const std::filesystem::path file =
+        item.value().is_string() ? item.value().get<std::string>() : "";
+    if (file.empty() || file.is_absolute() || std::ranges::count(file, "..") > 0)
+      bad_file("the shard of ", quote(item.key()), " is not a file in the index's folder");
+    const std::string shard = (std::filesystem::path(path).parent_path() / file).string();
+    tensors[item.key()] = [shards, shard, name = item.key()](std::optional<DType> declared) {
+      return within(cat("shard '", shard, "'"), [&] {
+        TensorFile& held = (*shards)[shard];
+        if (held.empty()) held = open_safetensors(shard);
+        if (!held.contains(name)) bad_file("it has no tensor ", quote(name));
+        return held[name](declared);
+      });
+    };
+  }
+  return tensors;
 }
 
 }  // namespace
 
-NamedTensors load_tensors(const std::string& path,
-                          const std::function<bool(const std::string&)>& is_wanted) {
-  const auto is_left_out = [&](const std::string& name) { return is_wanted && !is_wanted(name); };
-  return within(cat("cannot read ", quote(path)), [&] {
+TensorFile detail::open_tensors(const std::string& path) {
+  const std::string context = cat("cannot read ", quote(path));
+  TensorFile tensors = within(context, [&] {
+    if (ending_of(path) == ".json") return open_shards(path);
     const Format format = format_of(path);
-    const InputFile file(path);
-    NamedTensors tensors;
-    if (format == Format::safetensors) {
-      const SafetensorsReader reader(file);
-      for (const std::string& name : reader.names()) {
-        if (!is_left_out(name)) tensors[name] = reader.read(name);
-      }
-    } else {
-      tensors = read_whole(file, path);
-      std::erase_if(tensors, [&](const auto& entry) { return is_left_out(entry.first); });
-    }
-    return tensors;
+    if (format == Format::npy) return open_npy(path);
+    return format == Format::npz ? open_npz(path) : open_safetensors(path);
   });
+  for (auto& [name, read] : tensors) {
+    read = [context, plain = std::move(read)](std::optional<DType> declared) {
+      return within(context, [&] { return plain(declared); });
+    };
+  }
+  return tensors;
 }
 
-Tensor load_tensor(const std::string& path) {
-  const NamedTensors tensors = load_tensors(path);
+ReadTensor detail::open_tensor(const std::string& path) {
+  const TensorFile tensors = open_tensors(path);
   if (tensors.size() != 1)
     bad_file("cannot read ", quote(path), " as one tensor: it holds ", tensors.size());
   return tensors.begin()->second;
 }
+
+NamedTensors load_tensors(const std::string& path,
+                          const std::function<bool(const std::string&)>& is_wanted) {
+  NamedTensors tensors;
+  for (const auto& [name, read] : open_tensors(path)) {
+    if (!is_wanted || is_wanted(name)) tensors[name] = read({});
+  }
+  return tensors;
+}
+
+Tensor load_tensor(const std::string& path) { return open_tensor(path)({}); }
 
 void save_tensors(const std::string& path, const NamedTensors& tensors) {
   within(cat("cannot write ", quote(path)), [&] {

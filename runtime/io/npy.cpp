@@ -68,14 +68,17 @@ class HeaderReader {
   std::string_view rest_;
 };
 
-StoredType stored_type(std::string_view descr) {
+StoredType stored_type(std::string_view descr, std::optional<DType> declared) {
   constexpr std::string_view kKnown[] = {"f2", "f4", "f8", "i1", "i2", "i4",
                                          "i8", "u1", "u2", "u4", "u8", "b1"};
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  // ml_dtypes saves bfloat16 as two untyped bytes.
+  if (code == "V2" && declared == DType::bf16) return {'B', 2, descr[0] == '>'};
   if (std::find(std::begin(kKnown), std::end(kKnown), code) == std::end(kKnown)) {
     fail(ErrorCode::unsupported, "the element type ", quote(descr), " is not supported: ",
-         code == "V2" ? "NumPy does not record bf16, so use .safetensors for it"
-                      : "use floats of up to 64 bits, integers or bools");
+         code == "V2"
+             ? "NumPy does not record bf16, so declare the input as bf16, or use .safetensors"
+             : "use floats of up to 64 bits, integers or bools");
   }
   return {code[0], code[1] - '0', descr[0] == '>'};
 }
@@ -108,7 +111,7 @@ std::string read_header(const ByteSource& source, std::int64_t& size) {
 
 }  // namespace
 
-Tensor read_npy(const ByteSource& source, std::int64_t size) {
+Tensor read_npy(const ByteSource& source, std::int64_t size, std::optional<DType> declared) {
   const std::string text = read_header(source, size);
   HeaderReader header(text);
   std::optional<StoredType> type;
@@ -120,7 +123,7 @@ Tensor read_npy(const ByteSource& source, std::int64_t size) {
     header.expect(":");
     if (key == "descr") {
       if (header.take("[")) fail(ErrorCode::unsupported, "structured arrays are not supported");
-      type = stored_type(header.string());
+      type = stored_type(header.string(), declared);
     } else if (key == "fortran_order") {
       fortran = header.boolean();
     } else if (key == "shape") {

@@ -13,7 +13,7 @@ constexpr std::uint64_t kBestDeflateRatio = 1032;
 /// A miniz archive over our own files, whose errors it carries past miniz's C frames.
 struct Archive {
   mz_zip_archive zip{};
-  const InputFile* input = nullptr;
+  std::optional<InputFile> input;
   AtomicFile* output = nullptr;
   std::exception_ptr failure;
 
@@ -42,7 +42,9 @@ struct Archive {
   }
 };
 
-Tensor read_member(Archive& archive, const mz_zip_archive_file_stat& member) {
+Tensor read_member(Archive& archive, mz_uint index, std::optional<DType> declared) {
+  mz_zip_archive_file_stat member{};
+  archive.require(mz_zip_reader_file_stat(&archive.zip, index, &member) != 0);
   // The size is the archive's own claim, and memory is about to be allocated on its word.
   archive.require(member.m_comp_size <= static_cast<std::uint64_t>(archive.input->size()) &&
                   member.m_uncomp_size <=
@@ -55,7 +57,7 @@ Tensor read_member(Archive& archive, const mz_zip_archive_file_stat& member) {
     archive.require(bytes == 0 || mz_zip_reader_extract_iter_read(reader.get(), to, bytes) ==
                                       static_cast<std::size_t>(bytes));
   };
-  Tensor tensor = read_npy(source, static_cast<std::int64_t>(member.m_uncomp_size));
+  Tensor tensor = read_npy(source, static_cast<std::int64_t>(member.m_uncomp_size), declared);
   // The checksum is verified only once the member has been read to its end.
   for (char rest[4096]; mz_zip_reader_extract_iter_read(reader.get(), rest, sizeof rest) > 0;) {
   }
@@ -71,9 +73,10 @@ std::size_t read_image(void* opaque, mz_uint64 offset, void* to, std::size_t mos
 
 }  // namespace
 
-NamedTensors read_npz(const InputFile& file) {
-  Archive archive;
-  archive.input = &file;
+TensorFile open_npz(const std::string& path) {
+  const auto shared = std::make_shared<Archive>();
+  Archive& archive = *shared;
+  const InputFile& file = archive.input.emplace(path);
   archive.zip.m_pRead = [](void* opaque, mz_uint64 offset, void* to, std::size_t bytes) {
     auto& self = *static_cast<Archive*>(opaque);
     return self.transfer(bytes, [&] {
@@ -82,18 +85,19 @@ NamedTensors read_npz(const InputFile& file) {
   };
   archive.require(mz_zip_reader_init(&archive.zip, file.size(), 0) != 0);
 
-  NamedTensors tensors;
+  TensorFile tensors;
   for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive.zip); ++index) {
-    mz_zip_archive_file_stat member{};
-    archive.require(mz_zip_reader_file_stat(&archive.zip, index, &member) != 0);
     std::string name(mz_zip_reader_get_filename(&archive.zip, index, nullptr, 0), '\0');
     mz_zip_reader_get_filename(&archive.zip, index, name.data(), static_cast<mz_uint>(name.size()));
+    archive.require(!name.empty());
     name.pop_back();
     if (!name.ends_with(kEnding) || name.starts_with("__MACOSX/")) continue;
     name.resize(name.size() - kEnding.size());
     if (tensors.contains(name)) bad_file("it holds ", quote(name), " twice");
-    tensors[name] =
-        within(cat("array ", quote(name)), [&] { return read_member(archive, member); });
+    tensors[name] = [shared, name, index](std::optional<DType> declared) {
+      return within(cat("array ", quote(name)),
+                    [&] { return read_member(*shared, index, declared); });
+    };
   }
   return tensors;
 }

@@ -11,7 +11,7 @@ namespace {
 
 }  // namespace
 
-NamedTensors read_npz(const InputFile&) { absent(); }
+TensorFile open_npz(const std::string&) { absent(); }
 void write_npz(AtomicFile&, const NamedTensors&) { absent(); }
 
 }  // namespace kbay::detail

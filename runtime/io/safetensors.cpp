@@ -1,14 +1,13 @@
 #include "io/safetensors.hpp"
 
-#include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
+#include "base/json.hpp"
 #include "base/layout.hpp"
 
 namespace kbay::detail {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::string_view kMetadata = "__metadata__";
@@ -31,14 +30,35 @@ Shape whole_numbers(const Json& entry, const char* key) {
   return numbers;
 }
 
-StoredType stored_type(const Json& entry) {
-  const auto name = entry.find("dtype");
-  if (name == entry.end() || !name->is_string()) bad_file("it has no 'dtype'");
+const StoredType* type_named(std::string_view name) {
   for (const auto& [known, type] : kTypes) {
-    if (known == name->get_ref<const std::string&>()) return type;
+    if (known == name) return &type;
   }
-  fail(ErrorCode::unsupported, "the element type ", quote(name->get<std::string>()),
-       " is not supported");
+  return nullptr;
+}
+
+// The JSON library would keep the last, and another reader perhaps the first.
+void refuse_repeated_keys(const std::string& text) {
+  std::set<std::string> keys[2];  // of the header, and of the entry at hand
+  const Json nothing = Json::parse(text, [&](int depth, Json::parse_event_t event, Json& key) {
+    if (event != Json::parse_event_t::key || depth > 2) return true;
+    if (depth == 1) keys[1].clear();
+    if (!keys[depth - 1].insert(key.get<std::string>()).second)
+      bad_file("its header has the key ", quote(key.get<std::string>()), " twice");
+    return false;
+  });
+}
+
+/// The format has every byte of the data in exactly one tensor.
+void require_tiling(std::vector<std::pair<Shape, std::string>> ranges, std::int64_t data_bytes) {
+  std::ranges::sort(ranges);
+  std::int64_t end = 0;
+  for (const auto& [range, name] : ranges) {
+    if (range[0] < end) bad_file("tensor ", quote(name), ": its bytes overlap another tensor's");
+    if (range[0] > end) bad_file("the bytes before tensor ", quote(name), " belong to no tensor");
+    end = range[1];
+  }
+  if (end < data_bytes) bad_file("its last ", data_bytes - end, " bytes belong to no tensor");
 }
 
 Json read_header(const InputFile& file, std::int64_t& data_start) {
@@ -57,6 +77,7 @@ Json read_header(const InputFile& file, std::int64_t& data_start) {
 
   Json header = Json::parse(text, nullptr, false);
   if (!header.is_object()) bad_file("its header is not a JSON object");
+  refuse_repeated_keys(text);
   header.erase(kMetadata);
   return header;
 }
@@ -67,7 +88,7 @@ SafetensorsReader::SafetensorsReader(const InputFile& file) : file_(file) {
   std::int64_t data_start = 0;
   const Json header = read_header(file, data_start);
   const std::int64_t data_bytes = file.size() - data_start;
-  std::int64_t claimed = 0;
+  std::vector<std::pair<Shape, std::string>> ranges;
   for (const auto& item : header.items()) {
     entries_[item.key()] = within(cat("tensor ", quote(item.key())), [&] {
       const Shape range = whole_numbers(item.value(), "data_offsets");
@@ -75,19 +96,33 @@ SafetensorsReader::SafetensorsReader(const InputFile& file) : file_(file) {
         bad_file("data_offsets ", range, " is not a range");
       if (range[1] > data_bytes)
         bad_file("the file is cut short: the data ends at byte ", range[1], " of ", data_bytes);
-      const std::int64_t bytes = range[1] - range[0];
-      claimed += bytes;
-      if (claimed > data_bytes) bad_file("its bytes overlap another tensor's");
-      Entry entry{stored_type(item.value()), whole_numbers(item.value(), "shape"),
+      ranges.emplace_back(range, item.key());
+      const auto dtype = item.value().find("dtype");
+      if (dtype == item.value().end() || !dtype->is_string()) bad_file("it has no 'dtype'");
+      Entry entry{dtype->get<std::string>(), whole_numbers(item.value(), "shape"),
                   data_start + range[0]};
+      const StoredType* const type = type_named(entry.dtype);
+      if (type == nullptr || entry.shape.size() > kMaxRank) return entry;  // refused if it is read
       validate_shape(entry.shape);
-      if (const std::int64_t needed = element_count(entry.shape) * entry.type.bytes;
-          needed != bytes)
+      const std::int64_t bytes = range[1] - range[0];
+      if (const std::int64_t needed = element_count(entry.shape) * type->bytes; needed != bytes)
         bad_file("its shape ", entry.shape, " needs ", needed, " bytes of data, and there are ",
                  bytes);
       return entry;
     });
   }
+  require_tiling(std::move(ranges), data_bytes);
+}
+
+StoredType SafetensorsReader::readable_type(const std::string& name) const {
+  return within(cat("tensor ", quote(name)), [&] {
+    const Entry& entry = entries_.at(name);
+    const StoredType* const type = type_named(entry.dtype);
+    if (type == nullptr)
+      fail(ErrorCode::unsupported, "the element type ", quote(entry.dtype), " is not supported");
+    validate_shape(entry.shape);
+    return *type;
+  });
 }
 
 std::vector<std::string> SafetensorsReader::names() const {
@@ -101,19 +136,19 @@ TensorSpec SafetensorsReader::spec(const std::string& name) const {
 }
 
 Tensor SafetensorsReader::read(const std::string& name) const {
+  (void)readable_type(name);  // before its elements are counted
   const Shape& shape = entries_.at(name).shape;
   return read(name, 0, element_count(shape)).view(shape);
 }
 
 Tensor SafetensorsReader::read(const std::string& name, std::int64_t first,
                                std::int64_t count) const {
-  const Entry& entry = entries_.at(name);
+  const StoredType type = readable_type(name);
   const ByteSource source = [&](void* to, std::int64_t bytes) {
-    file_.read(entry.start + first * entry.type.bytes, to, bytes);
+    file_.read(entries_.at(name).start + first * type.bytes, to, bytes);
   };
-  return within(cat("tensor ", quote(name)), [&] {
-    return read_elements(source, count * entry.type.bytes, entry.type, {count});
-  });
+  return within(cat("tensor ", quote(name)),
+                [&] { return read_elements(source, count * type.bytes, type, {count}); });
 }
 
 SafetensorsWriter::SafetensorsWriter(AtomicFile& file,

@@ -18,10 +18,12 @@ class SafetensorsReader {
 
  private:
   struct Entry {
-    StoredType type;
+    std::string dtype;
     Shape shape;
     std::int64_t start;  ///< in the file
   };
+
+  [[nodiscard]] StoredType readable_type(const std::string& name) const;
 
   const InputFile& file_;
   std::map<std::string, Entry> entries_;

@@ -90,6 +90,10 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
                     held->shape.data(), held->strides.data(),
                     data.has_address() ? 0 : static_cast<std::uint64_t>(data.buffer.offset)},
   };
+  if (tensor.size() == 0) {  // as DLPack asks
+    held->managed.dl_tensor.data = nullptr;
+    held->managed.dl_tensor.byte_offset = 0;
+  }
   return &held->managed;
 }
 

@@ -4,16 +4,24 @@
 #include <cstring>
 #include <filesystem>
 
+#include "graph/graph_data.hpp"
+#include "io/tensor_file.hpp"
 #include "print.hpp"
 
 namespace kbay::cli {
 namespace {
 
 struct Given {
-  Tensor tensor;
+  detail::ReadTensor read;
   std::string path;
   bool alone = false;        ///< its file was given for it only
   std::string other_path{};  ///< a second file with the same name in it
+  Tensor tensor{};           ///< once the graph turns out to use it
+
+  const Tensor& load(std::optional<DType> declared) {
+    if (!tensor) tensor = read(declared);
+    return tensor;
+  }
 };
 
 std::string read_graph_file(const std::string& path) {
@@ -40,24 +48,28 @@ std::map<std::string, Given> read_inputs(const std::vector<std::string>& argumen
     const std::size_t equals = argument.find('=');
     std::error_code ignored;
     if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
-      const NamedTensors tensors = load_tensors(argument);
-      for (const auto& [name, tensor] : tensors) add(name, {tensor, argument, tensors.size() == 1});
+      const detail::TensorFile tensors = detail::open_tensors(argument);
+      for (const auto& [name, read] : tensors) add(name, {read, argument, tensors.size() == 1});
     } else if (equals == 0 || equals + 1 == argument.size()) {
       throw UsageError("'" + argument + "' is not NAME=FILE");
     } else {
       const std::string path = argument.substr(equals + 1);
-      add(argument.substr(0, equals), {load_tensor(path), path, true});
+      add(argument.substr(0, equals), {detail::open_tensor(path), path, true});
     }
   }
   return given;
 }
 
-Graph read_graph(const std::string& argument, const std::map<std::string, Given>& given) {
-  std::map<std::string, TensorSpec> known;
-  for (const auto& [name, input] : given)
-    known[name] = {input.tensor.dtype(), input.tensor.shape()};
-  return has_ending(argument, ".kb") ? Graph::parse(read_graph_file(argument), known, argument)
-                                     : Graph::parse(argument, known);
+Graph read_graph(const std::string& argument, std::map<std::string, Given>& given) {
+  const auto find = [&](const std::string& name,
+                        std::optional<DType> declared) -> std::optional<TensorSpec> {
+    const auto found = given.find(name);
+    if (found == given.end()) return std::nullopt;
+    const Tensor& tensor = found->second.load(declared);
+    return TensorSpec{tensor.dtype(), tensor.shape()};
+  };
+  return detail::parse_lazily(graph_text(argument), find,
+                              has_ending(argument, ".kb") ? argument : "");
 }
 
 /// With the strides that the graph declares.
@@ -76,7 +88,7 @@ Tensor noise_for(const Backend& backend, const Port& port, std::uint64_t seed) {
       .view(spec.shape, spec.strides, lead);
 }
 
-void check_inputs(const std::vector<Port>& ports, const std::map<std::string, Given>& given,
+void check_inputs(const std::vector<Port>& ports, std::map<std::string, Given>& given,
                   Inputs wanted) {
   for (const Port& port : ports) {
     const auto found = given.find(port.name);
@@ -86,9 +98,10 @@ void check_inputs(const std::vector<Port>& ports, const std::map<std::string, Gi
     if (found == given.end() && wanted == Inputs::from_files)
       refuse("has no file: give " + port.name + "=FILE.npy, or --random");
     if (found == given.end()) continue;
-    const auto& [tensor, path, alone, other_path] = found->second;
-    if (!other_path.empty())
-      refuse("is given twice: in '" + path + "' and in '" + other_path + "'");
+    const std::string& path = found->second.path;
+    if (!found->second.other_path.empty())
+      refuse("is given twice: in '" + path + "' and in '" + found->second.other_path + "'");
+    const Tensor& tensor = found->second.load(port.spec.dtype);
     if (tensor.dtype() != port.spec.dtype || tensor.shape() != port.spec.shape)
       refuse("is " + to_string(port.spec) + " in the plan, and " + to_string(tensor.spec()) +
              " in '" + path + "'");

@@ -11,8 +11,8 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 /// Reads a .npy file, or a .npz or .safetensors file that holds one tensor.
 KBAY_API Tensor load_tensor(const std::string& path);
-/// Reads a .npz or .safetensors file. A .npy file gives one tensor, named after the file.
-/// `is_wanted` picks some by name. The others of a .safetensors file are not even read.
+/// Reads a .npz or .safetensors file, or the shards that a .json index lists. A .npy file gives one
+/// tensor, named after the file. `is_wanted` picks some by name, and the others are not read.
 KBAY_API NamedTensors load_tensors(const std::string& path,
                                    const std::function<bool(const std::string&)>& is_wanted = {});
 
