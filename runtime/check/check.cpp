@@ -10,8 +10,8 @@ namespace {
 
 Comparison check_step(const Backend& reference, Execution& execution, const Step& step) {
   const StepData data = run_step(execution, step);
-  const Referee referee(Oracle(reference, Leeway(step.info)), step.region, Sample(step.region),
-                        data.inputs);
+  const Referee referee(Oracle(reference, Leeway(step.info, execution.plan().options)), step.region,
+                        Sample(step.region), data.inputs);
   return referee.judge(data.outputs).comparison;
 }
 

@@ -9,6 +9,8 @@ namespace {
 // Data is ordinary if its bounds are within this factor of the L2 limit. Past it, the result
 // cancels so much that no engine could meet the limit.
 constexpr double kOrdinary = 10;
+// A result of zeros is still judged by bounds that are a few underflows.
+constexpr double kUnderflowsAllowed = 1024;
 
 double l2_limit(DType dtype) {
   if (dtype == DType::f16) return 1e-3;
@@ -63,9 +65,16 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
   double most_error = 0;
   bool specials_differ = false;
   const std::int64_t count = actual_host.size();
+  double useless = kUnderflowsAllowed * underflow;  // a bound above this judges nothing
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double magnitude = std::abs(static_cast<double>(exact[i]));
+    if (magnitude > useless && magnitude < kInfinity) useless = magnitude;
+  }
+  std::int64_t unjudged = 0;
   for (std::int64_t i = 0; i < count; ++i) {
     const double error = error_of(actual[i], exact[i]);
     const double bound = bounds == nullptr ? 0 : bounds[i];
+    unjudged += bound > useless ? 1 : 0;
     if (!(error <= bound)) {
       ++wrong;
       if (error - bound > worst_excess) worst = i;
@@ -84,7 +93,8 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
   // End to end there are no bounds, and nothing else would show a stray NaN.
   Comparison result{.relative_error = specials_differ && (bounds == nullptr || wrong > 0)
                                           ? kInfinity
-                                          : errors.over(size)};
+                                          : errors.over(size),
+                    .unjudged = unjudged};
   const double limit = l2_limit(expected.tf32 ? DType::f16 : expected.dtype);
   if (wrong > 0) {
     result.worst = place(position_of(worst, actual_host.shape()));

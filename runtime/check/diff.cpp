@@ -39,7 +39,7 @@ class Duel {
       : ours_(Access::make<Backend>(plan.backend)),
         other_(other),
         step_(step),
-        oracle_(reference, Leeway(step.info)) {}
+        oracle_(reference, Leeway(step.info, plan.options)) {}
 
   std::optional<Difference> fight(const StepData& data) const {
     const Region& region = step_.region;

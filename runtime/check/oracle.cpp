@@ -134,6 +134,32 @@ void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expect
   }
 }
 
+/// An engine may skip a convolution's padding, or multiply it by the second operand. So where that
+/// is not finite, the channels of the result that it reaches have no one right value.
+void allow_specials_at_borders(const Node& node, const Tensor& second, Expected& output) {
+  const bool for_input = node.op->name == "conv2d_input_grad";
+  const bool for_weights = node.op->name == "conv2d_weight_grad";
+  if (!for_input && node.attributes.get<Shape>("padding") == Shape{0, 0}) return;
+  const Shape& from = second.shape();
+  const Shape& to = output.values.shape();
+  const std::int64_t groups = node.attributes.get<std::int64_t>("groups");
+  std::vector<bool> reached(to[for_weights ? 0 : 1]);
+  const std::span<const double> values = elements(second);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (std::isfinite(values[i])) continue;
+    const std::int64_t outer = i / (from[2] * from[3]) / from[1];
+    const std::int64_t inner = i / (from[2] * from[3]) % from[1];
+    const std::int64_t group = outer * groups / from[0];
+    reached[for_input ? group * from[1] + inner : (for_weights ? inner : outer)] = true;
+  }
+  if (std::ranges::none_of(reached, std::identity())) return;
+  const std::span<double> bound = bound_of(output);
+  const std::int64_t run = to[2] * to[3] * (for_weights ? to[1] : 1);
+  for (std::int64_t i = 0; i < std::ssize(bound); ++i) {
+    if (reached[i / run % std::ssize(reached)]) bound[i] = kInfinity;
+  }
+}
+
 }  // namespace
 
 double underflow_error(DType dtype) { return format_of(dtype).underflow; }
@@ -163,15 +189,31 @@ std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>
   return outputs;
 }
 
+Expected Oracle::as_read(Expected expected) const {
+  if (!leeway_.flushes_subnormals || !is_float(expected.dtype)) return expected;
+  const double least = underflow_error(compute_type(expected.dtype));
+  const auto is_subnormal = [&](double value) { return value != 0 && std::abs(value) < least; };
+  const std::span<const double> values = elements(expected.values);
+  if (std::ranges::none_of(values, is_subnormal)) return expected;
+  const std::span<double> bound = bound_of(expected);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (is_subnormal(values[i])) bound[i] += std::abs(values[i]);
+  }
+  return expected;
+}
+
 std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
                                                    const std::vector<Expected>& inputs,
                                                    const std::vector<DType>& output_types) const {
-  if (output_types.size() > 1 && node.op->decompose != nullptr) return evaluate_parts(node, inputs);
+  if (output_types.size() > 1 && node.op->decompose != nullptr &&
+      (node.op->rounding != Rounding::as_decomposed ||
+       !std::ranges::all_of(output_types, is_float)))
+    return evaluate_parts(node, inputs);
   std::vector<Expected> outputs;
   for (const Tensor& values : evaluate(node, values_of(inputs)))
     outputs.push_back({output_types[outputs.size()], values});
   if (node.op->rounding == Rounding::as_decomposed) {
-    add_error_of_parts(node, inputs, outputs[0]);
+    add_error_of_parts(node, inputs, outputs);
     return outputs;
   }
   if (node.op->rounding == Rounding::accumulated && is_float(outputs[0].dtype)) {
@@ -224,16 +266,19 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node,
 
 // The values are the op's own. An engine may be as far from them as the decomposition may be.
 void Oracle::add_error_of_parts(const Node& node, const std::vector<Expected>& inputs,
-                                Expected& output) const {
-  Expected parts = evaluate_parts(node, inputs)[0];
-  output.tf32 = parts.tf32;
-  output.pessimism = parts.pessimism;
-  const std::span<const double> values = elements(output.values);
-  const std::span<const double> rounded = elements(parts.values);
-  const std::span<const double> slack = bound_of(parts);
-  const std::span<double> bound = bound_of(output);
-  for (std::size_t i = 0; i < bound.size(); ++i)
-    bound[i] = slack[i] + distance(values[i], rounded[i]);
+                                std::vector<Expected>& outputs) const {
+  std::vector<Expected> parts = evaluate_parts(node, inputs);
+  for (std::size_t which = 0; which < outputs.size(); ++which) {
+    outputs[which].tf32 = parts[which].tf32;
+    outputs[which].pessimism = parts[which].pessimism;
+    const std::span<const double> own = elements(outputs[which].values);
+    const std::span<const double> rounded = elements(parts[which].values);
+    const std::span<const double> slack = bound_of(parts[which]);
+    const std::span<double> allowed = bound_of(outputs[which]);
+    for (std::size_t i = 0; i < allowed.size(); ++i)
+      allowed[i] = slack[i] + distance(own[i], rounded[i]);
+  }
+  Expected& output = outputs[0];
   if (!node.op->weighted_input || !is_half(output.dtype)) return;
 
   std::vector<Tensor> operands = values_of(inputs);
@@ -242,6 +287,8 @@ void Oracle::add_error_of_parts(const Node& node, const std::vector<Expected>& i
   const Tensor total = evaluate(node, operands)[0];
   const std::span<const double> totals = elements(total);
   const Format format = format_of(output.dtype);
+  const std::span<const double> values = elements(output.values);
+  const std::span<double> bound = bound_of(output);
   for (std::size_t i = 0; i < bound.size(); ++i) {
     if (std::isfinite(totals[i]) && totals[i] > 0)
       bound[i] += format.roundoff * (totals[i] + 2 * std::abs(values[i])) + format.underflow;
@@ -284,10 +331,13 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   }
   const std::span<const double> totals = elements(total);
   for (std::size_t i = 0; i < bound.size(); ++i) {
-    if (std::isfinite(totals[i]) && totals[i] > format.largest)
-      bound[i] = kInfinity;                                           // a partial sum may overflow
-    if (winograd && !std::isfinite(totals[i])) bound[i] = kInfinity;  // an infinity meets itself
+    // A partial sum may overflow, and in Winograd's transforms an infinity meets itself.
+    if ((std::isfinite(totals[i]) && totals[i] > format.largest) ||
+        (winograd && totals[i] == kInfinity))
+      bound[i] = kInfinity;
   }
+  if (node.op->name.starts_with("conv2d"))
+    allow_specials_at_borders(node, inputs[1].values, output);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].bound) continue;
     std::vector<Tensor> errors = sizes;

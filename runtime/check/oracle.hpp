@@ -24,9 +24,13 @@ struct Expected {
 struct Leeway {
   bool tf32 = false;
   bool winograd = false;
+  bool flushes_subnormals = false;
 
   Leeway() = default;
-  explicit Leeway(const StepInfo& step) { add(step); }
+  Leeway(const StepInfo& step, const PlanOptions& options)
+      : flushes_subnormals(options.flush_subnormals) {
+    add(step);
+  }
   void add(const StepInfo& step) {
     tf32 = tf32 || step.tf32;
     winograd = winograd || step.winograd;
@@ -46,11 +50,14 @@ class Oracle {
       const Node& node, const std::vector<Expected>& inputs,
       const std::vector<DType>& output_types) const;
 
+  /// Where subnormals may be flushed, widens their bounds to take in zero.
+  [[nodiscard]] Expected as_read(Expected expected) const;
+
  private:
   [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node,
                                                      const std::vector<Expected>& inputs) const;
   void add_error_of_parts(const Node& node, const std::vector<Expected>& inputs,
-                          Expected& output) const;
+                          std::vector<Expected>& outputs) const;
   void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
                               Expected& output) const;
   void add_propagated_error(const Node& node, const std::vector<Expected>& inputs,

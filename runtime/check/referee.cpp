@@ -87,15 +87,16 @@ Referee::Referee(const Oracle& oracle, const Region& region, Sample sample,
     for (const ValueId input : node.inputs) {
       const RegionTensor& tensor = region.tensors[input];
       if (!expected_[input].values)
-        expected_[input] = Expected::exactly(
-            sample_.take(input, tensor.literal ? literal_tensor(tensor) : inputs[input]));
+        expected_[input] = oracle.as_read(Expected::exactly(
+            sample_.take(input, tensor.literal ? literal_tensor(tensor) : inputs[input])));
       operands.push_back(expected_[input]);
       if (--uses[input] == 0 && !tensor.escapes) expected_[input] = {};
     }
     std::vector<DType> types;
     for (const ValueId output : node.outputs) types.push_back(region.tensors[output].spec.dtype);
     const std::vector<Expected> results = oracle.evaluate_with_bounds(node, operands, types);
-    for (std::size_t i = 0; i < results.size(); ++i) expected_[node.outputs[i]] = results[i];
+    for (std::size_t i = 0; i < results.size(); ++i)
+      expected_[node.outputs[i]] = oracle.as_read(results[i]);
   }
 }
 
@@ -120,14 +121,17 @@ Verdict Referee::judge(const HostTensors& outputs, const HostTensors& others) co
 Verdict Referee::judge_against(const HostTensors& outputs,
                                const std::vector<Expected>& expected) const {
   Verdict worst;
+  std::int64_t unjudged = 0;
   for (int id = 0; id < std::ssize(expected) && worst.passed(); ++id) {
     if (!region_.tensors[id].escapes) continue;
     Comparison result =
         compare(sample_.take(id, outputs[id]), expected[id], region_.nodes.size() == 1,
                 [&](const Shape& position) { return sample_.position_in_whole(id, position); });
+    unjudged += result.unjudged;
     if (!result.passed || result.relative_error > worst.comparison.relative_error)
       worst = {std::move(result), id};
   }
+  worst.comparison.unjudged = unjudged;
   if (!worst.passed() && !sample_.is_whole())
     worst.comparison.reason = "in a sample, " + worst.comparison.reason;
   return worst;

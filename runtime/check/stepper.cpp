@@ -14,6 +14,11 @@ StepData run_step(Execution& execution, const Step& step) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].is_input()) data.inputs[i] = host_copy(tensor_at(i));
   }
+  // All ones are NaN in every floating type, so a step that reads stale scratch memory fails.
+  const std::string dirt(step.kernel->workspace_bytes, '\xff');
+  if (!dirt.empty())
+    device->upload(execution.locate({step.scratch}), dirt.data(), std::ssize(dirt),
+                   device->own_stream());
   {
     const Device::Scope scope(*device);
     execution.launch(step);

@@ -4,6 +4,7 @@
 
 #include "base/layout.hpp"
 #include "base/message.hpp"
+#include "base/subnormals.hpp"
 #include "host/memory.hpp"
 #include "host/resources.hpp"
 
@@ -73,14 +74,27 @@ Host::Host(const RuntimeOptions& options)
           },
       .cache_folder = kernels_folder_.empty() ? nullptr : kernels_folder_.c_str(),
   };
-  if (!executor_) pool_ = std::make_unique<ThreadPool>(table_.threads);
+  if (executor_) return;
+  pool_ = std::make_unique<ThreadPool>(table_.threads);
+  if (may_be_pinned_by_hidden_openmp())
+    log(LogLevel::warning,
+        "OpenMP may have pinned this thread to one core, which Kernelbay's threads would share: "
+        "set OMP_PROC_BIND=false, and unset OMP_PLACES, GOMP_CPU_AFFINITY and KMP_AFFINITY");
 }
 
 void Host::parallel_for(std::int64_t count, kbay_task task, void* closure) {
-  if (pool_) return pool_->parallel_for(count, task, closure);
+  // A result must not depend on which thread computes it.
+  auto as_caller = [=, mode = SubnormalMode::current()](std::int64_t index, int worker) {
+    const SubnormalMode same(mode);
+    task(closure, index, worker);
+  };
+  const kbay_task forward = [](void* body, std::int64_t index, std::int32_t worker) {
+    (*static_cast<decltype(as_caller)*>(body))(index, worker);
+  };
+  if (pool_) return pool_->parallel_for(count, forward, &as_caller);
   std::atomic<std::int64_t> next{0};
   const auto job = [&](int worker) {
-    for (std::int64_t index = next++; index < count; index = next++) task(closure, index, worker);
+    for (std::int64_t index = next++; index < count; index = next++) as_caller(index, worker);
   };
   const auto jobs = static_cast<int>(std::min<std::int64_t>(count, table_.threads));
   jobs > 1 ? executor_->run(jobs, std::cref(job)) : job(0);

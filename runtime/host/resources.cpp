@@ -1,6 +1,7 @@
 #include "host/resources.hpp"
 
-#include <sched.h>
+#include <dlfcn.h>
+#include <strings.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -44,13 +45,41 @@ void read_group(const std::string& folder, ContainerLimits& limits) {
   }
 }
 
-int visible_cpus() {
-  std::vector<cpu_set_t> mask(8);  // room for 8,192 CPUs
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  return sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
+bool asks_openmp_to_pin() {
+  return std::ranges::any_of(
+      std::array{"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"},
+      [](const char* name) {
+        const char* const value = secure_getenv(name);
+        return value != nullptr && strcasecmp(value, "false") != 0;
+      });
+}
+
+/// Null unless the application has loaded an OpenMP runtime for all to see.
+template <class Signature>
+Signature* openmp_function(const char* name) {
+  return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));
 }
 
 }  // namespace
+
+CpuSet allowed_cpus() {
+  CpuSet cpus;
+  sched_getaffinity(0, sizeof cpus.mask, cpus.mask.data());
+  auto* const places = openmp_function<int()>("omp_get_num_places");
+  if (places == nullptr || !asks_openmp_to_pin()) return cpus;
+  for (int place = 0; place < places(); ++place) {
+    std::vector<int> ids(openmp_function<int(int)>("omp_get_place_num_procs")(place));
+    openmp_function<void(int, int*)>("omp_get_place_proc_ids")(place, ids.data());
+    for (const int id : ids) CPU_SET_S(id, sizeof cpus.mask, cpus.mask.data());
+  }
+  return cpus;
+}
+
+bool may_be_pinned_by_hidden_openmp() {
+  constexpr int kThreadsOfCore = 2;
+  return asks_openmp_to_pin() && openmp_function<int()>("omp_get_num_places") == nullptr &&
+         allowed_cpus().count() < std::min(kThreadsOfCore + 1, get_nprocs_conf());
+}
 
 ContainerLimits container_limits(const std::string& root) {
   ContainerLimits limits;
@@ -80,7 +109,7 @@ int usable_cpus(int visible, const ContainerLimits& limits) {
   return std::max(1, static_cast<int>(allowed));
 }
 
-int usable_cpus() { return usable_cpus(visible_cpus(), container_limits()); }
+int usable_cpus() { return usable_cpus(allowed_cpus().count(), container_limits()); }
 
 std::int64_t usable_memory_bytes() {
   struct sysinfo machine{};

@@ -1,6 +1,9 @@
 // What the machine, or the container, lets this process use.
 #pragma once
 
+#include <sched.h>
+
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,6 +17,17 @@ struct ContainerLimits {
 };
 /// `root` stands before /proc and /sys.
 ContainerLimits container_limits(const std::string& root = "");
+
+struct CpuSet {
+  std::array<cpu_set_t, 8> mask{};  ///< room for 8,192 CPUs
+
+  [[nodiscard]] int count() const { return CPU_COUNT_S(sizeof mask, mask.data()); }
+};
+/// The CPUs that this thread may run on. OMP_PROC_BIND pins the main thread to one of OpenMP's
+/// places, so those are added back.
+CpuSet allowed_cpus();
+/// Whether an OpenMP runtime whose places cannot be seen may have done that.
+bool may_be_pinned_by_hidden_openmp();
 
 /// The lesser of the visible CPUs and the quota, rounded up.
 int usable_cpus(int visible, const ContainerLimits& limits);

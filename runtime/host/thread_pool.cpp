@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/fork.hpp"
+#include "host/resources.hpp"
 
 namespace kbay::detail {
 namespace {
@@ -63,8 +64,11 @@ void ThreadPool::start_workers() noexcept {
   pthread_sigmask(SIG_BLOCK, &all, &original);
   try {
     workers_ = std::make_unique<std::vector<std::thread>>();
-    for (int worker = 1; worker < threads_; ++worker)
-      workers_->emplace_back(&ThreadPool::serve, this, worker);
+    const CpuSet cpus = allowed_cpus();
+    for (int worker = 1; worker < threads_; ++worker) {
+      std::thread& started = workers_->emplace_back(&ThreadPool::serve, this, worker);
+      pthread_setaffinity_np(started.native_handle(), sizeof cpus.mask, cpus.mask.data());
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those that started do the work
   }
   pthread_sigmask(SIG_SETMASK, &original, nullptr);

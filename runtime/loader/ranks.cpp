@@ -1,5 +1,3 @@
-#include <sched.h>
-
 #include <csignal>
 #include <kbay/ranks.hpp>
 
@@ -61,8 +59,8 @@ Job join_job(std::vector<Plugin>& plugins, double timeout_seconds) {
 }
 
 std::string affinity_mask() {
-  std::string mask(1024, '\0');  // room for 8,192 CPUs
-  sched_getaffinity(0, mask.size(), reinterpret_cast<cpu_set_t*>(mask.data()));
+  const CpuSet cpus = allowed_cpus();
+  const std::string mask(reinterpret_cast<const char*>(cpus.mask.data()), sizeof cpus.mask);
   return mask.substr(0, mask.find_last_not_of('\0') + 1);
 }
 

@@ -39,6 +39,7 @@ class Chooser {
     plan_->backend = planner.backend;
     plan_->device = planner.backend->device;
     plan_->source = graph;
+    plan_->options.flush_subnormals = planner.options.flush_subnormals;  // for a trial's runs too
   }
 
   /// With every node as the neighbourhood.

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/access.hpp"
+#include "base/subnormals.hpp"
 #include "plan/host_lane.hpp"
 
 namespace kbay::detail {
@@ -166,6 +167,8 @@ void Execution::launch(const Step& step, kbay_stream stream, std::span<kbay_buff
                      {fault_, 0},
                      stream};
   const Kernel& kernel = *step.kernel;
+  std::optional<SubnormalMode> mode;
+  if (plan_->options.flush_subnormals) mode.emplace(SubnormalMode::kFlushAll);
   PluginError error;
   error.check(kernel.table.run(kernel.handle, &run, error.get()), kernel.name);
 }
@@ -207,7 +210,8 @@ void Execution::run_on_threads() {
       continue;
     }
     HostLane& lane = lanes[step.info.lane - 1];
-    const std::size_t ticket = lane.push([this, &step] {
+    const std::size_t ticket = lane.push([this, &step, mode = SubnormalMode::current()] {
+      const SubnormalMode same(mode);
       const Device::Scope scope(device_);
       std::vector<kbay_buffer> buffers(step.operands.size());
       launch(step, stream_, buffers);

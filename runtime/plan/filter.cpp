@@ -103,6 +103,12 @@ std::string objection(const Offer& offer, const Region& region, const BackendDat
   if (options.deterministic && offer.has(KBAY_NOTE_NONDETERMINISTIC))
     return "it is not deterministic";
   if (!options.allow_tf32 && offer.has(KBAY_NOTE_TF32)) return "TF32 is not allowed";
+  // A device has no other way to run a primitive.
+  const bool is_essential =
+      offer.plugin->device_api && offer.nodes.size() == 1 && !region.nodes[0].op->decompose;
+  if (options.exact_specials && offer.has(KBAY_NOTE_INEXACT_SPECIALS) && !is_essential &&
+      offer.standing != Standing::named)
+    return "it may lose a NaN or an infinity";
   for (const std::string& selector : options.exclude) {
     if (selects(selector, offer.name(), offer.knobs)) return "it is excluded";
   }

@@ -21,6 +21,13 @@ Value bias_correction(double beta, const Value& step) {
   return 2 * t / (1 + t);
 }
 
+// A moment that gets no gradient decays into the subnormal numbers, on which processors are many
+// times slower. The floors are far too small to move a weight.
+constexpr double kLeastMoment = 0x1p-100;  // leaves room for the rate's factor
+constexpr double kLeastSquare = 0x1p-125;
+
+Value flushed(const Value& moment) { return where(abs(moment) < kLeastMoment, 0, moment); }
+
 }  // namespace
 
 Sgd::Sgd(const SgdOptions& options) : options_(options) {
@@ -39,7 +46,7 @@ Optimizer::Rule Sgd::rule(const Value& rate, const Value&) const {
     Value step = slot.gradient;
     if (options.weight_decay != 0) step = step + slot.weight * options.weight_decay;
     if (options.momentum != 0) {
-      const Value velocity = slot.state.at(0) = step + slot.state.at(0) * options.momentum;
+      const Value velocity = slot.state.at(0) = flushed(step + slot.state.at(0) * options.momentum);
       step = options.nesterov ? step + velocity * options.momentum : velocity;
     }
     slot.weight = slot.weight + step * descent;
@@ -67,8 +74,9 @@ Optimizer::Rule AdamW::rule(const Value& rate, const Value& update) const {
     const Value& g = slot.gradient;
     Value& first = slot.state.at(0);
     Value& second = slot.state.at(1);
-    first = g * (1 - options.beta1) + first * options.beta1;
+    first = flushed(g * (1 - options.beta1) + first * options.beta1);
     second = g * g * (1 - options.beta2) + second * options.beta2;
+    second = where(second < kLeastSquare, 0, second);
     const Value move = first / (sqrt(second) + eps) * descent;
     const bool decays = options.weight_decay != 0 && (!options.decays || options.decays(slot.name));
     slot.weight = move + (decays ? slot.weight * kept : slot.weight);

@@ -231,13 +231,19 @@ class detail::Trainer {
                                  : write_step(recipe_, named, rest, task == Task::update);
   }
 
+  static PlanOptions for_training(PlanOptions options) {
+    options.exact_specials = true;
+    return options;
+  }
+
   Backend backend_;
   Recipe recipe_;
   const TrainerOptions& options_ = recipe_.options;
   TrainerState state_;
   Tensor empty_ = backend_.empty(DType::u8, {0});
-  Function<Tensor> function_ = backend_.compile(
-      [this](const std::vector<Value>& arguments) { return trace(arguments); }, options_.plan);
+  Function<Tensor> function_ =
+      backend_.compile([this](const std::vector<Value>& arguments) { return trace(arguments); },
+                       for_training(options_.plan));
   std::shared_ptr<CollapseWarning> warning_ = std::make_shared<CollapseWarning>();
   std::int64_t steps_ = 0;
   std::int64_t pending_ = 0;  // steps since the last update

@@ -48,12 +48,21 @@ class Follower : public Advisor {
   std::unordered_map<std::string, Advice> advice_;
 };
 
+/// There a NaN is the only sign that the network has diverged, or that the loss scale is too high.
+bool is_training_step(const GraphData& graph) {
+  return !graph.gradients.empty() || std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op->name == "unscale";
+  });
+}
+
 }  // namespace
 
 std::shared_ptr<PlanData> detail::make_plan(const std::shared_ptr<const BackendData>& backend,
                                             const Graph& graph, const PlanOptions& options,
                                             const SavedChoices* saved) {
-  Planner planner(backend, options);
+  PlanOptions stricter = options;
+  stricter.exact_specials |= is_training_step(*Access::data(graph));
+  Planner planner(backend, stricter);
   std::optional<Tuner> tuner;
   std::optional<Follower> follower;
   Advisor* advisor = nullptr;

@@ -23,10 +23,12 @@ struct SavedPlan {
   SavedChoices choices{};
 };
 
-/// The stricter of the saved options and the given ones, but for TF32, which either may allow.
+/// The stricter of the saved options and the given ones, but either may allow TF32 or flushing.
 PlanOptions combined(const Json& saved, PlanOptions options) {
   options.deterministic |= saved.at("deterministic").get<bool>();
   options.allow_tf32 |= saved.at("allow_tf32").get<bool>();
+  options.flush_subnormals |= saved.value("flush_subnormals", false);
+  options.exact_specials |= saved.value("exact_specials", false);
   options.fuse &= saved.at("fuse").get<bool>();
   options.replay &= saved.at("replay").get<bool>();
   for (const std::string& name : saved.at("exclude").get<std::vector<std::string>>())
@@ -81,6 +83,8 @@ void Plan::save(const std::string& path) const {
                                        {"options",
                                         {{"deterministic", options.deterministic},
                                          {"allow_tf32", options.allow_tf32},
+                                         {"flush_subnormals", options.flush_subnormals},
+                                         {"exact_specials", options.exact_specials},
                                          {"fuse", options.fuse},
                                          {"replay", options.replay},
                                          {"exclude", options.exclude},

@@ -16,15 +16,22 @@ void check_output_name(const std::string& path) {
 bool report_check(const CheckReport& report, const Plan& plan, const Options& options, Json& json) {
   bool passed = report.passed;
   json = {{"passed", passed}, {"steps", Json::array()}, {"errors", Json::object()}};
+  std::size_t doubtful = 0;
   for (const auto& [step, line, result] : report.steps) {
+    std::string verdict = result.passed ? "ok" : "FAILED";
+    if (result.passed && result.unjudged > 0) {
+      verdict = "could not judge " + std::to_string(result.unjudged) + " element(s)";
+      ++doubtful;
+    }
     std::fprintf(stderr, "check: %s%s: %s, relative error %.2g%s%s\n",
                  line > 0 ? ("line " + std::to_string(line) + ", ").c_str() : "",
-                 describe(step).c_str(), result.passed ? "ok" : "FAILED", result.relative_error,
+                 describe(step).c_str(), verdict.c_str(), result.relative_error,
                  result.passed ? "" : ": ", result.reason.c_str());
     Json entry = to_json(step);
     entry.update({{"line", line},
                   {"passed", result.passed},
                   {"error", result.relative_error},
+                  {"unjudged", result.unjudged},
                   {"reason", result.reason}});
     json["steps"].push_back(entry);
   }
@@ -37,7 +44,14 @@ bool report_check(const CheckReport& report, const Plan& plan, const Options& op
     passed = passed && within;
   }
   json["passed"] = passed;
-  std::fputs(passed ? "check: passed\n" : "check: FAILED, so no output is written\n", stderr);
+  if (passed && doubtful > 0) {
+    std::fprintf(stderr,
+                 "check: found no fault, but could not judge all of %zu step(s), where a correct "
+                 "result may overflow or cancel\n",
+                 doubtful);
+  } else {
+    std::fputs(passed ? "check: passed\n" : "check: FAILED, so no output is written\n", stderr);
+  }
   return passed;
 }
 

@@ -13,6 +13,8 @@ namespace cudnn {
 void offer_configurations(const sdk::Proposal& proposal, const Fusion& fusion,
                           const sdk::Offer& offer) try {
   const bool exact = std::ranges::all_of(fusion.operations, [](const Operation& operation) {
+    // Attention has no step that drops a NaN, but may meet one in a cache beyond its length.
+    if (operation.op.starts_with("attention")) return !operation.attention.has_counts;
     return operation.window ||
            sdk::is_one_of(operation.op, {"matmul", "add", "sub", "mul", "neg", "cast", "sum"});
   });

@@ -10,6 +10,9 @@ struct Comparison {
   double relative_error = 0;  ///< in the L2 norm, over the elements that are finite in both
   std::string reason{};       ///< for a failure: the worst element, its value and its bound
   Shape worst{};              ///< and that element's position
+  /// Elements that pass whatever their value, since their bound exceeds the whole result. That
+  /// happens where a correct engine may overflow, or where everything cancels.
+  std::int64_t unjudged = 0;
 };
 
 struct StepCheck {

@@ -59,6 +59,12 @@ struct PlanOptions {
   double race_seconds = 0.25;  ///< the budget for timing one race
   /// Called after each race, on the thread that plans.
   std::function<void(const Race&)> on_race{};
+
+  /// Lets subnormal inputs and results count as zero, which the CPU computes far faster.
+  bool flush_subnormals = false;
+  /// Only engines that keep NaN and the infinities, unless another is named in `engines`. It always
+  /// holds for a trainer, and for a graph with `grad` or `unscale`.
+  bool exact_specials = false;
 };
 
 }  // namespace kbay

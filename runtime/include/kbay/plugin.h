@@ -63,7 +63,8 @@ typedef struct kbay_host {
   int32_t threads;
   void* context;
   /* Runs task for every index below count, and returns when all are done. The tasks may all run
-   * on the calling thread, so they must not wait for each other. Calls may nest. */
+   * on the calling thread, so they must not wait for each other. They treat subnormal numbers as
+   * the caller does. Calls may nest. */
   void (*parallel_for)(void* context, int64_t count, kbay_task task, void* closure);
   /* Host memory aligned to KBAY_BUFFER_ALIGNMENT, or NULL. */
   void* (*allocate)(void* context, int64_t bytes);
@@ -362,8 +363,10 @@ enum {
   KBAY_NOTE_IN_PLACE = 1 << 3,
   KBAY_NOTE_MAY_FAULT = 1 << 4,   /* run needs kbay_run.fault */
   KBAY_NOTE_LAST_RESORT = 1 << 5, /* correct but slow: used with a warning, if nothing else is */
-  KBAY_NOTE_INEXACT_SPECIALS = 1 << 6, /* it may mishandle NaN or an infinity */
-  /* A convolution rounds as if every tap of a filter were as large as its largest. */
+  /* It may mishandle NaN or an infinity, and so is not used for training unless it is named. */
+  KBAY_NOTE_INEXACT_SPECIALS = 1 << 6,
+  /* A convolution rounds as if every tap of a filter were as large as its largest, and an
+   * infinity may become NaN. */
   KBAY_NOTE_WINOGRAD = 1 << 7
 };
 
