@@ -11,18 +11,20 @@ else()
 endif()
 
 kbay_add_shipped_plugin(kbay-cpu
-  assemble_engine.cpp attention_engine.cpp conv_engine.cpp gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
+  assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
+  gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
   integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp pointwise_engine.cpp pool_engine.cpp program.cpp
   rows_engine.cpp sweep.cpp unscale_engine.cpp winograd_engine.cpp
   program_compiler.cpp attention_gradient_engine.cpp row_gradient_engine.cpp)
 kbay_precompile(kbay-cpu)
+target_include_directories(kbay-cpu PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 
-# The linker keeps the first copy of an inline function. With the lowest instruction set first,
-# no code ends up calling a copy that needs a higher one.
+# The linker keeps one copy of an inline function, which could bring AVX-512 to an older processor.
+# So the higher instruction sets share none with other objects, which tests/package checks.
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
-    simd/direct.cpp simd/dot.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
+    simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
   target_include_directories(kbay_cpu_${isa} PRIVATE .)
   target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})
@@ -34,7 +36,7 @@ endforeach()
 # A plugin of its own, so that cpu still works in a process where oneDNN cannot load.
 if(dnnl_FOUND)
   kbay_add_shipped_plugin(kbay-cpu-onednn
-    onednn/convolution.cpp onednn/eltwise.cpp onednn/matmul.cpp onednn/plugin.cpp onednn/primitive.cpp)
+    onednn/convolution.cpp onednn/domain.cpp onednn/eltwise.cpp onednn/matmul.cpp onednn/plugin.cpp onednn/primitive.cpp)
   target_link_libraries(kbay-cpu-onednn PRIVATE DNNL::dnnl)
   target_compile_definitions(kbay-cpu-onednn PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 endif()

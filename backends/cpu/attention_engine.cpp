@@ -5,6 +5,7 @@
 #include <ops/sequence.hpp>
 #include <utility>
 
+#include "base/subnormals.hpp"
 #include "engines.hpp"
 #include "heads.hpp"
 
@@ -31,7 +32,8 @@ struct Job {
   float*
       totals;  ///< a row of weights' sums, and rows of weighted values; then both for earlier runs
   float* scores;
-  float* spare;  ///< a tile of keys, of values or of the mask
+  float* spare;               ///< a tile of keys, of values or of the mask, and at last the results
+  bool skips_hidden = false;  ///< a hidden value is left out, and not weighted by 0
 };
 
 class Attention : public sdk::Kernel {
@@ -44,11 +46,18 @@ class Attention : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
+    // Sharp scores give tiny weights, whose subnormal products would take the processor's slow
+    // path.
+    const auto mode = detail::SubnormalMode::flushing_results();
     shares_.run([&](Index first, Index last, int worker) {
       float* const scratch = sdk::address<float>(run.workspace) + worker * scratch_floats();
       for (Index unit = first; unit < last; ++unit) {
-        const Job job = job_for(run, unit, scratch);
-        block_ == 1 ? attend_alone(job) : attend_together(job);
+        Job job = job_for(run, unit, scratch);
+        attend(job);
+        // A value that is not finite reaches all queries of the block, even through a weight of 0.
+        job.skips_hidden =
+            (op_.causal || mask_.tensor.dtype == KBAY_BOOL) && !are_finite(job.spare, width_);
+        if (job.skips_hidden) attend(job);
       }
     });
   }
@@ -154,6 +163,24 @@ class Attention : public sdk::Kernel {
     std::fill_n(job.totals, count, 0.0F);
   }
 
+  void attend(const Job& job) const { block_ == 1 ? attend_alone(job) : attend_together(job); }
+
+  /// The slow way to add a tile's weighted values. False if the tile does not need it.
+  [[nodiscard]] bool adds_seen_values(const Job& job, Index key, Index count, Index pitch) const {
+    if (!job.skips_hidden || (key + count <= job.end && mask_.tensor.dtype != KBAY_BOOL))
+      return false;
+    for (Index row = 0; row < count; ++row) {
+      v_.load(job.spare, width_, shared_row(v_, job, key + row),
+              {1, width_, 0, v_.tensor.strides[3]});
+      for (Index query = std::max<Index>(key + row - job.end + 1, 0); query < job.count; ++query) {
+        if (hides(mask_, job.run, job.batch, job.head, job.first + query, key + row)) continue;
+        for (Index i = 0; i < width_; ++i)
+          job.totals[(i + 1) * pitch + query] += job.scores[row * pitch + query] * job.spare[i];
+      }
+    }
+    return true;
+  }
+
   // Everything is held transposed, with the queries along the vectors. So the softmax needs no sum
   // across a vector, and neither keys nor values are packed.
   void attend_together(const Job& job) const {
@@ -193,6 +220,7 @@ class Attention : public sdk::Kernel {
       passes_.weigh(
           {job.scores, count, pitch, job.count, largest, job.totals, sums, sum_rows(key) - 1});
 
+      if (adds_seen_values(job, key, count, pitch)) continue;
       Product values = with_rows_of(v_, job, key, count);
       std::swap(values.rows, values.depth);
       std::swap(values.a_row, values.a_depth);
@@ -236,6 +264,7 @@ class Attention : public sdk::Kernel {
       passes_.affine(job.totals, job.totals, sum_rows(key), 0, fading, 0, nullptr);
       *job.totals +=
           static_cast<float>(passes_.exponentiate(job.scores, job.scores, count, largest, nullptr));
+      if (adds_seen_values(job, key, count, 1)) continue;
       matrix_.multiply_stored({1, width_, count, job.scores, 0, 1, shared_row(v_, job, key),
                                v_.tensor.strides[2], matrix_.panel_cols, job.totals + 1, 0, true});
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/subnormals.hpp"
 #include "engines.hpp"
 #include "heads.hpp"
 #include "loops.hpp"
@@ -57,11 +58,17 @@ class AttentionGradient : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
+    const auto mode = detail::SubnormalMode::flushing_results();  // as in the forward op
     shares_.run([&](Index first, Index last, int worker) {
       const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, keys_,
                         depth_, width_);
-      for (Index unit = first; unit < last; ++unit)
-        run_head(run, own, unit / heads_, unit % heads_);
+      for (Index unit = first; unit < last; ++unit) {
+        // What is not finite passes through a weight of 0, to keys and queries that it is hidden
+        // from.
+        if (!run_head(run, own, unit / heads_, unit % heads_, false) &&
+            (op_.causal || mask_.tensor.dtype == KBAY_BOOL))
+          run_head(run, own, unit / heads_, unit % heads_, true);
+      }
     });
   }
 
@@ -73,6 +80,7 @@ class AttentionGradient : public sdk::Kernel {
     Index first;
     Index count;
     Index length;  ///< of the keys in use
+    bool skips_hidden;
   };
 
   AttentionGradient(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
@@ -117,7 +125,9 @@ class AttentionGradient : public sdk::Kernel {
     }
   }
 
-  void run_head(const kbay_run& run, const Scratch& own, Index batch, Index head) const {
+  /// Returns whether all that it read was finite, which the first rows of its results show.
+  bool run_head(const kbay_run& run, const Scratch& own, Index batch, Index head,
+                bool skips_hidden) const {
     const char* const k = k_.at(run, batch, head, 0);
     k_.load(own.k.data, own.k.pitch, k, block_of(k_, keys_));
     k_.load(own.turned_k.data, own.turned_k.pitch, k, turned(block_of(k_, keys_)));
@@ -125,13 +135,17 @@ class AttentionGradient : public sdk::Kernel {
             turned(block_of(v_, keys_)));
     for (const Rows& sums : {own.dk, own.dv}) std::fill_n(sums.data, keys_ * sums.pitch, 0.0F);
     const Index length = keys_in_use(length_, run, batch, keys_);
+    bool finite = true;
     for (Index member = head * group_; member < (head + 1) * group_; ++member) {
-      for (Index first = 0; first < queries_; first += kBlockQueries)
-        run_block(run, own,
-                  {batch, member, first, std::min(kBlockQueries, queries_ - first), length});
+      for (Index first = 0; first < queries_; first += kBlockQueries) {
+        const Index count = std::min(kBlockQueries, queries_ - first);
+        run_block(run, own, {batch, member, first, count, length, skips_hidden});
+        finite = finite && are_finite(own.dq.data, depth_);
+      }
     }
     store_(dk_.at(run, batch, head, 0), own.dk.data, own.dk.pitch, block_of(dk_, keys_));
     store_(dv_.at(run, batch, head, 0), own.dv.data, own.dv.pitch, block_of(dv_, keys_));
+    return finite && are_finite(own.dk.data, depth_);
   }
 
   [[nodiscard]] Index keys_seen(const Queries& block, Index row) const {
@@ -157,15 +171,40 @@ class AttentionGradient : public sdk::Kernel {
     multiply(own.q.data, {count, depth_, own.q.pitch, 1}, own.turned_k, seen, own.weights);
     for (Index row = 0; row < count; ++row) weigh(run, own, block, row, seen);
     multiply(own.dy.data, {count, width_, own.dy.pitch, 1}, own.turned_v, seen, own.slopes);
-    for (Index row = 0; row < count; ++row)
-      passes_.softmax_back(own.slopes.row(row), own.weights.row(row), seen);
-
-    const Block scores{count, seen, own.weights.pitch, 1};
-    multiply(own.weights.data, turned(scores), own.dy, width_, own.dv, true);
-    multiply(own.slopes.data, turned(scores), own.q, depth_, own.dk, true);
-    multiply(own.slopes.data, scores, own.k, depth_, own.dq);
+    if (block.skips_hidden) {
+      for (Index row = 0; row < count; ++row) add_seen_terms(run, own, block, row);
+    } else {
+      for (Index row = 0; row < count; ++row)
+        passes_.softmax_back(own.slopes.row(row), own.weights.row(row), seen);
+      const Block scores{count, seen, own.weights.pitch, 1};
+      multiply(own.weights.data, turned(scores), own.dy, width_, own.dv, true);
+      multiply(own.slopes.data, turned(scores), own.q, depth_, own.dk, true);
+      multiply(own.slopes.data, scores, own.k, depth_, own.dq);
+    }
     scale(own.dq, count);
     store_(rows_of(dq_), own.dq.data, own.dq.pitch, block_of(dq_, count));
+  }
+
+  /// The slow way through the last three products, for one query and the keys that it sees.
+  void add_seen_terms(const kbay_run& run, const Scratch& own, const Queries& block,
+                      Index row) const {
+    const auto is_hidden = [&](Index key) {
+      return hides(mask_, run, block.batch, block.head, block.first + row, key);
+    };
+    const auto add = [](float* to, float factor, const float* from, Index count) {
+      for (Index i = 0; i < count; ++i) to[i] += factor * from[i];
+    };
+    const Index count = keys_seen(block, row);
+    float* const slopes = own.slopes.row(row);
+    for (Index key = 0; key < count; ++key) slopes[key] = is_hidden(key) ? 0 : slopes[key];
+    passes_.softmax_back(slopes, own.weights.row(row), count);
+    std::fill_n(own.dq.row(row), depth_, 0.0F);
+    for (Index key = 0; key < count; ++key) {
+      if (is_hidden(key)) continue;
+      add(own.dv.row(key), own.weights.row(row)[key], own.dy.row(row), width_);
+      add(own.dk.row(key), slopes[key], own.q.row(row), depth_);
+      add(own.dq.row(row), slopes[key], own.k.row(key), depth_);
+    }
   }
 
   /// Turns one row of scores into weights.

@@ -1,101 +1,11 @@
 // cpu/conv: convolution as a product of the image's patches and the weights, with any pointwise
 // chain as its epilogue. A few patches at a time are gathered, in the first cache.
-#include <cstring>
-#include <ops/image.hpp>
-
 #include "engines.hpp"
 #include "gemm.hpp"
+#include "patches.hpp"
 
 namespace kbay::cpu {
 namespace {
-
-/// A row is a position of the window, numbered through groups, images, height and width. Along the
-/// depth go the kernel's rows, its columns and the group's channels.
-class Patches : public GatheredRows {
- public:
-  Patches(const sdk::Graph& graph, const sdk::Convolution& op, const Kernels& kernels)
-      : x_(graph.tensor(op.x)),
-        y_(graph.tensor(op.y)),
-        window_(op.window),
-        channels_(x_.shape[1] / op.groups),
-        element_(sdk::size_of(x_.dtype)),
-        lane_(sdk::size_of(lane_of(x_.dtype))),
-        load_(kernels.load(x_.dtype)),
-        taps_are_adjacent_(window_.dilation[1] * x_.strides[3] == channels_ * x_.strides[1]) {}
-
-  void load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
-            Index depth) const override {
-    for (Index done = 0; done < rows;) {
-      const Index position = first_row + done;
-      const Index across = position % y_.shape[3];
-      const Index line = position / y_.shape[3];
-      const Index plane = line / y_.shape[2];
-      const Index offset =
-          plane % y_.shape[0] * x_.strides[0] + plane / y_.shape[0] * channels_ * x_.strides[1];
-      const Index count = std::min(rows - done, y_.shape[3] - across);
-      load_line({static_cast<char*>(lanes) + done * pitch * lane_, pitch, a + offset * element_,
-                 line % y_.shape[2], across, count},
-                k, depth);
-      done += count;
-    }
-  }
-
- private:
-  /// Neighbouring positions in one row of the result.
-  struct Line {
-    char* lanes;
-    Index pitch;
-    const char* image;
-    Index down;
-    Index across;
-    Index count;
-  };
-
-  void load_line(const Line& line, Index k, Index depth) const {
-    const Index step = window_.stride[1];
-    const Index left = line.across * step - window_.padding[1];
-    const Index reach =
-        left + (line.count - 1) * step + (window_.kernel[1] - 1) * window_.dilation[1];
-    // Away from the sides, a whole row of the kernel is one run of memory.
-    const Index run = taps_are_adjacent_ && left >= 0 && reach < x_.shape[3]
-                          ? window_.kernel[1] * channels_
-                          : channels_;
-    for (Index done = 0; done < depth;) {
-      const Index tap = (k + done) / channels_;
-      const Index channel = k + done - tap * channels_;
-      const Index count = std::min(depth - done, run - (k + done) % run);
-      const Index row = line.down * window_.stride[0] - window_.padding[0] +
-                        tap / window_.kernel[1] * window_.dilation[0];
-      const Index column = left + tap % window_.kernel[1] * window_.dilation[1];
-      const Index first = column < 0 ? std::min(ceil_div(-column, step), line.count) : 0;
-      Index last = line.count;
-      if (reach >= x_.shape[3])
-        last = std::clamp(ceil_div(x_.shape[3] - column, step), first, last);
-      if (row < 0 || row >= x_.shape[2]) last = first;
-
-      char* const to = line.lanes + done * lane_;
-      for (Index i = 0; last - first < line.count && i < line.count; ++i) {
-        if (i < first || i >= last) std::memset(to + i * line.pitch * lane_, 0, count * lane_);
-      }
-      if (first < last) {
-        const Index offset =
-            channel * x_.strides[1] + row * x_.strides[2] + (column + first * step) * x_.strides[3];
-        load_(to + first * line.pitch * lane_, line.pitch, line.image + offset * element_,
-              {last - first, count, step * x_.strides[3], x_.strides[1]});
-      }
-      done += count;
-    }
-  }
-
-  kbay_tensor x_;
-  kbay_tensor y_;
-  sdk::Window window_;
-  Index channels_;  // in a group
-  Index element_;
-  Index lane_;
-  Load load_;
-  bool taps_are_adjacent_;
-};
 
 class Conv : public sdk::Kernel {
  public:
@@ -124,7 +34,8 @@ class Conv : public sdk::Kernel {
   Conv(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : op_(graph),
         weights_(graph.tensor(op_.w)),
-        patches_(graph, op_, kernels),
+        patches_(graph.tensor(op_.x), op_.window,
+                 {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels),
         gemm_(describe(graph, kernels), kernels, host) {}
 
   GemmProblem describe(const sdk::Graph& graph, const Kernels& kernels) {
@@ -199,21 +110,16 @@ void propose(const sdk::Proposal& proposal) {
   offer.seconds = sdk::estimate_seconds(
       graph, offer.nodes,
       op.flops(graph) * static_cast<double>(computed) / static_cast<double>(outputs), device);
-  const auto ask_for = [&](const sdk::Layout& layout) {
-    if (sdk::has_strides(graph.tensor(layout.tensor), layout)) return;
-    offer.layouts.push_back(layout);
-    offer.seconds += sdk::copy_seconds(graph.tensor(layout.tensor), device);
-  };
   if (op.groups == 1 && sdk::may_pack(graph, offer.nodes, op.w)) {
     offer.layouts.push_back({.tensor = op.w,
                              .packed_format = std::string("taps-") + kernels.name,
                              .packed_bytes = Gemm::packed_bytes(
                                  kernels, w.dtype, w.shape[1] * op.window.taps(), outputs)});
   } else {
-    ask_for(sdk::channels_last(graph, op.w));
+    ask_for(sdk::channels_last(graph, op.w), proposal, offer);
   }
   if (op.x != op.w && op.window.taps() > 1 && w.shape[1] > 1 && graph.tensor(op.x).strides[1] != 1)
-    ask_for(sdk::channels_last(graph, op.x));
+    ask_for(sdk::channels_last(graph, op.x), proposal, offer);
   proposal.offer(offer);
 }
 

@@ -4,7 +4,8 @@
 
 namespace kbay::cpu {
 
-extern const sdk::Engine kGemm, kIntegerMatmul, kPointwise, kUnscale, kAssemble, kConv, kWinograd,
-    kPool, kRows, kAttention, kIndex, kRowGradients, kAttentionGradient;
+extern const sdk::Engine kGemm, kIntegerMatmul, kPointwise, kUnscale, kAssemble, kConv,
+    kConvGradient, kDepthwise, kWinograd, kPool, kRows, kAttention, kIndex, kRowGradients,
+    kAttentionGradient;
 
 }  // namespace kbay::cpu

@@ -140,7 +140,7 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
 
 // The copy of a transposed a would wait for each of its lines.
 Upcoming Gemm::upcoming_a(const Task& task, Index row, Index k) const {
-  if (!keeps_a_transposed_) return {};
+  if (!keeps_a_transposed_ || problem_.gathered != nullptr) return {};
   const Index pitch = problem_.depth.strides[kA];
   const Index next =
       row + chunk_rows_ < task.rows ? row + chunk_rows_ + k * pitch : (k + slice_) * pitch;
@@ -205,9 +205,12 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
   const Index a_depth = problem_.depth.strides[kA];
   char* const copy = task.scratch + a_offset_;
   if (problem_.gathered != nullptr) {
+    const Index first = task.first_gathered + row;
+    const char* const a = task.corners[kA];
     if (product.depth > 0)
-      problem_.gathered->load(copy, a_pitch_, task.corners[kA], task.first_gathered + row,
-                              product.rows, k, product.depth);
+      problem_.gathers_transposed
+          ? problem_.gathered->load(copy, a_pitch_, a, k, product.depth, first, product.rows)
+          : problem_.gathered->load(copy, a_pitch_, a, first, product.rows, k, product.depth);
   } else {
     product.a = task.corners[kA] + (row * a_row + k * a_depth) * element_;
     if (copies_a_ && product.depth > 0)

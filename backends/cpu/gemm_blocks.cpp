@@ -32,12 +32,14 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
       load_(kernels.load(problem_.dtype)),
       element_(sdk::size_of(problem_.dtype)),
       lane_(sdk::size_of(lane_of(problem_.dtype))),
-      element_bytes_(problem_.epilogue ? 2 : 3, element_) {
+      element_bytes_(2, element_) {
   const GemmMethod method = choose_method(problem_, matrix_);
   source_ = method.source;
   if (problem_.epilogue) {
     for (const Program::Operand& operand : problem_.epilogue->operands())
       element_bytes_.push_back(sdk::size_of(operand.dtype));
+  } else {
+    element_bytes_.push_back(lane_);
   }
   // A transposed a is read in place if its lines stay in the first cache from strip to strip.
   const Index a_depth = problem_.depth.strides[kA];
@@ -46,8 +48,10 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
                        problem_.depth.size <= 16 || (a_bytes <= 4096 && a_bytes % 512 != 0);
   copies_a_ = problem_.gathered != nullptr || element_ != lane_ ||
               (a_depth != 1 && (source_ == Source::dot || !is_near));
-  keeps_a_transposed_ = copies_a_ && problem_.gathered == nullptr && source_ != Source::dot &&
-                        problem_.rows.strides[kA] == 1 && a_depth != 1;
+  keeps_a_transposed_ =
+      problem_.gathered != nullptr
+          ? problem_.gathers_transposed
+          : copies_a_ && source_ != Source::dot && problem_.rows.strides[kA] == 1 && a_depth != 1;
   cut_depth(method.cycles);
   choose_blocks(method.cycles);
   lay_out_scratch(kernels);

@@ -76,7 +76,9 @@ GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix
     tiles.cycles += cycles_to_copy(cols, depth, kB, matrix.vector);
   if (!problem.epilogue && cols.strides[GemmProblem::kC] != 1)
     tiles.cycles += 3 * kToStartPass + kToMoveElement * real(rows.size) * real(cols.size);
-  if (problem.b_is_packed || depth.strides[kB] != 1 || rows.size > kMostDotRows) return tiles;
+  if (problem.b_is_packed || problem.gathers_transposed || depth.strides[kB] != 1 ||
+      rows.size > kMostDotRows)
+    return tiles;
 
   GemmMethod dots{Source::dot, real(round_up(cols.size, 4)) *
                                    (1.1 * passes * real(ceil_div(depth.size, matrix.vector)) +

@@ -36,6 +36,7 @@ struct GemmProblem {
   std::optional<Program> epilogue;
   bool b_is_packed = false;
   const GatheredRows* gathered = nullptr;  ///< outlives the Gemm
+  bool gathers_transposed = false;         ///< its rows are a's columns
 };
 
 /// How the tiles get at b.

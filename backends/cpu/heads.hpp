@@ -1,6 +1,7 @@
 // What attention and its gradient share.
 #pragma once
 
+#include <cmath>
 #include <ops/sequence.hpp>
 
 #include "loops.hpp"
@@ -27,6 +28,16 @@ struct Heads {
                sdk::size_of(tensor.dtype);
   }
 };
+
+/// Whether a mask of bools hides a key from a query.
+inline bool hides(const Heads& mask, const kbay_run& run, Index batch, Index head, Index query,
+                  Index key) {
+  return mask.tensor.dtype == KBAY_BOOL && *mask.at(run, batch, head, query, key) == 0;
+}
+
+inline bool are_finite(const float* values, Index count) {
+  return std::all_of(values, values + count, [](float value) { return std::isfinite(value); });
+}
 
 /// By attention's optional `length`. One out of range is a fault, and counts as 0.
 inline Index keys_in_use(const Heads& length, const kbay_run& run, Index batch, Index keys) {

@@ -177,6 +177,29 @@ struct WinogradKernels {
   void (*to_pixels)(float* pixels, const float* planes, Index plane_stride, Index channels);
 };
 
+/// The pairs of pixels that one result of a depthwise convolution multiplies, along one side.
+struct PixelPairs {
+  Index a = 0;  ///< the first pair's offsets, in elements
+  Index b = 0;
+  Index count = 0;
+};
+
+/// A line of results with adjacent channels. Each is a sum over the pairs down and across, of
+/// products of a and b, channel by channel. Steps are in elements.
+struct DepthwiseLine {
+  void* results;  ///< dense lanes
+  const void* a;  ///< in their own type
+  const void* b;
+  Index channels;
+  PixelPairs down;
+  const PixelPairs* across;  ///< for each result
+  Index length;
+  Index a_steps[2];  ///< from pair to pair, down and across
+  Index b_steps[2];
+  bool accumulate;
+};
+using Depthwise = void (*)(const DepthwiseLine& line);
+
 struct Kernels {
   const char* name;
   Index vector_bytes;
@@ -202,6 +225,7 @@ struct Kernels {
   MatrixKernels (*matrix)(kbay_dtype dtype);
   RowKernels (*rows)();
   WinogradKernels (*winograd)();
+  Depthwise (*depthwise)(kbay_dtype dtype);
 };
 
 /// Whether a pass that moves this much would push its own output out of the last cache. Then it

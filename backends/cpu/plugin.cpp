@@ -7,19 +7,10 @@
 namespace kbay::cpu {
 namespace {
 
-constexpr const sdk::Engine* kEngines[] = {&kGemm,
-                                           &kIntegerMatmul,
-                                           &kPointwise,
-                                           &kUnscale,
-                                           &kAssemble,
-                                           &kConv,
-                                           &kWinograd,
-                                           &kPool,
-                                           &kRows,
-                                           &kAttention,
-                                           &kIndex,
-                                           &kRowGradients,
-                                           &kAttentionGradient};
+constexpr const sdk::Engine* kEngines[] = {
+    &kGemm, &kIntegerMatmul, &kPointwise, &kUnscale,      &kAssemble,
+    &kConv, &kConvGradient,  &kDepthwise, &kWinograd,     &kPool,
+    &kRows, &kAttention,     &kIndex,     &kRowGradients, &kAttentionGradient};
 
 /// It tells machines apart in the cache of races. Arm has only a part number.
 std::string processor() {
@@ -32,8 +23,10 @@ std::string processor() {
   return "an unknown processor";
 }
 
-// The speeds only rank offers, so a typical core stands in for a measurement.
+// The speeds only rank offers, so a few typical cores stand in for a measurement. With the real
+// count the choice of engines, and so the bits of a result, would depend on the number of threads.
 void describe(const kbay_host& host, kbay_device_info& info) {
+  constexpr double kCores = 4;
   constexpr double kHertz = 2.5e9;
   constexpr double kBytesPerCore = 12e9;
   const Kernels& kernels = choose_kernels();
@@ -41,8 +34,8 @@ void describe(const kbay_host& host, kbay_device_info& info) {
   std::snprintf(info.description, sizeof info.description, "%.64s, %s, %d thread%s",
                 processor().c_str(), kernels.name, host.threads, host.threads == 1 ? "" : "s");
   // Two multiply-adds a cycle on each f32 lane.
-  info.flops_per_second = kHertz * static_cast<double>(kernels.vector_bytes) * host.threads;
-  info.bytes_per_second = kBytesPerCore * std::min(host.threads, 8);
+  info.flops_per_second = kHertz * static_cast<double>(kernels.vector_bytes) * kCores;
+  info.bytes_per_second = kBytesPerCore * kCores;
   info.launch_seconds = 5e-8;
 }
 

@@ -1,4 +1,5 @@
 // cpu/row_gradients: the gradients of the norms and of cross-entropy, a row at a time.
+#include "base/subnormals.hpp"
 #include "engines.hpp"
 #include "line.hpp"
 #include "loops.hpp"
@@ -33,6 +34,8 @@ class RowGradients : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     auto* const shared = sdk::address<float>(run.workspace);
     const float* const scale = scale_.read(run, 0, shared);
+    // The gradients of unlikely classes would be subnormal, and slow the products that follow.
+    const auto mode = detail::SubnormalMode::flushing_results(scale == nullptr);
     shares_.run([&](Index first, Index last, int worker) {
       float* const scratch = shared + (1 + worker * kRowsOfScratch) * pitch_;
       for (Index row = first; row < last; ++row) {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <ops/sequence.hpp>
 
+#include "base/subnormals.hpp"
 #include "engines.hpp"
 #include "line.hpp"
 #include "loops.hpp"
@@ -35,6 +36,8 @@ class Rows : public sdk::Kernel {
     float* const shared = scratch + shares_.workers() * pitch_;
     const float* scale = scale_.read(run, 0, shared);
     const float* bias = bias_.read(run, 0, shared + pitch_);
+    // Subnormal probabilities would slow this step and the product that follows it.
+    const auto mode = detail::SubnormalMode::flushing_results(op_.kind == Kind::softmax);
     shares_.run([&](Index first, Index last, int worker) {
       for (Index row = first; row < last; ++row)
         run_row(run, row, scale, bias, scratch + worker * pitch_);

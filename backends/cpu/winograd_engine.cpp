@@ -31,20 +31,14 @@ class Winograd : public sdk::Kernel {
   void pack(int, kbay_buffer original, kbay_buffer packed, kbay_stream) const override {
     const Index panel = matrix_.panel_cols;
     sdk::parallel_for(host_, padded_outputs(outputs_) / panel, [&](Index task, int) {
-      const Index block = task * panel / kBlockOutputs * kBlockOutputs;
-      const Index width = padded_outputs(std::min(kBlockOutputs, outputs_ - block));
       for (Index i = 0; i < channels_ * panel; ++i) {
         const Index channel = i / panel;
         const Index output = task * panel + i % panel;
-        const Index slice = channel / kSlice * kSlice;
-        const Index place = slice * width +
-                            (task * panel - block) * std::min(kSlice, channels_ - slice) +
-                            (channel - slice) * panel + i % panel;
-        transform_filter(
-            output < outputs_
-                ? sdk::address<float>(original) + output * w_.strides[0] + channel * w_.strides[1]
-                : nullptr,
-            sdk::address<float>(packed) + block * kPlanes * channels_ + place, channels_ * width);
+        const auto [place, plane_stride] = packed_place(output, channel);
+        transform_filter(output < outputs_ ? sdk::address<float>(original) +
+                                                 output * w_.strides[0] + channel * w_.strides[1]
+                                           : nullptr,
+                         sdk::address<float>(packed) + place, plane_stride);
       }
     });
   }
@@ -124,6 +118,62 @@ class Winograd : public sdk::Kernel {
     return round_up(outputs, matrix_.panel_cols);
   }
 
+  /// Of a filter's first plane, and the step to the next.
+  [[nodiscard]] std::pair<Index, Index> packed_place(Index output, Index channel) const {
+    const Index panel = matrix_.panel_cols;
+    const Index block = output / kBlockOutputs * kBlockOutputs;
+    const Index width = padded_outputs(std::min(kBlockOutputs, outputs_ - block));
+    const Index slice = channel / kSlice * kSlice;
+    return {block * kPlanes * channels_ + slice * width +
+                (output - output % panel - block) * std::min(kSlice, channels_ - slice) +
+                (channel - slice) * panel + output % panel,
+            channels_ * width};
+  }
+
+  /// A weight, out of its packed form. One that is lost in the others' rounding is 0.
+  [[nodiscard]] float unpacked(const float* packed, Index output, Index channel, Index tap) const {
+    constexpr float kFromPlanes[3][4] = {{1, 0, 0, 0}, {0, 1, -1, 0}, {0, 0, 0, 1}};
+    const auto [place, plane_stride] = packed_place(output, channel);
+    float weight = 0;
+    float size = 0;
+    for (Index plane = 0; plane < kPlanes; ++plane) {
+      const float term = kFromPlanes[tap / 3][plane / 4] * kFromPlanes[tap % 3][plane % 4] *
+                         packed[place + plane * plane_stride];
+      weight += term;
+      size += std::abs(term);
+    }
+    return std::abs(weight) <= size * 0x1p-22F ? 0 : weight;
+  }
+
+  /// The transforms subtract an infinite pixel from itself. The direct sum would be the sum of the
+  /// infinite terms alone, so those are taken again.
+  void restore_infinities(const Job& job, const Corner& result, float* sums) const {
+    float terms[kBlockOutputs] = {};
+    for (Index tap = 0; tap < 9; ++tap) {
+      const float* const pixel = pixel_at(job, result, tap / 3, tap % 3);
+      for (Index channel = 0; channel < channels_; ++channel) {
+        if (std::isnan(pixel[channel])) return;
+        if (std::isfinite(pixel[channel])) continue;
+        for (Index i = 0; i < job.outputs; ++i) {
+          if (!std::isnan(terms[i]))
+            terms[i] += pixel[channel] * unpacked(sdk::address<float>(job.run.buffers[op_.w]),
+                                                  job.first_output + i, channel, tap);
+        }
+      }
+    }
+    if (terms[0] != 0) std::copy_n(terms, job.outputs, sums);
+  }
+
+  /// The channels of a pixel in the window of `result`.
+  [[nodiscard]] const float* pixel_at(const Job& job, const Corner& result, Index down,
+                                      Index across) const {
+    const Index row = result.row - op_.window.padding[0] + down;
+    const Index column = result.column - op_.window.padding[1] + across;
+    if (row < 0 || row >= x_.shape[2] || column < 0 || column >= x_.shape[3]) return zeros_.data();
+    return sdk::address<float>(job.run.buffers[op_.x]) + result.image * x_.strides[0] +
+           row * x_.strides[2] + column * x_.strides[3];
+  }
+
   /// A null filter is zeros.
   void transform_filter(const float* filter, float* planes, Index plane_stride) const {
     const auto spread = [](double a, double b, double c) {
@@ -152,15 +202,8 @@ class Winograd : public sdk::Kernel {
   void gather(const Job& job) const {
     for (Index tile = 0; tile < job.tiles; ++tile) {
       const Corner corner = corner_of(job.first_tile + tile);
-      const float* image =
-          sdk::address<float>(job.run.buffers[op_.x]) + corner.image * x_.strides[0];
       const float* pixels[kPlanes];
-      for (Index i = 0; i < kPlanes; ++i) {
-        const Index row = corner.row - op_.window.padding[0] + i / 4;
-        const Index column = corner.column - op_.window.padding[1] + i % 4;
-        const bool inside = row >= 0 && row < x_.shape[2] && column >= 0 && column < x_.shape[3];
-        pixels[i] = inside ? image + row * x_.strides[2] + column * x_.strides[3] : zeros_.data();
-      }
+      for (Index i = 0; i < kPlanes; ++i) pixels[i] = pixel_at(job, corner, i / 4, i % 4);
       transforms_.from_pixels(reinterpret_cast<float*>(job.scratch) + tile * in_pitch_, in_plane_,
                               pixels, channels_);
     }
@@ -217,6 +260,8 @@ class Winograd : public sdk::Kernel {
       for (Index i = 0; i < 4; ++i) {
         const Corner pixel{corner.image, corner.row + i / 2, corner.column + i % 2};
         if (pixel.row >= y_.shape[2] || pixel.column >= y_.shape[3]) continue;
+        if (!std::isfinite(sums[i * job.outputs]))
+          restore_infinities(job, pixel, sums + i * job.outputs);
         cursors[0] = {reinterpret_cast<char*>(sums + i * job.outputs), 0, 1};
         point_at(pixel);
         epilogue_.run(cursors, 1, job.outputs, registers);
@@ -270,7 +315,7 @@ void propose(const sdk::Proposal& proposal) {
   const Index filters = round_up(w.shape[0], kernels.matrix(KBAY_F32).panel_cols) * w.shape[1];
   const Index packed_bytes = kPlanes * filters * Index{sizeof(float)};
   sdk::Offer offer{.nodes = nodes,
-                   .notes = KBAY_NOTE_WINOGRAD | KBAY_NOTE_INEXACT_SPECIALS,
+                   .notes = KBAY_NOTE_WINOGRAD,
                    .layouts = {{.tensor = op.w,
                                 .packed_format = std::string("winograd-") + kernels.name,
                                 .packed_bytes = packed_bytes}}};

@@ -1,6 +1,7 @@
-// onednn/convolution: forward with a bias, a residual and an activation, and both gradients.
+// onednn/convolution: forward with a bias and a residual, and both gradients.
 #include <ops/image.hpp>
 
+#include "domain.hpp"
 #include "primitive.hpp"
 
 namespace kbay::onednn {
@@ -43,12 +44,12 @@ bool is_bias(const kbay_tensor& tensor) {
   return true;
 }
 
-/// Takes in the additions and the activation that follow, and returns the bias if there is one.
+/// Takes in the additions that follow, and returns the bias if there is one.
 Description fuse(const sdk::Graph& graph, Lowered& lowered, dnnl::primitive_attr& options) {
   Description bias;
   dnnl::post_ops epilogue;
-  int next = sole_follower(graph, lowered.nodes);
-  for (; next >= 0 && graph.matches(next, {"add"}); next = sole_follower(graph, lowered.nodes)) {
+  for (int next = sole_follower(graph, lowered.nodes); next >= 0 && graph.matches(next, {"add"});
+       next = sole_follower(graph, lowered.nodes)) {
     const int other = graph.node(next).inputs[graph.input(next).producer >= 0 ? 1 : 0];
     const kbay_tensor& term = graph.tensor(other);
     if (term.dtype != graph.output(0).dtype || other == graph.node(0).inputs[1]) break;
@@ -64,19 +65,12 @@ Description fuse(const sdk::Graph& graph, Lowered& lowered, dnnl::primitive_attr
     }
     lowered.nodes.push_back(next);
   }
-  if (const std::optional<dnnl::algorithm> algorithm =
-          next >= 0 ? activation(graph, next) : std::nullopt) {
-    epilogue.append_eltwise(*algorithm, 0, 0);
-    lowered.nodes.push_back(next);
-    lowered.notes = KBAY_NOTE_INEXACT_SPECIALS;
-  }
   options.set_post_ops(epilogue);
   return bias;
 }
 
 Lowered lower(const sdk::Graph& graph) {
   const sdk::Convolution op(graph);
-  if (op.x == op.w || op.x == op.y || op.w == op.y) decline("it needs two different operands");
   const sdk::Window& window = op.window;
   const Sizes stride(window.stride.begin(), window.stride.end());
   const Sizes gaps{window.dilation[0] - 1, window.dilation[1] - 1};
@@ -101,10 +95,6 @@ Lowered lower(const sdk::Graph& graph) {
                                : dnnl::prop_kind::forward_training,
       kDirect, x, in_any_layout(w), bias, y, stride, gaps, padding, padding, options);
   if (op.kind == Kind::forward) {
-    // oneDNN 3.13 then asks for the weights in one order, and reads them in another.
-    if (graph.tensor(op.w).shape[0] == 1 &&
-        std::string_view(forward.impl_info_str()).starts_with("ip"))
-      decline("oneDNN is wrong for one filter that covers the whole image");
     add(DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, forward.weights_desc());
     lowered.description = forward;
   } else if (op.kind == Kind::input_grad) {
@@ -126,8 +116,7 @@ Lowered lower(const sdk::Graph& graph) {
 void propose_convolution(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!sdk::Convolution::is_at(graph, 0)) return proposal.decline("it runs convolution");
-  propose(proposal, lower,
-          sdk::Convolution(graph).flops(graph) * relative_cost(graph.output(0).dtype));
+  propose(proposal, require_convolution_domain, lower, sdk::Convolution(graph).flops(graph), true);
 }
 
 }  // namespace

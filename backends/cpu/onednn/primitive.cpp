@@ -11,9 +11,9 @@ constexpr double kCallSeconds = 2e-6;
 /// Lends the runtime's threads to oneDNN.
 class Threads : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  explicit Threads(const kbay_host& host) : host_(host) {}
+  Threads(const kbay_host& host, int shares) : host_(host), shares_(shares) {}
 
-  [[nodiscard]] int get_num_threads() const override { return host_.threads; }
+  [[nodiscard]] int get_num_threads() const override { return shares_; }
   [[nodiscard]] bool get_in_parallel() const override { return inside; }
   [[nodiscard]] std::uint64_t get_flags() const override { return 0; }
   void wait() override {}
@@ -29,14 +29,15 @@ class Threads : public dnnl::threadpool_interop::threadpool_iface {
  private:
   static inline thread_local bool inside = false;
   const kbay_host& host_;
+  int shares_;
 };
 
 /// A primitive is cut up for the number of threads that is set on the thread that creates it.
 class ThreadCount {
  public:
-  explicit ThreadCount(const kbay_host& host) {
+  explicit ThreadCount(int shares) {
     dnnl_threadpool_interop_get_max_concurrency(&saved_);
-    dnnl_threadpool_interop_set_max_concurrency(host.threads);
+    dnnl_threadpool_interop_set_max_concurrency(shares);
   }
   ThreadCount(const ThreadCount&) = delete;
   ThreadCount& operator=(const ThreadCount&) = delete;
@@ -46,9 +47,20 @@ class ThreadCount {
   int saved_ = 0;
 };
 
-bool has(dnnl::cpu_isa wanted) {
-  return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(wanted)) ==
-         static_cast<int>(wanted);
+/// How the work is cut up decides the order of its sums. For the same bits on any number of
+/// threads, it is cut for a fixed number, whose shares the pool's threads then take in turn.
+int shares_for(const kbay_target& target) {
+  constexpr int kFixedShares = 16;
+  return (target.policy & KBAY_POLICY_DETERMINISTIC) != 0 ? kFixedShares : target.host->threads;
+}
+
+/// Asks the processor, and not oneDNN.
+bool has_bf16_units() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
 }
 
 std::int64_t room_for(const dnnl::memory::desc& layout) {
@@ -76,10 +88,11 @@ std::string format_name(const dnnl::memory::desc& layout) {
 
 class Primitive : public sdk::Kernel {
  public:
-  Primitive(Lowered lowered, const sdk::Graph& graph, const kbay_host& host)
+  Primitive(Lowered lowered, const sdk::Graph& graph, const kbay_target& target)
       : lowered_(std::move(lowered)),
         primitive_(lowered_.description.get()),
-        host_(host),
+        host_(*target.host),
+        shares_(shares_for(target)),
         weights_(reordered(lowered_)) {
     if (weights_ == nullptr) return;
     const kbay_tensor& tensor = graph.tensor(weights_->tensor);
@@ -124,8 +137,8 @@ class Primitive : public sdk::Kernel {
  private:
   void execute(const dnnl::primitive& primitive,
                const std::unordered_map<int, dnnl::memory>& arguments) const {
-    const ThreadCount count(host_);
-    Threads threads(host_);
+    const ThreadCount count(shares_);
+    Threads threads(host_, shares_);
     primitive.execute(dnnl::threadpool_interop::make_stream(cpu_engine(), &threads), arguments);
   }
 
@@ -139,6 +152,7 @@ class Primitive : public sdk::Kernel {
   Lowered lowered_;
   dnnl::primitive primitive_;
   const kbay_host& host_;
+  int shares_;
   const Lowered::Argument* weights_;
   dnnl::reorder reorder_;
   bool is_result_ = false;
@@ -151,7 +165,6 @@ sdk::Offer offer_of(const sdk::Proposal& proposal, const Lowered& lowered, doubl
   sdk::Offer offer{
       .nodes = lowered.nodes,
       .seconds = kCallSeconds + sdk::estimate_seconds(graph, lowered.nodes, flops, device),
-      .notes = lowered.notes,
       .layouts = lowered.layouts,
       .workspace_bytes = room_for(lowered.description.scratchpad_desc())};
   for (const sdk::Layout& layout : lowered.layouts)
@@ -188,13 +201,7 @@ dnnl::primitive_attr attributes() {
 void decline(const char* reason) { throw sdk::Failure(KBAY_UNSUPPORTED, reason); }
 
 dnnl::memory::data_type type_of(const kbay_tensor& tensor) {
-  using Type = dnnl::memory::data_type;
-  if (tensor.dtype != KBAY_F32 && !sdk::is_half(tensor.dtype))
-    decline("it takes f32, f16 and bf16");
-  if (sdk::element_count(tensor) == 0 || tensor.rank == 0)
-    decline("it takes no empty tensor and no scalar");
-  const Type half = tensor.dtype == KBAY_F16 ? Type::f16 : Type::bf16;
-  return tensor.dtype == KBAY_F32 ? Type::f32 : half;
+  return tensor.dtype == KBAY_F32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
 }
 
 dnnl::memory::desc layout_of(const kbay_tensor& tensor) {
@@ -212,13 +219,9 @@ dnnl::memory::desc layout_of(const kbay_tensor& tensor) {
   return {sizes, type, strides};
 }
 
-std::optional<dnnl::algorithm> activation(const sdk::Graph& graph, int node) {
-  if (graph.matches(node, {"relu"})) return dnnl::algorithm::eltwise_relu;
-  // With AVX-512 it is a polynomial whose error, near 1e-6, is past the bound below zero.
-  if (graph.matches(node, {"gelu"}) && !has(dnnl::cpu_isa::avx512_core))
-    return dnnl::algorithm::eltwise_gelu_erf;
-  if (graph.matches(node, {"gelu_tanh"})) return dnnl::algorithm::eltwise_gelu_tanh;
-  return std::nullopt;
+bool has(dnnl::cpu_isa wanted) {
+  return (static_cast<int>(dnnl::get_effective_cpu_isa()) & static_cast<int>(wanted)) ==
+         static_cast<int>(wanted);
 }
 
 int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes) {
@@ -235,14 +238,18 @@ int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes) {
   return -1;
 }
 
-double relative_cost(kbay_dtype dtype) {
-  if (dtype == KBAY_BF16 && has(dnnl::cpu_isa::avx512_core_amx)) return 0.25;
-  return dtype == KBAY_BF16 && has(dnnl::cpu_isa::avx512_core_bf16) ? 0.75 : 1;
-}
-
-void propose(const sdk::Proposal& proposal, Lowering lower, double flops) {
+void propose(const sdk::Proposal& proposal, void (*require_domain)(const sdk::Graph&),
+             Lowering lower, double flops, bool gains_from_bf16_units) {
   try {
-    const ThreadCount count(*proposal.target.host);
+    require_domain(proposal.graph);
+    // The first question to oneDNN makes it request AMX for the whole process, whatever the dtype.
+    const bool may_win =
+        gains_from_bf16_units && proposal.graph.output(0).dtype == KBAY_BF16 && has_bf16_units();
+    if (!may_win && !proposal.wants_every_offer())
+      return proposal.decline("it offers this only in a race, or when it is named");
+    if (may_win && has(dnnl::cpu_isa::avx512_core_bf16))
+      flops *= has(dnnl::cpu_isa::avx512_core_amx) ? 0.25 : 0.75;
+    const ThreadCount count(shares_for(proposal.target));
     const Lowered lowered = lower(proposal.graph);
     const std::string implementation = lowered.description.impl_info_str();
     if (implementation.find("ref") != std::string::npos)
@@ -256,9 +263,9 @@ void propose(const sdk::Proposal& proposal, Lowering lower, double flops) {
 }
 
 std::unique_ptr<sdk::Kernel> build(const kbay_step& step, Lowering lower) {
-  const ThreadCount count(*step.target->host);
+  const ThreadCount count(shares_for(*step.target));
   const sdk::Graph graph(*step.graph);
-  return std::make_unique<Primitive>(lower(graph), graph, *step.target->host);
+  return std::make_unique<Primitive>(lower(graph), graph, *step.target);
 }
 
 }  // namespace kbay::onednn

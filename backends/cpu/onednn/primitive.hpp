@@ -2,7 +2,6 @@
 
 #include <dnnl.hpp>
 #include <kbay/sdk/engine.hpp>
-#include <optional>
 
 namespace kbay::onednn {
 
@@ -22,7 +21,6 @@ struct Lowered {
   dnnl::primitive_desc description{};
   std::vector<Argument> arguments{};
   std::vector<sdk::Layout> layouts{};
-  std::uint32_t notes = 0;
 };
 
 /// Throws sdk::Failure or dnnl::error for what oneDNN cannot do.
@@ -33,16 +31,15 @@ const dnnl::engine& cpu_engine();
 dnnl::primitive_attr attributes();
 dnnl::memory::data_type type_of(const kbay_tensor& tensor);
 dnnl::memory::desc layout_of(const kbay_tensor& tensor);
-/// oneDNN's name for the node's activation, if it is one.
-std::optional<dnnl::algorithm> activation(const sdk::Graph& graph, int node);
+/// Whether oneDNN uses this instruction set. Like most calls of oneDNN, it requests AMX.
+bool has(dnnl::cpu_isa wanted);
 /// The node that alone reads the result of `nodes`, and reads nothing else that is computed here;
 /// or -1.
 int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes);
-/// The time of a product, relative to f32 on vectors.
-double relative_cost(kbay_dtype dtype);
 [[noreturn]] void decline(const char* reason);
 
-void propose(const sdk::Proposal& proposal, Lowering lower, double flops);
+void propose(const sdk::Proposal& proposal, void (*require_domain)(const sdk::Graph&),
+             Lowering lower, double flops, bool gains_from_bf16_units);
 std::unique_ptr<sdk::Kernel> build(const kbay_step& step, Lowering lower);
 
 }  // namespace kbay::onednn

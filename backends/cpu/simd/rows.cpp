@@ -1,5 +1,6 @@
 // The passes of softmax, the norms and attention.
 
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -97,14 +98,15 @@ struct Moments {
   double square = 0;
 };
 
-/// Of in - centre.
-KBAY_INLINE Moments moments(const float* in, Index count, float centre, Flow* flow) {
+/// Of in * prescale - centre.
+KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float centre,
+                            Flow* flow) {
   Moments found;
   each_run(count, [&](Index start, Index run) {
     Floats sum(0.0F);
     Floats squares(0.0F);
-    each_vector(run, centre, flow, [&](auto read, auto) {
-      const Floats x = read(in + start) - centre;
+    each_vector(run, prescale == 1 ? centre : centre / prescale, flow, [&](auto read, auto) {
+      const Floats x = xsimd::fms(read(in + start), Floats(prescale), Floats(centre));
       sum += x;
       squares = xsimd::fma(x, x, squares);
     });
@@ -118,21 +120,36 @@ KBAY_INLINE Moments moments(const float* in, Index count, float centre, Flow* fl
 class Unit {
  public:
   KBAY_INLINE Unit(const float* in, Index count, double eps, bool centred, Flow* flow) {
-    // Far from zero the mean's own rounding is large, and the second pass finds what it left.
-    centre_ = centred ? static_cast<float>(moments(in, count, 0, flow).mean) : 0;
-    const Moments around = moments(in, count, centre_, flow);
-    const double rest = centred ? around.mean : 0;
-    rest_ = static_cast<float>(rest);
-    factor = static_cast<float>(1 / std::sqrt(std::max(around.square - rest * rest, 0.0) + eps));
+    double variance = 0;
+    for (;;) {
+      // Far from zero the mean's own rounding is large, and the second pass finds what it left.
+      centre_ = centred ? static_cast<float>(moments(in, count, prescale_, 0, flow).mean) : 0;
+      const Moments around = moments(in, count, prescale_, centre_, flow);
+      const double rest = centred ? around.mean : 0;
+      rest_ = static_cast<float>(rest);
+      variance = std::max(around.square - rest * rest, 0.0);
+      // Squares that leave the range of f32 are measured again, on the row times a power of two.
+      const bool overflows = !(around.square <= FLT_MAX);
+      const bool underflows = variance + eps < 0x1p-100 && std::abs(centre_) < 1;
+      if (prescale_ != 1 || !(overflows || underflows)) break;
+      prescale_ = overflows ? 0x1p-80F : 0x1p80F;
+    }
+    const double factor = 1 / std::sqrt(variance + eps * prescale_ * prescale_);
+    factor_ = static_cast<float>(factor);
+    inverse_deviation = static_cast<float>(factor * prescale_);
   }
 
-  KBAY_INLINE Floats operator()(Floats x) const { return (x - centre_ - rest_) * factor; }
+  KBAY_INLINE Floats operator()(Floats x) const {
+    return (xsimd::fms(x, Floats(prescale_), Floats(centre_)) - rest_) * factor_;
+  }
 
-  float factor;
+  float inverse_deviation;
 
  private:
+  float prescale_ = 1;
   float centre_;
   float rest_;
+  float factor_;
 };
 
 /// Of a[i] * b[i].
@@ -166,7 +183,8 @@ KBAY_INLINE double sum_of_products(const float* a, const float* b, Index count) 
   const float along_ones = centred ? mean_with_scale(dy) : 0;
   const float along_unit = mean_with_scale(terms);
   each_vector(count, 0, [&](auto read, auto write) {
-    write(dx, (read(dy) * read(scale) - along_ones - unit(read(x)) * along_unit) * unit.factor);
+    write(dx, (read(dy) * read(scale) - along_ones - unit(read(x)) * along_unit) *
+                  unit.inverse_deviation);
   });
 }
 

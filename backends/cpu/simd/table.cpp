@@ -21,6 +21,7 @@ extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
                                         unscale_for,
                                         matrix_for,
                                         row_kernels,
-                                        winograd_kernels};
+                                        winograd_kernels,
+                                        depthwise_for};
 
 }  // namespace kbay::cpu::KBAY_ISA

@@ -263,5 +263,6 @@ MatrixKernels matrix_for(kbay_dtype dtype);
 Multiply dot_for(kbay_dtype dtype);
 RowKernels row_kernels();
 WinogradKernels winograd_kernels();
+Depthwise depthwise_for(kbay_dtype dtype);
 
 }  // namespace kbay::cpu::KBAY_ISA
