@@ -24,7 +24,8 @@ function(kbay_add_example target)
 endfunction()
 
 if(PCRE2_FOUND)
-  kbay_add_example(kbay-gpt2 gpt2/main.cpp gpt2/commands.cpp gpt2/sampler.cpp gpt2/tokenizer.cpp gpt2/train.cpp)
+  kbay_add_example(kbay-gpt2 gpt2/main.cpp gpt2/added_tokens.cpp gpt2/commands.cpp gpt2/pattern.cpp gpt2/sampler.cpp
+    gpt2/saved_model.cpp gpt2/tokenizer.cpp gpt2/train.cpp)
   target_link_libraries(kbay-gpt2 PRIVATE PCRE2::8BIT)
 else()
   message(STATUS "kbay: no PCRE2, so no kbay-gpt2")

@@ -29,6 +29,8 @@ struct Settings {
         ->allow_extra_args(false);
     command.add_flag("--tune", plan.tune, "Choose engines by checked races");
     command.add_flag("--allow-tf32", plan.allow_tf32, "Let a GPU round f32 to TF32");
+    command.add_flag("--flush-subnormals", plan.flush_subnormals,
+                     "Let subnormal numbers count as zero");
     command.add_flag("--deterministic", plan.deterministic, "Give the same bits in every run");
   }
 

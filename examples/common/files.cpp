@@ -17,16 +17,23 @@ std::string read_file(const Path& path) {
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes)))
     refuse(failure + std::generic_category().message(errno));
+  if (bytes.starts_with("version https://git-lfs."))
+    refuse(failure + "it is a Git LFS pointer, and not the file itself: run `git lfs pull`");
   return bytes;
 }
 
-void replace_file(const Path& path, const std::string& bytes) {
-  const Path partial = path.string() + ".partial";
-  std::ofstream file(partial, std::ios::binary);
+void write_file(const Path& path, const std::string& bytes) {
+  std::ofstream file(path, std::ios::binary);
   file.write(bytes.data(), std::ssize(bytes));
   file.close();
-  if (!file || std::rename(partial.c_str(), path.c_str()) != 0)
+  if (!file)
     refuse("cannot write '" + path.string() + "': " + std::generic_category().message(errno));
+}
+
+Path weights_file(const Path& folder) {
+  const Path whole = folder / "model.safetensors";
+  const Path index = folder / "model.safetensors.index.json";
+  return !exists(whole) && exists(index) ? index : whole;
 }
 
 }  // namespace example

@@ -13,8 +13,9 @@ using Path = std::filesystem::path;
 /// Refuses a file of more than 1 GiB.
 std::string read_file(const Path& path);
 
-/// Atomically.
-void replace_file(const Path& path, const std::string& bytes);
+void write_file(const Path& path, const std::string& bytes);
+/// A model's model.safetensors, or else the index of its shards.
+Path weights_file(const Path& folder);
 
 /// Gives the file's JSON to `read`, and names the file in any complaint about it.
 template <class Read>

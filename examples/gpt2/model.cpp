@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <set>
 
 namespace example::gpt2 {
 
@@ -141,12 +140,6 @@ Graph build(const Config& config, const Pass& pass, DType precision) {
 
 NamedTensors load_weights(const Path& folder, const std::string& only) {
   constexpr std::string_view kPrefix = "transformer.";
-  std::set<std::string> files{"model.safetensors"};
-  if (const Path index = folder / "model.safetensors.index.json";
-      !exists(folder / *files.begin()) && exists(index))
-    files = read_json(index, [](const Json& json) {
-      return std::set<std::string>(json.at("weight_map").begin(), json.at("weight_map").end());
-    });
   const auto bare = [&](const std::string& name) {
     return name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0);
   };
@@ -154,10 +147,8 @@ NamedTensors load_weights(const Path& folder, const std::string& only) {
     return only.empty() || bare(name) == only;
   };
   NamedTensors weights;
-  for (const std::string& file : files) {
-    for (const auto& [name, tensor] : load_tensors(folder / file, is_wanted))
-      weights[bare(name)] = tensor;
-  }
+  for (const auto& [name, tensor] : load_tensors(weights_file(folder), is_wanted))
+    weights[bare(name)] = tensor;
   return weights;
 }
 

@@ -1,9 +1,8 @@
 #include "gpt2/tokenizer.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <sstream>
+
+#include "gpt2/pattern.hpp"
 
 namespace example::gpt2 {
 namespace {
@@ -35,7 +34,6 @@ Tokenizer::Tokenizer(const Path& folder) {
   } else {
     read_parts(folder);
   }
-  added_.erase("");
 }
 
 void Tokenizer::read_whole(const Json& json) {
@@ -45,7 +43,7 @@ void Tokenizer::read_whole(const Json& json) {
                   ? pair.get<std::string>()
                   : pair.at(0).get<std::string>() + " " + pair.at(1).get<std::string>());
   for (const Json& token : json.value("added_tokens", Json::array()))
-    added_[token.at("content")] = token.at("id");
+    added_.add(token.at("id"), token);
   adds_space_ = json.at("pre_tokenizer").value("add_prefix_space", false);
 }
 
@@ -57,9 +55,18 @@ void Tokenizer::read_parts(const Path& folder) {
   std::istringstream merges(read_file(folder / "merges.txt"));
   for (std::string line; std::getline(merges, line);)
     add_merge(line.substr(0, line.find_last_not_of(" \t\r") + 1));
+  if (const auto end = ids_.find("<|endoftext|>"); end != ids_.end())
+    added_.add(end->second, {{"content", end->first}});
   if (std::filesystem::exists(folder / "added_tokens.json"))
-    read_json(folder / "added_tokens.json", [&](const Json& json) { json.get_to(added_); });
-  if (const auto end = ids_.find("<|endoftext|>"); end != ids_.end()) added_.insert(*end);
+    read_json(folder / "added_tokens.json", [&](const Json& json) {
+      for (const auto& token : json.items()) added_.add(token.value(), {{"content", token.key()}});
+    });
+  // Their flags are kept apart.
+  if (std::filesystem::exists(folder / "tokenizer_config.json"))
+    read_json(folder / "tokenizer_config.json", [&](const Json& json) {
+      const Json tokens = json.value("added_tokens_decoder", Json::object());
+      for (const auto& token : tokens.items()) added_.add(Json::parse(token.key()), token.value());
+    });
 }
 
 void Tokenizer::add_vocabulary(const Json& vocabulary) {
@@ -72,42 +79,23 @@ void Tokenizer::add_merge(const std::string& pair) {
 }
 
 Tokens Tokenizer::encode(std::string_view text) const {
+  if (!Pattern::is_utf8(text)) refuse("the prompt is not UTF-8");
   Tokens tokens;
-  while (!text.empty()) {
-    // Of those that start at one place, the longest comes last.
-    std::size_t first = text.size();
-    const decltype(added_)::value_type* found = nullptr;
-    for (const auto& token : added_) {
-      if (const std::size_t at = text.find(token.first); at <= first) {
-        first = at;
-        found = &token;
-      }
+  for (const AddedTokens::Piece& piece : added_.split(text)) {
+    if (piece.id) {
+      tokens.push_back(*piece.id);
+    } else {
+      const bool spaced = adds_space_ && piece.text[0] != ' ';
+      encode_words((spaced ? " " : "") + std::string(piece.text), tokens);
     }
-    const bool spaced = adds_space_ && first > 0 && text[0] != ' ';
-    encode_words((spaced ? " " : "") + std::string(text.substr(0, first)), tokens);
-    if (found == nullptr) break;
-    tokens.push_back(found->second);
-    text.remove_prefix(first + found->first.size());
   }
   return tokens;
 }
 
 void Tokenizer::encode_words(std::string_view text, Tokens& tokens) const {
-  int problem = 0;
-  PCRE2_SIZE place = 0;
-  const std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> pattern(
-      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(kWords), PCRE2_ZERO_TERMINATED,
-                    PCRE2_UTF | PCRE2_ANCHORED, &problem, &place, nullptr),
-      pcre2_code_free);
-  if (!pattern) refuse("this PCRE2 lacks Unicode properties: it has to be 10.40 or later");
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  static const Pattern kWord(kWords);
   for (std::size_t start = 0; start < text.size();) {
-    // Every character starts a word, so only the first call, which checks the text, can fail.
-    if (pcre2_match(pattern.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), start,
-                    start == 0 ? 0 : PCRE2_NO_UTF_CHECK, match.get(), nullptr) < 0)
-      refuse("the prompt is not UTF-8");
-    const std::size_t end = pcre2_get_ovector_pointer(match.get())[1];
+    const std::size_t end = kWord.match(text, start).value();  // every character starts a word
     encode_word(text.substr(start, end - start), tokens);
     start = end;
   }
@@ -138,9 +126,7 @@ void Tokenizer::encode_word(std::string_view word, Tokens& tokens) const {
 }
 
 std::string Tokenizer::bytes_of(std::int64_t token) const {
-  for (const auto& [spelling, id] : added_) {
-    if (id == token) return spelling;
-  }
+  if (const std::string* spelling = added_.spelling_of(token)) return *spelling;
   const auto found = spellings_.find(token);
   std::string bytes;
   for (std::string_view rest = found == spellings_.end() ? std::string_view() : found->second;

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "common/files.hpp"
+#include "gpt2/added_tokens.hpp"
 
 namespace example::gpt2 {
 
@@ -31,7 +31,7 @@ class Tokenizer {
   std::unordered_map<std::string, std::int64_t> ids_;
   std::unordered_map<std::int64_t, std::string> spellings_;
   std::unordered_map<std::string, std::size_t> merge_ranks_;  // "left right"
-  std::map<std::string, std::int64_t> added_;  // found in the text as they are spelled
+  AddedTokens added_;
   bool adds_space_ = false;
 };
 

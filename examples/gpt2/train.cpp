@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "gpt2/saved_model.hpp"
+
 namespace example::gpt2 {
 
 using namespace kbay;
@@ -10,25 +12,10 @@ namespace {
 
 constexpr const char* kCheckpoint = "checkpoint.safetensors";
 
-/// Everything of a Hugging Face folder but its weights. It fails early where the folder is unfit.
-void start_folder(const Path& from, const Path& to) {
-  std::error_code problem;
-  create_directories(to, problem);
-  if (problem) refuse("cannot make the folder '" + to.string() + "': " + problem.message());
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "added_tokens.json",
-        "special_tokens_map.json", "generation_config.json"}) {
-    if (exists(from / name)) replace_file(to / name, read_file(from / name));
-  }
-  Json config = read_json(from / "config.json", [](Json json) { return json; });
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) config[key] = "float32";
-  }
-  replace_file(to / "config.json", config.dump(2) + "\n");
-}
-
 // The checkpoint holds the weights too, so that a kill between the two files loses nothing.
-void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Path& folder) {
+void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Run& run,
+          std::optional<SavedModel>& saved) {
+  const Path folder = saved ? saved->destination() : run.save;  // only rank 0 writes
   trainer.save(folder / kCheckpoint, {{"position", Tensor::from<std::int64_t>({position}, {})}});
   trainer.with_weights({.on_host = true, .rank0_only = true}, [&](const NamedTensors& own) {
     NamedTensors weights;
@@ -36,6 +23,7 @@ void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Path& fol
       weights[name.starts_with("lm_head.") ? name : "transformer." + name] = tensor;
     if (!weights.empty()) save_tensors(folder / "model.safetensors", weights);
   });
+  if (saved) saved->commit();
 }
 
 /// A rank's rows of the batch. The trainer takes the mean of the ranks' losses, so each is weighted
@@ -78,7 +66,8 @@ void train(const Backend& backend, const Config& config, const Run& run, const T
   std::int64_t position = run.resume.empty() ? 0 : resume(trainer, run.resume);
   trainer.set_learning_rate(run.trainer.learning_rate);
   if (run.rank == 0 && run.shows_units) std::fputs(to_string(trainer.units()).c_str(), stderr);
-  if (run.rank == 0 && !run.save.empty()) start_folder(run.model, run.save);
+  std::optional<SavedModel> saved;
+  if (run.rank == 0 && !run.save.empty()) saved.emplace(run.model, run.save);
 
   const std::int64_t count = run.batch * run.length;
   const auto tokens_at = [&](std::int64_t first) {
@@ -95,9 +84,9 @@ void train(const Backend& backend, const Config& config, const Run& run, const T
              std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     position += count;
     if (run.save_every > 0 && (step + 1) % run.save_every == 0 && step + 1 < run.steps)
-      save(trainer, position, run.save);
+      save(trainer, position, run, saved);
   }
-  if (!run.save.empty()) save(trainer, position, run.save);
+  if (!run.save.empty()) save(trainer, position, run, saved);
 }
 
 }  // namespace example::gpt2

@@ -13,6 +13,23 @@ Image blank(std::int64_t height, std::int64_t width) {
   return {height, width, std::vector<std::uint8_t>(height * width * 4)};
 }
 
+/// Pillow, through which the networks saw their training data, takes the samples as they are
+/// stored. libpng's simple interface would convert them, so it is not shown how.
+std::string without_colour_chunks(std::string_view png) {
+  constexpr std::size_t kSignature = 8;
+  constexpr std::size_t kFraming = 12;  // a chunk's length, name and checksum
+  std::string kept(png.substr(0, kSignature));
+  for (png.remove_prefix(kept.size()); png.size() >= kFraming;) {
+    const std::string_view chunk =
+        png.substr(0, kFraming + png_get_uint_32(reinterpret_cast<png_const_bytep>(png.data())));
+    if (std::ranges::count(std::array{"gAMA", "cHRM", "sRGB", "iCCP", "cICP"},
+                           chunk.substr(4, 4)) == 0)
+      kept += chunk;
+    png.remove_prefix(chunk.size());
+  }
+  return kept.append(png);
+}
+
 Image decode_png(const std::string& bytes) {
   png_image png{};
   png.version = PNG_IMAGE_VERSION;
@@ -83,7 +100,7 @@ Image decode_jpeg(const std::string& bytes) {
 Image read_image(const Path& path) {
   const std::string bytes = read_file(path);
   try {
-    if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+    if (bytes.starts_with("\x89PNG")) return decode_png(without_colour_chunks(bytes));
     if (bytes.starts_with("\xff\xd8")) return upright(decode_jpeg(bytes), bytes);
     throw std::runtime_error("it is neither JPEG nor PNG");
   } catch (const std::runtime_error& error) {

@@ -113,7 +113,7 @@ Graph build(const Config& config, const Shape& images, DType precision) {
 
 NamedTensors load_weights(const Path& folder) {
   constexpr std::string_view kMark = ".running_var";
-  NamedTensors weights = load_tensors(folder / "model.safetensors");
+  NamedTensors weights = load_tensors(weights_file(folder));
   for (const auto& [name, tensor] : weights) {
     if (!name.ends_with(kMark)) continue;
     // bn2 follows conv2, and downsample.1 follows downsample.0.

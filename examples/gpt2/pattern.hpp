@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+namespace example::gpt2 {
+
+/// A regular expression over Unicode, which matches only where it is asked to.
+class Pattern {
+ public:
+  explicit Pattern(const char* expression);
+  /// The end of the match that starts at `start`, if there is one. `text` is valid UTF-8.
+  [[nodiscard]] std::optional<std::size_t> match(std::string_view text, std::size_t start) const;
+  static bool is_utf8(std::string_view text);
+
+ private:
+  [[nodiscard]] long attempt(std::string_view text, std::size_t start, unsigned options) const;
+
+  std::shared_ptr<void> code_;
+};
+
+}  // namespace example::gpt2
