@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstring>
+#include <future>
 #include <kbay/sdk/boundary.hpp>
 #include <thread>
 
@@ -25,6 +27,10 @@ struct World {
   std::int64_t rounds = 0;  ///< that have begun
   std::int64_t rounds_of_leaver = INT64_MAX;
   bool is_broken = false;
+  /// If MPI is ours, the thread that has initialized it. MPI lets only that one finalize, and the
+  /// application may join on one thread and exit on another.
+  std::thread main_thread;
+  std::promise<void> may_finalize;
 
   [[nodiscard]] int neighbour(int step) const { return (job.rank + step + job.ranks) % job.ranks; }
 };
@@ -61,7 +67,33 @@ void leave(int status, void*) {
     MPI_Recv(&all.rounds_of_leaver, 1, MPI_INT64_T, all.neighbour(-1), kFarewellTag, all.ranks,
              MPI_STATUS_IGNORE);
   MPI_Wait(&farewell, MPI_STATUS_IGNORE);
-  MPI_Finalize();
+  all.may_finalize.set_value();
+  all.main_thread.join();
+}
+
+void start_mpi() {
+  World& all = world();
+  std::promise<int> started;
+  std::future<int> status = started.get_future();
+  all.main_thread = std::thread([&all, started = std::move(started)]() mutable {
+    sigset_t signals;  // the application's belong to its own threads
+    sigfillset(&signals);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    started.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &all.thread_level));
+    all.may_finalize.get_future().wait();
+    MPI_Finalize();
+  });
+  check(status.get(), "MPI_Init_thread");
+}
+
+void require_thread_that_may_call() {
+  int is_main = 0;
+  if (may_call_from_any_thread()) return;
+  MPI_Is_thread_main(&is_main);
+  if (is_main == 0)
+    fail(
+        "MPI was initialized with less than MPI_THREAD_SERIALIZED, so only the thread that did so "
+        "may use the ranks");
 }
 
 void fail_if_a_rank_has_left() {
@@ -117,10 +149,8 @@ const kbay_job& join(double timeout_seconds) {
 
   int was_started = 0;
   MPI_Initialized(&was_started);
-  check(was_started != 0
-            ? MPI_Query_thread(&all.thread_level)
-            : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &all.thread_level),
-        "MPI_Init_thread");
+  was_started != 0 ? check(MPI_Query_thread(&all.thread_level), "MPI_Query_thread") : start_mpi();
+  require_thread_that_may_call();
   check(MPI_Comm_dup(MPI_COMM_WORLD, &all.ranks), "MPI_Comm_dup");
   MPI_Comm_set_errhandler(all.ranks, MPI_ERRORS_RETURN);
   kbay_job job{sizeof job, 0, 0, 0, nullptr, exchange};
@@ -142,14 +172,27 @@ Round::Round(Kind kind) : lock_(world().mutex), tag_(static_cast<int>(kind)) {
     fail("the ranks were joined before fork, and the child is none of them");
   if (is_finalized()) fail("the application has finalized MPI");
   if (world().is_broken) fail("an earlier failure has ended the job");
+  require_thread_that_may_call();
   ++world().rounds;
 }
 
 Round::~Round() {
   if (arrivals_.requests.empty() && departures_.requests.empty()) return;
   world().is_broken = true;
+  // A cancelled receive still has to be completed, before its buffer goes. One that a lost rank had
+  // begun to fill never is, and a send cannot be cancelled, so those are left to MPI.
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   for (MPI_Request& request : arrivals_.requests) {
     if (request != MPI_REQUEST_NULL) MPI_Cancel(&request);
+  }
+  for (Pending* pending : {&arrivals_, &departures_}) {
+    for (MPI_Request& request : pending->requests) {
+      int is_done = 0;
+      while (MPI_Test(&request, &is_done, MPI_STATUS_IGNORE) == MPI_SUCCESS && is_done == 0 &&
+             Clock::now() < deadline)
+        std::this_thread::yield();
+      if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+    }
   }
 }
 
