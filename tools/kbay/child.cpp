@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <numeric>
@@ -33,7 +34,10 @@ void send_line(int socket, const Json& message) {
   }
 }
 
+int socket_to_parent = -1;
+
 [[noreturn]] void be_child(int socket, Child::Server serve) try {
+  socket_to_parent = socket;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
@@ -73,6 +77,13 @@ Child::~Child() {
     waitpid(process_, nullptr, 0);
   }
   close(socket_);
+}
+
+void Child::die(const std::string& cause) {
+  static std::atomic_flag has_replied;  // several threads may crash at once
+  while (has_replied.test_and_set()) pause();
+  send_line(socket_to_parent, {{"died", cause}, {"hung", false}});
+  _exit(1);
 }
 
 void Child::allow(double seconds) {

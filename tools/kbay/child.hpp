@@ -30,6 +30,9 @@ class Child {
   static std::pair<std::size_t, Json> next_reply(const std::vector<Child*>& asked);
   Json reply() { return next_reply({this}).second; }
 
+  /// In a child, ends it with `cause` as its reply.
+  [[noreturn]] static void die(const std::string& cause);
+
  private:
   using Clock = std::chrono::steady_clock;
 

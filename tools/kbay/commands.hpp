@@ -27,6 +27,8 @@ struct Options {
   std::string only;
   std::string only_case;
   std::size_t every = 1;
+  std::optional<double> sweep_seconds;
+  std::optional<std::int64_t> rounds;
   unsigned jobs = 0;
   double timeout = 120;
   bool keep_going = false;

@@ -29,6 +29,10 @@ void add_common_flags(CLI::App& app, Options& options) {
   app.add_flag("--deterministic", options.plan.deterministic,
                "Only engines that give the same bits in every run");
   app.add_flag("--allow-tf32", options.plan.allow_tf32, "Let f32 be computed as TF32");
+  app.add_flag("--flush-subnormals", options.plan.flush_subnormals,
+               "Let subnormal inputs and results count as zero");
+  app.add_flag("--exact-specials", options.plan.exact_specials,
+               "Only engines that keep NaN and the infinities");
   app.add_option("--engine", options.plan.engines,
                  "Use this engine or plugin wherever it can; may be repeated")
       ->allow_extra_args(false);
@@ -56,7 +60,8 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
       .add_option("GRAPH", options.graph,
                   "A .kb file, a saved plan (.json), or the graph text itself")
       ->required();
-  command.add_option("INPUTS", options.inputs, "NAME=FILE.npy, FILE.npz or FILE.safetensors");
+  command.add_option("INPUTS", options.inputs,
+                     "NAME=FILE.npy, FILE.npz, FILE.safetensors, or the .json index of its shards");
   add_common_flags(command, options);
   return command;
 }
@@ -65,11 +70,20 @@ CLI::App& add_conform_command(CLI::App& app, Options& options) {
   CLI::App& command =
       *app.add_subcommand("conform", "Test a plugin or a backend against the oracle");
   command.add_option("TARGET", options.target, "A plugin's .so file, or a backend")->required();
+  command.add_option("GRAPH,--graph", options.inputs,
+                     "Test these graphs, and sweep their sizes, in place of the usual cases");
+  command.add_option("--seconds", options.sweep_seconds, "Sweep shapes for so long")
+      ->check(CLI::Range(0.0, 1e7));
+  command
+      .add_option("--rounds", options.rounds,
+                  "Sweep so many rounds; by default one, or as much of it as 30 s allow")
+      ->check(CLI::Range(0, 1'000'000));
+  command.add_option("--seed", options.seed, "Seed of the sweep")->check(CLI::NonNegativeNumber);
   command.add_option("--against", options.against,
                      "Compare with this backend, and not with the oracle");
   command.add_option("--only", options.only, "Only the cases whose name or graph holds this text");
   command.add_option("--case", options.only_case, "Only the case of this name");
-  command.add_option("--every", options.every, "Only every Nth case of the table")
+  command.add_option("--every", options.every, "Only every Nth case of the table and of the sweep")
       ->check(CLI::Range(1, 1'000'000));
   command.add_option("--jobs", options.jobs, "Processes that run cases")->check(CLI::Range(1, 256));
   command.add_option("--timeout", options.timeout, "Seconds after which a case has hung")

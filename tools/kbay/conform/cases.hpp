@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@ namespace kbay::conform {
 enum class Data {
   normal,
   special,  ///< with infinities, NaN, zeros, and the largest and smallest values mixed in
+  planted,  ///< with one NaN or infinity, which has to reach just the results that depend on it
 };
 
 struct Case {
@@ -16,6 +18,7 @@ struct Case {
   bool large = false;                  ///< in two layouts only
   bool ill_conditioned = false;        ///< two correct results may be far apart
   std::vector<std::string> outputs{};  ///< by default, the names that nothing uses
+  std::uint64_t seed = 0;              ///< of its data
 };
 
 /// The parity table.

@@ -1,14 +1,14 @@
-// kbay conform. This process loads no plugin: children run the kit's items.
+// kbay conform: which cases run, and what is reported of them.
 #include <unistd.h>
 
-#include <deque>
+#include <chrono>
 #include <thread>
-#include <utility>
 
 #include "base/file.hpp"
-#include "child.hpp"
-#include "commands.hpp"
 #include "conform/report.hpp"
+#include "conform/shrink.hpp"
+#include "conform/workers.hpp"
+#include "workload.hpp"
 
 namespace kbay::cli {
 namespace {
@@ -17,156 +17,228 @@ using namespace conform;
 using detail::cat;
 using Status = Verdict::Status;
 
-/// A request is the place of an item, or null for the list of them.
-Child::Server server_of(const Options& options) {
-  const Request request{options.target,
-                        options.against,
-                        {.threads = options.threads, .errata_files = options.errata}};
-  return [request, kit = std::shared_ptr<Kit>()](const Json& asked) mutable -> Json {
-    if (!kit) kit = std::make_shared<Kit>(request);
-    if (!asked.is_null()) {
-      const Verdict verdict = kit->items.at(asked).run();
-      return {{"status", verdict.status}, {"reason", verdict.reason}, {"cells", verdict.cells}};
-    }
-    const Coverage coverage = kit->subject.coverage.value_or(Coverage());
-    Json survey{{"backend", kit->subject.backend.name()},
-                {"is_device", kit->subject.coverage.has_value()},
-                {"declined_types", coverage.declined_types},
-                {"missing", coverage.missing}};
-    for (const Item& item : kit->items)
-      survey["items"].push_back(
-          {{"id", item.id}, {"title", item.title}, {"computes", item.computes}});
-    return survey;
-  };
+class Deadline {
+ public:
+  explicit Deadline(double seconds) : seconds_(seconds) {}
+  [[nodiscard]] bool has_passed() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count() >= seconds_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+  double seconds_;
+};
+
+Request request_of(const Options& options) {
+  std::vector<std::string> graphs;
+  for (const std::string& argument : options.inputs) graphs.push_back(graph_text(argument));
+  return {options.target,
+          options.against,
+          {.threads = options.threads, .errata_files = options.errata},
+          graphs,
+          options.seed};
+}
+
+unsigned job_count(const Options& options) {
+  constexpr unsigned kMostJobs = 8;
+  return options.jobs > 0 ? options.jobs
+                          : std::clamp(std::thread::hardware_concurrency(), 1U, kMostJobs);
 }
 
 class Campaign {
  public:
-  explicit Campaign(const Options& options) : options_(options), report_{options.target} {}
+  explicit Campaign(const Options& options)
+      : options_(options),
+        workers_(request_of(options), job_count(options), options.timeout),
+        report_{options.target} {}
 
   Report run() {
-    Worker& first = workers_.emplace_back(Worker{std::make_unique<Child>(server_of(options_))});
-    first.child->ask(nullptr, options_.timeout);
-    const Json survey = first.child->reply();
+    const Json survey = workers_.survey();
     if (!survey.contains("items")) {
-      add_failure("load", "loading it", verdict_in(survey).reason);
+      add_failure("load", "loading it", Workers::verdict_in(survey).reason);
       return report_;
     }
     report_.backend = survey["backend"];
     report_.is_device = survey["is_device"];
     report_.declined_types = survey["declined_types"];
     report_.missing_primitives = survey["missing"];
-    items_ = survey["items"];
-    select();
-    work();
-    report_.not_run = waiting_.size();
-    add_results();
-    for (const Worker& worker : workers_) {
-      if (!worker.child) continue;
-      worker.child->dismiss(options_.timeout);
-      if (const Json reply = worker.child->reply(); reply.contains("died")) {
-        add_failure("exit", "closing it, and leaving the process", reply["died"]);
-        break;
-      }
-    }
+    run_items(survey["items"]);
+    run_sweep(survey["items"]);
+    shrink_failures();
+    if (shows_progress_) std::fputs("\r\033[K", stderr);
+    if (report_.results.empty()) throw UsageError("no case has that name or holds that text");
+    if (refusal_ && !computes_)
+      add_failure("coverage", "running something",
+                  "it declines every case. For the first: " + *refusal_);
+    if (const std::string problem = workers_.dismiss(); !problem.empty())
+      add_failure("exit", "closing it, and leaving the process", problem);
     return report_;
   }
 
  private:
-  struct Worker {
-    std::unique_ptr<Child> child{};
-    std::optional<std::size_t> item{};
+  /// A failure that may have a smaller case.
+  struct Shrinkable {
+    std::size_t result;
+    Family family;
+    DrawnCase drawn;
   };
 
-  static Verdict verdict_in(const Json& reply) {
-    if (!reply.contains("status"))
-      return {Status::failed, reply.value("died", reply.value("error", ""))};
-    return {reply["status"], reply["reason"], reply["cells"]};
+  [[nodiscard]] bool matches(const std::string& id, const std::string& title) const {
+    return (options_.only_case.empty() || id == options_.only_case) &&
+           cat(id, " ", title).find(options_.only) != std::string::npos;
   }
 
-  void select() {
-    std::size_t matches = 0;
-    for (std::size_t i = 0; i < items_.size(); ++i) {
-      const std::string& id = items_[i]["id"].get_ref<const std::string&>();
-      if (!options_.only_case.empty() && id != options_.only_case) continue;
-      if (cat(id, " ", items_[i]["title"].get<std::string>()).find(options_.only) ==
-          std::string::npos)
-        continue;
-      // The checks of a device and of a plugin's own ops are few, and are all kept.
-      if (!(id.starts_with("table-") || id.starts_with("edge-")) || matches++ % options_.every == 0)
-        waiting_.push_back(i);
-    }
-    if (waiting_.empty()) throw UsageError("no case has that name or holds that text");
-  }
-
-  void work() {
+  [[nodiscard]] bool has_given_up() const {
     constexpr int kMostFailures = 20;
     constexpr int kMostHangs = 2;
-    constexpr unsigned kMostJobs = 8;
-    workers_.resize(options_.jobs > 0
-                        ? options_.jobs
-                        : std::clamp(std::thread::hardware_concurrency(), 1U, kMostJobs));
-    const std::size_t total = waiting_.size();
-    for (int failures = 0, hangs = 0;;) {
-      std::vector<Worker*> busy;
-      std::vector<Child*> asked;
-      for (Worker& worker : workers_) {
-        if (!worker.item && !waiting_.empty() &&
-            (options_.keep_going || (failures < kMostFailures && hangs < kMostHangs)))
-          start(worker);
-        if (!worker.item) continue;
-        busy.push_back(&worker);
-        asked.push_back(worker.child.get());
+    return !options_.keep_going && (failures_ >= kMostFailures || hangs_ >= kMostHangs);
+  }
+
+  void tally(const Verdict& verdict, bool hung, bool computes) {
+    failures_ += verdict.status == Status::failed ? 1 : 0;
+    hangs_ += hung ? 1 : 0;
+    computes_ = computes_ || (computes && verdict.status != Status::declined);
+    if (computes && !refusal_) refusal_ = verdict.reason;
+    if (shows_progress_) std::fprintf(stderr, "\r%zu cases, %d failed", ++done_, failures_);
+  }
+
+  void run_items(const Json& items) {
+    std::vector<std::size_t> chosen;
+    for (std::size_t i = 0, rows = 0; i < items.size(); ++i) {
+      const std::string& id = items[i]["id"].get_ref<const std::string&>();
+      // The checks of a device, of a plugin's own ops and of the user's graphs are all kept.
+      const bool is_row = id.starts_with("table-") || id.starts_with("edge-");
+      if (matches(id, items[i]["title"]) && (!is_row || rows++ % options_.every == 0))
+        chosen.push_back(i);
+    }
+    std::map<std::size_t, std::pair<Verdict, bool>> verdicts;
+    auto next = chosen.begin();
+    workers_.run([&]() -> std::optional<Workers::Task> {
+      if (next == chosen.end() || has_given_up()) return std::nullopt;
+      const std::size_t place = *next++;
+      return Workers::Task{place, [&, place](const Verdict& verdict, bool hung) {
+                             verdicts[place] = {verdict, hung};
+                             tally(verdict, hung, items[place]["computes"]);
+                           }};
+    });
+    report_.not_run = chosen.end() - next;
+    for (const auto& [place, outcome] : verdicts) {
+      const auto& [verdict, hung] = outcome;
+      const Json& item = items[place];
+      if (verdict.status == Status::failed && !hung && !options_.inputs.empty() &&
+          options_.only_case.empty()) {
+        DrawnCase drawn = Workers::case_in(item["resizable"]);
+        const Resizable graph(drawn.graph);
+        drawn.choices = graph.own_choices();
+        drawn.choices.insert(drawn.choices.begin(), choice_of(drawn.layout));
+        shrinkable_.push_back({report_.results.size(), {"", graph}, drawn});
       }
-      if (busy.empty()) break;
-      const auto [place, reply] = Child::next_reply(asked);
-      Worker& worker = *busy[place];
-      const Verdict& verdict = verdicts_[*std::exchange(worker.item, {})] = verdict_in(reply);
-      if (verdict.status == Status::failed) worker.child.reset();  // its memory may be spoilt
-      failures += verdict.status == Status::failed ? 1 : 0;
-      hangs += reply.value("hung", false) ? 1 : 0;
-      if (shows_progress_)
-        std::fprintf(stderr, "\r%zu of %zu, %d failed", verdicts_.size(), total, failures);
+      report_.results.push_back({item["id"], item["title"], verdict,
+                                 command(own_graphs() + " --case " + shell_word(item["id"]))});
     }
-    if (shows_progress_) std::fputs("\r\033[K", stderr);
   }
 
-  void start(Worker& worker) {
-    if (!worker.child) worker.child = std::make_unique<Child>(server_of(options_));
-    worker.item = waiting_.front();
-    waiting_.pop_front();
-    worker.child->ask(*worker.item, options_.timeout);
+  [[nodiscard]] Sweep sweep_for(const Json& items) const {
+    std::vector<Family> families;
+    std::set<std::string> seen;
+    for (const Json& item : items) {
+      const std::string id = item["id"];
+      if (item.contains("resizable") && seen.insert(item["title"]).second)
+        families.push_back({id.substr(0, id.rfind('-')), Resizable(item["title"])});
+    }
+    if (options_.inputs.empty())
+      std::ranges::move(builtin_families(), std::back_inserter(families));
+    const std::int64_t rounds = options_.rounds.value_or(options_.sweep_seconds ? INT32_MAX : 1);
+    Sweep sweep(std::move(families), {options_.seed, rounds, options_.every});
+    if (!options_.only_case.empty()) sweep.restrict_to(options_.only_case);
+    return sweep;
   }
 
-  void add_results() {
-    std::optional<std::string> refusal;
-    bool computes = false;
-    for (const auto& [index, verdict] : verdicts_) {
-      const Json& item = items_[index];
-      report_.results.push_back(
-          {item["id"], item["title"], verdict, command(" --case " + shell_word(item["id"]))});
-      if (!item["computes"]) continue;
-      computes = computes || verdict.status != Status::declined;
-      if (!refusal) refusal = verdict.reason;
+  void run_sweep(const Json& items) {
+    constexpr double kDefaultSeconds = 30;
+    Sweep sweep = sweep_for(items);
+    const Deadline deadline(
+        options_.sweep_seconds.value_or(options_.rounds ? HUGE_VAL : kDefaultSeconds));
+    workers_.run([&]() -> std::optional<Workers::Task> {
+      while (!deadline.has_passed() && !has_given_up()) {
+        const std::optional<Sweep::Ticket> ticket = sweep.next();
+        if (!ticket) break;
+        const DrawnCase drawn = sweep.draw(*ticket);
+        if (matches(sweep.id(*ticket), drawn.graph))
+          return Workers::Task{Workers::request_for(drawn, true),
+                               [this, &sweep, ticket, drawn](const Verdict& verdict, bool hung) {
+                                 conclude(sweep, *ticket, drawn, verdict, hung);
+                               }};
+        sweep.retry(*ticket);
+      }
+      return std::nullopt;
+    });
+    report_.not_swept = sweep.left();
+  }
+
+  void conclude(Sweep& sweep, const Sweep::Ticket& ticket, const DrawnCase& drawn,
+                const Verdict& verdict, bool hung) {
+    if (verdict.status == Status::declined && sweep.retry(ticket)) return;
+    const bool failed = verdict.status == Status::failed;
+    if (verdict.status != Status::declined) {
+      ++report_.swept;
+      sweep.follow_up(ticket, !failed || options_.keep_going);
     }
-    if (refusal && !computes)
-      add_failure("coverage", "running something",
-                  "it declines every case. For the first: " + *refusal);
+    if (failed && !hung)
+      shrinkable_.push_back({report_.results.size(), sweep.family(ticket), drawn});
+    report_.results.push_back(
+        {sweep.id(ticket), drawn.graph, verdict, failed ? command(drawn) : ""});
+    tally(verdict, hung, true);
+  }
+
+  void shrink_failures() {
+    constexpr double kMostSeconds = 20;
+    const Deadline deadline(kMostSeconds);
+    for (const Shrinkable& failure : shrinkable_) {
+      Result& result = report_.results[failure.result];
+      std::set<std::string> tried{cat(variant_of(failure.drawn), failure.drawn.graph)};
+      std::string smallest = *tried.begin();
+      shrink(failure.drawn.choices, [&](const Choices& choices) {
+        const DrawnCase drawn = failure.drawn.redrawn(failure.family, choices);
+        const std::string key = cat(variant_of(drawn), drawn.graph);
+        if (deadline.has_passed() || !tried.insert(key).second) return key == smallest;
+        const Verdict verdict = workers_.run_one(Workers::request_for(drawn, false));
+        if (verdict.status != Status::failed) return false;
+        smallest = key;
+        result = {result.id, drawn.graph, verdict, command(drawn)};
+        return true;
+      });
+    }
   }
 
   /// Of the whole run.
   void add_failure(const std::string& id, const std::string& title, const std::string& reason) {
     const std::string filters =
-        cat(options_.only.empty() ? "" : " --only " + shell_word(options_.only),
+        cat(own_graphs(), options_.only.empty() ? "" : " --only " + shell_word(options_.only),
             options_.only_case.empty() ? "" : " --case " + shell_word(options_.only_case),
             options_.every > 1 ? cat(" --every ", options_.every) : "");
     report_.results.push_back({id, title, {Status::failed, reason}, command(filters)});
   }
 
+  [[nodiscard]] std::string own_graphs() const {
+    std::string words;
+    for (const std::string& graph : options_.inputs) words += " " + shell_word(graph);
+    return options_.seed == 0 ? words : cat(words, " --seed ", options_.seed);
+  }
+
+  [[nodiscard]] std::string command(const DrawnCase& drawn) const {
+    return command(cat(" ", shell_word(drawn.graph), " --case graph-1-", variant_of(drawn),
+                       " --seed ", drawn.seed));
+  }
+
   [[nodiscard]] std::string command(const std::string& filters) const {
-    const char* const path = std::getenv("KBAY_PLUGIN_PATH");
-    std::string text = cat(path == nullptr ? "" : cat("KBAY_PLUGIN_PATH=", shell_word(path), " "),
-                           "kbay conform ", shell_word(options_.target), filters);
+    std::string text;
+    for (const char* name : {"KBAY_PLUGIN_PATH", "KBAY_CPU_ISA", "ONEDNN_MAX_CPU_ISA"}) {
+      if (const char* const value = std::getenv(name))
+        text += cat(name, "=", shell_word(value), " ");
+    }
+    text += cat("kbay conform ", shell_word(options_.target), filters);
     if (!options_.against.empty()) text += " --against " + shell_word(options_.against);
     if (options_.threads > 0) text += cat(" --threads ", options_.threads);
     if (options_.timeout != Options().timeout) text += cat(" --timeout ", options_.timeout);
@@ -176,11 +248,14 @@ class Campaign {
 
   const Options& options_;
   const bool shows_progress_ = isatty(STDERR_FILENO) != 0;
+  Workers workers_;
   Report report_;
-  Json items_;
-  std::deque<std::size_t> waiting_;
-  std::vector<Worker> workers_;
-  std::map<std::size_t, Verdict> verdicts_;
+  std::vector<Shrinkable> shrinkable_;
+  std::size_t done_ = 0;
+  int failures_ = 0;
+  int hangs_ = 0;
+  bool computes_ = false;
+  std::optional<std::string> refusal_;
 };
 
 }  // namespace

@@ -1,4 +1,6 @@
 // A case in a layout, on each of the subject's engines that makes an offer for it.
+#include <numeric>
+
 #include "base/message.hpp"
 #include "check/declines.hpp"
 #include "conform/kit.hpp"
@@ -23,7 +25,8 @@ class Examination {
       : subject_(subject), row_(row), layout_(layout) {
     const Graph graph = graph_of(row);
     text_ = graph.to_text();
-    type_ = to_string((graph.inputs().empty() ? graph.outputs() : graph.inputs())[0].spec.dtype);
+    const std::vector<Port> ports = graph.inputs().empty() ? graph.outputs() : graph.inputs();
+    type_ = to_string(ports.at(0).spec.dtype);
   }
 
   Verdict run() {
@@ -71,7 +74,7 @@ class Examination {
     if (subject_.against && outcome.code == ErrorCode::unsupported)
       return {Status::declined, outcome.failure};
     // Such an offer excuses only values, and those come with the engine's name.
-    if (row_.data == Data::special && !exact_specials && !outcome.code &&
+    if (row_.data != Data::normal && !exact_specials && !outcome.code &&
         std::ranges::any_of(outcome.engines, [&](const std::string& engine) {
           return outcome.failure.starts_with(engine);
         }))
@@ -122,6 +125,47 @@ class Examination {
 
 }  // namespace
 
+Verdict examine(const Subject& subject, const Case& row, Layout layout) {
+  return Examination(subject, row, layout).run();
+}
+
+Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size) {
+  constexpr double kMostElements = 1 << 23;
+  double elements = 0;
+  try {
+    const Graph graph = Graph::parse(drawn.graph);
+    for (const std::vector<Port>& ports : {graph.inputs(), graph.outputs()}) {
+      for (const Port& port : ports)
+        elements += std::accumulate(port.spec.shape.begin(), port.spec.shape.end(), 1.0,
+                                    std::multiplies<double>());
+    }
+  } catch (const Error& error) {
+    return {Status::declined, error.what()};
+  }
+  if (limits_size && elements > kMostElements) return {Status::declined, "it is too large"};
+  return examine(subject,
+                 {.graph = drawn.graph,
+                  .data = drawn.planted ? Data::planted : Data::normal,
+                  .seed = drawn.seed},
+                 drawn.layout);
+}
+
+std::string variant_of(const DrawnCase& drawn) {
+  return cat(name_of(drawn.layout), drawn.planted ? "-planted" : "");
+}
+
+void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
+                         const std::string& graph, std::uint64_t seed) {
+  (void)Graph::parse(graph, {}, name);  // a mistake in it is no case to decline
+  for (const bool planted : {false, true}) {
+    for (const Layout layout : kLayouts) {
+      const DrawnCase drawn{graph, layout, planted, seed};
+      items.push_back({cat(name, "-", variant_of(drawn)), graph,
+                       [&subject, drawn] { return examine(subject, drawn, false); }, true, drawn});
+    }
+  }
+}
+
 void add_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& group,
                      const std::vector<Case>& rows) {
   for (int number = 0; const Case& row : rows) {
@@ -129,8 +173,7 @@ void add_graph_items(std::vector<Item>& items, const Subject& subject, const std
     for (const Layout layout : layouts_of(row)) {
       items.push_back({cat(group, "-", number, "-", name_of(layout)),
                        cat(row.graph, row.data == Data::special ? "  # with special values" : ""),
-                       [&subject, row, layout] { return Examination(subject, row, layout).run(); },
-                       true});
+                       [&subject, row, layout] { return examine(subject, row, layout); }, true});
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/message.hpp"
+#include "conform/guard_pages.hpp"
 
 namespace kbay::conform {
 namespace {
@@ -37,6 +38,8 @@ Subject open_subject(const Request& request) {
     warnings->append(message).append("\n");
   };
   if (is_file) options.plugin_paths.push_back(request.target);
+  const Backend oracle = Runtime(options).backend("reference");
+  options.allocator = guard_page_allocator();
   const Runtime runtime(options);
 
   std::vector<PluginStatus> plugins;
@@ -54,7 +57,7 @@ Subject open_subject(const Request& request) {
     if (!is_file && plugin.loaded && !is_fallback) plugins.push_back(plugin);
   }
 
-  Subject subject{backend, runtime.backend("reference"), {}, plugins, {}, warnings};
+  Subject subject{backend, oracle, {}, plugins, {}, warnings};
   if (!request.against.empty()) subject.against = runtime.backend(request.against);
   if (subject.against && subject.against->name() == backend.name())
     refuse("both sides are ", backend.name(), ": a backend cannot be compared with itself");
@@ -75,6 +78,9 @@ const void* extension_of(const PluginStatus& plugin, const char* name) {
 }
 
 Kit::Kit(const Request& request) : subject(open_subject(request)) {
+  for (int number = 0; const std::string& graph : request.graphs)
+    add_own_graph_items(items, subject, detail::cat("graph-", ++number), graph, request.seed);
+  if (!request.graphs.empty()) return;
   for (const PluginStatus& plugin : subject.plugins) {
     if (extension_of(plugin, KBAY_DEVICE_EXTENSION) != nullptr)
       add_device_items(items, subject, plugin);

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "conform/trial.hpp"
+#include "conform/sweep.hpp"
 
 namespace kbay::conform {
 
@@ -24,6 +24,8 @@ struct Item {
   std::string title;
   std::function<Verdict()> run;
   bool computes = false;  ///< its passing shows that something is computed rightly
+  /// If it runs a graph whose sizes may be changed: one of the user's, or a case of a defined op.
+  std::optional<DrawnCase> resizable{};
 };
 
 /// What a device runs of the primitives.
@@ -52,9 +54,18 @@ const void* extension_of(const PluginStatus& plugin, const char* name);
 
 Coverage coverage_of(const Backend& backend);
 
+/// Runs a graph on each of the subject's engines that makes an offer for it.
+Verdict examine(const Subject& subject, const Case& row, Layout layout);
+/// The same, but a graph that is not valid, or is far too large, is declined.
+Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size);
+/// The end of the name of an item that runs `drawn`.
+std::string variant_of(const DrawnCase& drawn);
+
 // The items refer to the subject.
 void add_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& group,
                      const std::vector<Case>& rows);
+void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
+                         const std::string& graph, std::uint64_t seed);
 void add_device_items(std::vector<Item>& items, const Subject& subject,
                       const PluginStatus& provider);
 void add_op_items(std::vector<Item>& items, const Subject& subject, const PluginStatus& plugin);
@@ -63,6 +74,8 @@ struct Request {
   std::string target;  ///< a plugin's file, or a backend
   std::string against;
   RuntimeOptions runtime;
+  std::vector<std::string> graphs;  ///< the user's, which take the place of all other cases
+  std::uint64_t seed;
 };
 
 class Kit {

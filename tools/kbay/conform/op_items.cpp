@@ -108,7 +108,7 @@ void add_op_items(std::vector<Item>& items, const Subject& subject, const Plugin
         return Verdict::of_fault(
             run_trial({subject.oracle, subject.oracle}, {text}, Layout::padded).failure);
       };
-      items.push_back({id + "-reference", text, run_reference, true});
+      items.push_back({id + "-reference", text, run_reference, true, DrawnCase{text}});
       if (op.decompose != nullptr)
         items.push_back({id + "-decomposition", text,
                          [&subject, text] { return check_decomposition(subject, text); }, true});

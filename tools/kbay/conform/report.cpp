@@ -76,6 +76,12 @@ std::string Report::as_text() const {
       text += cat("FAILED ", result.id, ": ", result.title, "\n  ", result.verdict.reason,
                   "\n  to reproduce it: ", result.command, "\n");
   }
+  if (swept + not_swept > 0)
+    text += cat("The sweep ran ", swept, " cases",
+                not_swept > 0 ? cat(", and stopped with at least ", not_swept,
+                                    " left: --rounds 1 runs them all")
+                              : "",
+                "\n");
   return cat(text, target, backend.empty() || backend == target ? "" : " on " + backend, ": ",
              count(Status::passed), " passed, ", count(Status::failed), " failed, ",
              count(Status::declined), " declined",
@@ -89,6 +95,8 @@ Json Report::as_json() const {
             {"failed", count(Status::failed)},
             {"declined", count(Status::declined)},
             {"not_run", not_run},
+            {"swept", swept},
+            {"not_swept", not_swept},
             {"declined_types", declined_types},
             {"missing_primitives", missing_primitives},
             {"failures", Json::array()},

@@ -19,7 +19,9 @@ struct Report {
   std::vector<std::string> missing_primitives{};
   bool is_device = false;
   std::vector<Result> results{};
-  std::size_t not_run = 0;  ///< after too many failures
+  std::size_t not_run = 0;    ///< after too many failures
+  std::size_t swept = 0;      ///< the sweep's cases that an engine ran
+  std::size_t not_swept = 0;  ///< those of its first round that were still due when it stopped
 
   [[nodiscard]] std::size_t count(Verdict::Status status) const;
   [[nodiscard]] std::string matrix_as_markdown() const;

@@ -6,7 +6,9 @@
 #include <future>
 #include <random>
 
+#include "base/access.hpp"
 #include "conform/guarded.hpp"
+#include "graph/graph_data.hpp"
 
 namespace kbay::conform {
 namespace {
@@ -27,7 +29,7 @@ Strides strides_for(const Shape& shape, Layout layout, bool input) {
 Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   const TensorSpec& spec = port.spec;
   Tensor noise = Tensor::random(spec.dtype, spec.shape, seed, port.index_limit);
-  if (data == Data::normal || port.index_limit > 0) return noise;
+  if (data != Data::special || port.index_limit > 0) return noise;
   constexpr double kSpecials[] = {HUGE_VAL, -HUGE_VAL, NAN,  0.0,   -0.0,    1,       -1,   20,
                                   -20,      88.5,      -100, 300,   -300,    65504,   1e20, -1e20,
                                   3e9,      -3e9,      1e-7, 1e-40, FLT_MAX, -FLT_MAX};
@@ -40,103 +42,143 @@ Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   return Tensor::from(values, spec.shape).to_host(spec.dtype);
 }
 
-std::string returns_with_strides(const Graph& graph, Layout layout) {
-  std::string text;
-  for (const Port& port : graph.outputs()) {
-    text += (text.empty() ? "\nreturn " : ", ") + port.name + " strides [";
+/// The ends of an axis are where a kernel reads on into the next row.
+void plant_special(std::vector<Tensor>& inputs, std::uint64_t seed) {
+  std::vector<Tensor*> floats;
+  for (Tensor& input : inputs) {
+    if (to_string(input.dtype()).find('f') != std::string::npos && input.size() > 0)
+      floats.push_back(&input);
+  }
+  if (floats.empty()) return;
+  std::mt19937_64 random(seed);
+  Tensor& chosen = *floats[random() % floats.size()];
+  const double special = std::array{double{NAN}, double{NAN}, HUGE_VAL, -HUGE_VAL}[random() % 4];
+  std::uint64_t place = 0;
+  for (const std::uint64_t size : chosen.shape()) {
+    const std::array places{std::uint64_t{0}, size - 1, random() % size, random() % size};
+    place = place * size + places[random() % places.size()];
+  }
+  std::vector<double> values = chosen.to_vector<double>();
+  values[place] = special;
+  chosen = Tensor::from(values, chosen.shape()).to_host(chosen.dtype());
+}
+
+/// The graph with its inputs and outputs in `layout`.
+Graph laid_out(const Graph& plain, Layout layout) {
+  if (layout == Layout::dense) return plain;
+  const detail::GraphData& data = *detail::Access::data(plain);
+  std::map<std::string, TensorSpec> known;
+  for (auto [port, value] : data.inputs) {
+    port.spec.strides = strides_for(port.spec.shape, layout, !data.overwritten.contains(value));
+    if (layout == Layout::padded || layout == Layout::unaligned)
+      port.spec.alignment = size_of(port.spec.dtype);
+    known[port.name] = port.spec;
+  }
+  std::string text = plain.to_text();
+  text.resize(text.rfind("\nreturn"));
+  const char* separator = "\nreturn ";
+  for (const Port& port : plain.outputs()) {
+    text += std::exchange(separator, ", ") + detail::spelling_of(port.name) + " strides [";
     for (const std::int64_t stride : strides_for(port.spec.shape, layout, false))
       text += std::to_string(stride) + ",";
     text += ']';
   }
-  return text;
+  return Graph::parse(plain.outputs().empty() ? text + separator : text, known);
 }
 
 /// All the memory of one run.
 struct Bindings {
-  std::vector<Guarded> inputs;
+  Surroundings around;
+  std::vector<Guarded> inputs{};
   std::vector<Guarded> outputs{};
+
+  [[nodiscard]] std::string results() const {
+    std::string all;
+    for (const Guarded& output : outputs) all += output.elements();
+    return all;
+  }
 };
 
 class Attempt {
  public:
   Attempt(const Trial& trial, const Case& row, Layout layout, Outcome& outcome)
-      : trial_(trial), row_(row), layout_(layout), plain_(graph_of(row)), outcome_(outcome) {}
+      : trial_(trial),
+        row_(row),
+        outcome_(outcome),
+        plan_(outcome.plan.emplace(
+            trial.backend.plan(laid_out(graph_of(row), layout), trial.options))) {}
 
   std::string first_fault() {
-    Bindings own{inputs(0)};
-    std::map<std::string, TensorSpec> known;
-    for (const Port& port : plain_.inputs())
-      known.emplace(port.name, own.inputs[known.size()].tensor.spec());
-    const Plan& plan = outcome_.plan.emplace(trial_.backend.plan(
-        Graph::parse(row_.graph + returns_with_strides(plain_, layout_), known), trial_.options));
     bool deterministic = true;
-    for (const StepInfo& step : plan.steps()) {
+    for (const StepInfo& step : plan_.steps()) {
       outcome_.engines.push_back(step.engine);
       deterministic = deterministic && step.deterministic;
     }
 
-    const Bindings checked = completed(inputs(0));
+    const std::vector<Tensor> data = inputs(row_.seed);
+    const Bindings checked = bind(data, Edge::start, '\xff');
     if (std::string fault = judge(checked); !fault.empty()) return fault;
-    own = completed(own.inputs);
+    if (std::string fault = stray_write(checked); !fault.empty()) return fault;
+    // Large numbers show stale memory where NaN does not, as in a maximum.
+    const Bindings own = bind(data, Edge::end, '\x55');
     if (trial_.before_run) trial_.before_run(false);
     if (!run(own)) return "the workspace was overrun";
-    bool has_state = false;
-    for (int i = 0; i < std::ssize(own.inputs); ++i) {
-      const bool is_state = std::ranges::count(plan.outputs(), i, &Port::overwrites) > 0;
-      has_state = has_state || is_state;
-      if (!is_state && !own.inputs[i].untouched()) return "an input was written";
-    }
-    if (!std::ranges::all_of(own.outputs, &Guarded::guards_intact))
-      return "an output's guards were written";
-    if (deterministic && bytes(own) != bytes(checked))
-      return "two runs differ, and no offer notes that they may";
+    if (std::string fault = stray_write(own); !fault.empty()) return fault;
+    if (deterministic && own.results() != checked.results())
+      return "two runs differ, and no offer notes that they may; they had other bytes in the "
+             "workspace and around the tensors";
     outcome_.outputs = tensors_of(own.outputs);
+    const Graph graph = plan_.graph();
+    const bool has_state = !detail::Access::data(graph)->overwritten.empty();
     return trial_.concurrent && deterministic && !has_state && !holds_concurrently(own)
                ? "a run differs while another thread runs the same plan"
                : "";
   }
 
  private:
-  [[nodiscard]] std::int64_t misalignment() const { return layout_ == Layout::padded ? 1 : 0; }
-
-  [[nodiscard]] std::vector<Guarded> inputs(std::uint64_t seed) const {
-    std::vector<Guarded> all;
-    for (Port port : plain_.inputs()) {
-      port.spec.strides = strides_for(port.spec.shape, layout_, true);
-      all.emplace_back(trial_.backend, port.spec, misalignment(), trial_.sanitized,
-                       data_for(port, row_.data, seed + all.size()));
-    }
+  [[nodiscard]] std::vector<Tensor> inputs(std::uint64_t seed) const {
+    std::vector<Tensor> all;
+    for (const Port& port : plan_.inputs())
+      all.push_back(data_for(port, row_.data, seed + all.size()));
+    if (row_.data == Data::planted) plant_special(all, seed);
     return all;
   }
 
-  [[nodiscard]] Bindings completed(const std::vector<Guarded>& given) const {
-    std::vector<Guarded> all;
-    for (const Port& port : outcome_.plan->outputs()) {
-      const std::int64_t shift =
-          port.spec.alignment > size_of(port.spec.dtype) ? 0 : misalignment();
-      all.push_back(port.overwrites >= 0
-                        ? given[port.overwrites]
-                        : Guarded(trial_.backend, port.spec, shift, trial_.sanitized));
-    }
-    return {given, all};
+  [[nodiscard]] Bindings bind(const std::vector<Tensor>& data, Edge edge, char fill) const {
+    Bindings bound{{trial_.backend, edge, fill, trial_.sanitized}};
+    for (const Port& port : plan_.inputs())
+      bound.inputs.emplace_back(bound.around, "input '" + port.name + "'", port.spec,
+                                data[bound.inputs.size()]);
+    for (const Port& port : plan_.outputs())
+      bound.outputs.push_back(port.overwrites >= 0
+                                  ? bound.inputs[port.overwrites]
+                                  : Guarded(bound.around, "output '" + port.name + "'", port.spec));
+    return bound;
   }
 
-  static std::string bytes(const Bindings& bound) {
-    std::string all;
-    for (const Guarded& output : bound.outputs) all += output.bytes();
-    return all;
+  [[nodiscard]] std::string stray_write(const Bindings& bound) const {
+    const Graph graph = plan_.graph();
+    const detail::GraphData& data = *detail::Access::data(graph);
+    for (std::size_t i = 0; i < bound.inputs.size(); ++i) {
+      if (!data.overwritten.contains(data.inputs[i].value) && !bound.inputs[i].untouched())
+        return "an input was written";
+    }
+    return std::ranges::all_of(bound.outputs, &Guarded::guards_intact)
+               ? ""
+               : "an output's guards were written";
   }
 
   std::string judge(const Bindings& bound) {
-    const Plan& plan = *outcome_.plan;
     if (trial_.before_run) trial_.before_run(true);
     if (trial_.against) {
-      const std::optional<Difference> found = diff(plan, tensors_of(bound.inputs), *trial_.against);
+      const Bindings spare = bind(inputs(row_.seed), Edge::start, '\xff');  // state changes
+      const std::optional<Difference> found =
+          diff(plan_, tensors_of(spare.inputs), *trial_.against);
       (void)run(bound);
       return found ? found->reason : "";
     }
     const CheckReport report =
-        check(plan, tensors_of(bound.inputs), tensors_of(bound.outputs), trial_.oracle);
+        check(plan_, tensors_of(bound.inputs), tensors_of(bound.outputs), trial_.oracle);
     outcome_.errors = report.output_errors;
     for (const StepCheck& step : report.steps) {
       if (!step.result.passed) return step.step.engine + ": " + step.result.reason;
@@ -146,11 +188,10 @@ class Attempt {
 
   /// Whether the workspace's guards are intact.
   [[nodiscard]] bool run(const Bindings& bound) const {
-    const Plan& plan = *outcome_.plan;
-    const Guarded workspace(trial_.backend, {DType::i64, {(plan.workspace_bytes() + 7) / 8}, {1}},
-                            0, trial_.sanitized);
-    Context context(plan, {.workspace = workspace.tensor});
-    plan.run(context, tensors_of(bound.inputs), tensors_of(bound.outputs));
+    const Guarded workspace(bound.around, "the workspace",
+                            {DType::i64, {(plan_.workspace_bytes() + 7) / 8}, {1}, 256});
+    Context context(plan_, {.workspace = workspace.tensor});
+    plan_.run(context, tensors_of(bound.inputs), tensors_of(bound.outputs));
     context.synchronize();
     return workspace.guards_intact();
   }
@@ -158,19 +199,19 @@ class Attempt {
   // With the same data, scratch memory that two runs share by mistake would not show.
   [[nodiscard]] bool holds_concurrently(const Bindings& first) const {
     constexpr int kRounds = 4;
-    const Bindings second = completed(inputs(1000));
+    const Bindings second = bind(inputs(row_.seed + 1000), Edge::start, first.around.fill);
     (void)run(second);
     std::barrier together(2);
     const auto repeats = [&](const Bindings& bound) {
       const std::shared_ptr<void> leave(nullptr, [&](void*) { together.arrive_and_drop(); });
-      const std::string alone = bytes(bound);
-      Context context(*outcome_.plan);
+      const std::string alone = bound.results();
+      Context context(plan_);
       for (int round = 0; round < kRounds; ++round) {
         together.arrive_and_wait();
         for (int i = 0; i <= round; ++i)
-          outcome_.plan->run(context, tensors_of(bound.inputs), tensors_of(bound.outputs));
+          plan_.run(context, tensors_of(bound.inputs), tensors_of(bound.outputs));
         context.synchronize();
-        if (bytes(bound) != alone) return false;
+        if (bound.results() != alone) return false;
       }
       return true;
     };
@@ -181,15 +222,15 @@ class Attempt {
 
   const Trial& trial_;
   const Case& row_;
-  Layout layout_;
-  Graph plain_;
   Outcome& outcome_;
+  const Plan& plan_;
 };
 
 }  // namespace
 
 const char* name_of(Layout layout) {
-  constexpr const char* kNames[] = {"dense", "reversed", "padded", "backwards", "repeated"};
+  constexpr const char* kNames[] = {"dense",     "reversed", "padded",
+                                    "backwards", "repeated", "unaligned"};
   return kNames[static_cast<int>(layout)];
 }
 

@@ -9,18 +9,20 @@ namespace kbay::conform {
 
 /// How a case's inputs and outputs lie in memory.
 enum class Layout {
-  dense,
+  dense,  ///< or as the graph declares
   reversed_axes,
-  padded,  ///< gaps after rows and between elements, and off by one element from any alignment
+  padded,  ///< gaps after rows and between elements, and aligned only to an element
   backwards,
-  repeated,  ///< the inputs' first axis has stride 0
+  repeated,   ///< the inputs' first axis has stride 0
+  unaligned,  ///< dense, but the inputs are aligned only to an element, and so touch guard pages
 };
-constexpr Layout kLayouts[] = {Layout::dense, Layout::reversed_axes, Layout::padded,
-                               Layout::backwards, Layout::repeated};
+constexpr Layout kLayouts[] = {Layout::dense,     Layout::reversed_axes, Layout::padded,
+                               Layout::backwards, Layout::repeated,      Layout::unaligned};
 
 const char* name_of(Layout layout);
+/// For a row of the table. The sweep has the last layout too.
 inline std::span<const Layout> layouts_of(const Case& row) {
-  return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts));
+  return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts) - 1);
 }
 Graph graph_of(const Case& row);
 
@@ -43,8 +45,8 @@ struct Outcome {
   std::vector<Tensor> outputs;
 };
 
-/// Runs a case with poisoned outputs and workspace, and with guards around every tensor. Each step
-/// is checked, and a plain run has to give the same bits as the checked one.
+/// Runs a case with dirty outputs and workspace, and with guards around every tensor. Each step is
+/// checked, and a plain run in other surroundings has to give the same bits as the checked one.
 Outcome run_trial(const Trial& trial, const Case& row, Layout layout);
 
 }  // namespace kbay::conform

@@ -1,0 +1,36 @@
+// Host memory between pages that may not be touched, so that a read out of bounds is a crash.
+#pragma once
+
+#include <kbay/runtime.hpp>
+
+namespace kbay::conform {
+
+/// Which end of a buffer touches a guard page. Only one can, unless it fills whole pages.
+enum class Edge { start, end };
+
+class GuardedPages {
+ public:
+  /// For `bytes` whose byte number `anchor` is aligned. `name` is for messages.
+  GuardedPages(std::string name, std::int64_t bytes, std::int64_t anchor, std::int64_t alignment,
+               Edge edge);
+  GuardedPages(const GuardedPages&) = delete;
+  GuardedPages& operator=(const GuardedPages&) = delete;
+  ~GuardedPages();
+
+  [[nodiscard]] std::span<char> pages() const { return pages_; }
+  /// As near to the guard page as the alignment lets it be.
+  [[nodiscard]] char* buffer() const { return buffer_.data(); }
+
+  /// Which buffer an access has missed, and by how much; or "" if it met no guard page.
+  static std::string describe_fault(const void* address);
+
+ private:
+  std::string name_;
+  std::span<char> pages_;
+  std::span<char> buffer_;
+};
+
+/// For what a backend allocates itself, such as packed constants. The memory starts as NaN.
+std::shared_ptr<Allocator> guard_page_allocator();
+
+}  // namespace kbay::conform
