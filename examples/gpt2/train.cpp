@@ -15,7 +15,7 @@ constexpr const char* kCheckpoint = "checkpoint.safetensors";
 // The checkpoint holds the weights too, so that a kill between the two files loses nothing.
 void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Run& run,
           std::optional<SavedModel>& saved) {
-  const Path folder = saved ? saved->destination() : run.save;  // only rank 0 writes
+  const Path folder = saved ? saved->destination() : Path(run.save);  // only rank 0 writes
   trainer.save(folder / kCheckpoint, {{"position", Tensor::from<std::int64_t>({position}, {})}});
   trainer.with_weights({.on_host = true, .rank0_only = true}, [&](const NamedTensors& own) {
     NamedTensors weights;

@@ -74,10 +74,15 @@ void require_convolution_domain(const sdk::Graph& graph) {
           "the padding has to be 0 or half the filter");
   require(std::min(x.shape[2], x.shape[3]) >= kernel + window.stride[0],
           "the image has to hold the filter and one stride more");
+  // With AMX it pads rows with zeros in only one operand, and picks up unrelated NaN in the other.
+  require(x.dtype == KBAY_F32 || op.kind != sdk::Convolution::Kind::weight_grad,
+          "a weight gradient has to be in f32");
 }
 
 void require_eltwise_domain(const sdk::Graph& graph) {
   require_plain_tensors(graph);
+  // The processor's conversion to bf16 flushes subnormal numbers, which relu has to keep.
+  require(graph.output(0).dtype == KBAY_F32, "the dtype has to be f32");
   for (const int id : {graph.node(0).inputs[0], graph.node(0).outputs[0]})
     require(sdk::has_strides(graph.tensor(id), sdk::dense_layout(graph, id)),
             "the input and the result have to be dense");
