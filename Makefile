@@ -13,8 +13,9 @@ export CCACHE_DEPEND := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros
 NEED := $(PYTHON) scripts/deps.py "$(DEPS)"
 CMAKE := "$(DEPS)/venv/bin/cmake"
+CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
-.PHONY: all configure demo model plugins test test-models test-aarch64 test-asan test-tsan fuzz sanitized \
+.PHONY: all configure demo model plugins test test-all test-models test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
   bench-networks bench-sharding bench-tuning clean
 
@@ -42,7 +43,12 @@ plugins: configure
 
 test: all plugins
 	@$(NEED) test browser
-	@ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
+	@$(CTEST) --label-exclude slow
+
+test-all: all plugins
+	@$(NEED) test browser
+	@$(CTEST) --label-exclude sample
+	@$(MAKE) test-models test-aarch64 test-asan test-tsan fuzz
 
 model:
 	@$(NEED) fetch
@@ -69,13 +75,13 @@ sanitized:
 	@$(CMAKE) --build $(BUILD) --target $(TARGETS)
 
 ASAN := $(MAKE) sanitized BUILD=build-asan SANITIZE=address,undefined
-ASAN_TEST := ctest --test-dir build-asan --output-on-failure
+ASAN_TEST := ctest --test-dir build-asan --output-on-failure --label-exclude slow
 test-asan:
 	@$(ASAN) TARGETS=all
 	@ASAN_OPTIONS=allocator_may_return_null=1 $(ASAN_TEST) --parallel $$(nproc) \
 	  -E 'cli|explorer|package|ranks|release|samples'
 	@# Alone, for its time limits. Some of its plugins crash on purpose.
-	@ASAN_OPTIONS=allocator_may_return_null=1:handle_segv=0 PYTEST_ADDOPTS="-k 'not under_a_limit'" \
+	@ASAN_OPTIONS=allocator_may_return_null=1:handle_segv=0 PYTEST_ADDOPTS="-k 'not under_a_limit and not openmp'" \
 	  $(ASAN_TEST) -R cli
 	@# Open MPI patches the functions that ASan has taken over, and does not free all that it allocates.
 	@OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=no ASAN_OPTIONS=detect_leaks=0 $(ASAN_TEST) -R ranks
@@ -83,7 +89,7 @@ test-asan:
 test-tsan:
 	@$(MAKE) sanitized BUILD=build-tsan SANITIZE=thread TARGETS="unit-tests tuning-tests training-tests parity-tests"
 	@TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 KBAY_TEST_EVERY=7 ctest --test-dir build-tsan --output-on-failure \
-	  --parallel $$(nproc) -R '^(unit|tuning|training|parity.backends)$$'
+	  --parallel $$(nproc) -R '^(unit|tuning|training|parity.(others|baseline|neon))$$'
 
 fuzz:
 	@$(ASAN) TARGETS="fuzz-parsers kbay-cli"

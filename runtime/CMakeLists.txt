@@ -15,7 +15,7 @@ add_library(kbay SHARED
   plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
   plan/packing.cpp plan/region.cpp plan/replay.cpp plan/standalone.cpp plan/steps.cpp plan/traversal.cpp plan/work_graph.cpp
   check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/referee.cpp check/sample.cpp
-  check/declines.cpp check/stepper.cpp
+  check/declines.cpp check/reference_op.cpp check/stepper.cpp
   explore/drawing.cpp explore/survey.cpp explore/variants.cpp
   tune/course.cpp tune/entry.cpp tune/guarded.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
   tune/scrutiny.cpp tune/stopwatch.cpp tune/stored.cpp tune/track.cpp tune/tuner.cpp

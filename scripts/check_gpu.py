@@ -94,6 +94,19 @@ def stages(options: argparse.Namespace) -> list[Stage]:
         Stage("backends", [str(ROOT / "bin/kbay"), "backends"], 20),
         Stage("parity", [*parity, "--test-case-exclude=*oneDNN*"], 90, {"KBAY_TEST_GRAPHS": "50"}),
         Stage("plugin", plugin, 85, lacks=not_cuda),
+        Stage(
+            "sweep",
+            [
+                str(ROOT / "bin/kbay"),
+                "conform",
+                options.backend,
+                "--only",
+                "sweep-",
+                "--seconds",
+                "400",
+            ],
+            0,
+        ),
         Stage("nccl", [*ranks, "--duration", "--test-suite-exclude=host"], 35, lacks=no_gpu),
         Stage("large", [*parity, "--no-skip", "--test-case=over 2^31*"], 20),
         # Letting go of a device during exit is an API error, which the plugin expects.
@@ -149,8 +162,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only",
-        default="^(?!networks)",
-        help="a regular expression that picks stages; networks needs a run of its own",
+        default="^(?!networks|sweep)",
+        help="a regular expression that picks stages; networks and sweep each need a run of their own",
     )
     parser.add_argument("--cases", default="", help="only parity cases whose graph holds this text")
     parser.add_argument("--rows", default="", help="a regular expression that picks benchmarks")

@@ -19,8 +19,14 @@ endfunction()
 
 function(kbay_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600
     ENVIRONMENT_MODIFICATION KBAY_CACHE_DIR=set:${PROJECT_BINARY_DIR}/tests/cache)
+endfunction()
+
+# `make test` leaves out the tests that are labelled slow, and `make test-all` their samples.
+function(kbay_add_labelled_test label name)
+  kbay_add_test(${name} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label})
 endfunction()
 
 function(kbay_skip_test name)
@@ -32,7 +38,8 @@ kbay_configure(kbay_parity)
 target_link_libraries(kbay_parity PRIVATE kbay_test_support)
 
 kbay_add_test_program(parity-tests
-  parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/training.cpp parity/values.cpp $<TARGET_OBJECTS:kbay_parity>)
+  parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/special_values.cpp
+  parity/training.cpp parity/values.cpp $<TARGET_OBJECTS:kbay_parity>)
 target_link_libraries(parity-tests PRIVATE kbay_networks)
 if(rapidcheck_FOUND)
   target_sources(parity-tests PRIVATE parity/random_graphs.cpp)
@@ -40,10 +47,16 @@ if(rapidcheck_FOUND)
 else()
   kbay_skip_test(random_graphs)
 endif()
-# Every usable backend with the best instruction set, and then cpu with each one by name.
-kbay_add_test(parity.backends parity-tests)
+# cpu runs once with each instruction set, and then come the other backends and oneDNN.
+kbay_add_test(parity.others parity-tests --source-file-exclude=*sizes.cpp --test-case-exclude=cpu/*)
+set_tests_properties(parity.others PROPERTIES ENVIRONMENT KBAY_TEST_BACKEND=-cpu)
 get_directory_property(isas DIRECTORY ${PROJECT_SOURCE_DIR}/backends/cpu DEFINITION isas)
+set(sweep kbay-cli conform --rounds 1 --timeout 600)
+kbay_add_labelled_test(sample sweep.cpu ${sweep} cpu --only sweep- --every 23)
 foreach(isa ${isas})
+  kbay_add_labelled_test(slow sweep.cpu.${isa} ${sweep} cpu)
+  set_tests_properties(sweep.cpu.${isa} PROPERTIES ENVIRONMENT KBAY_CPU_ISA=${isa}
+    SKIP_REGULAR_EXPRESSION "is not an instruction set of this processor")
   kbay_add_test(parity.${isa} parity-tests --test-case-exclude=*oneDNN*
     $<$<BOOL:${CMAKE_CROSSCOMPILING}>:--test-suite-exclude=heavy>)
   set_tests_properties(parity.${isa} PROPERTIES ENVIRONMENT "KBAY_CPU_ISA=${isa};KBAY_TEST_BACKEND=cpu")
@@ -61,7 +74,15 @@ kbay_add_test(unit unit-tests)
 if(NOT dnnl_FOUND)
   kbay_skip_test(onednn)
 else()
-  target_compile_definitions(parity-tests PRIVATE KBAY_TEST_ONEDNN)
+  target_sources(parity-tests PRIVATE parity/onednn.cpp)
+  kbay_add_labelled_test(sample sweep.onednn ${sweep} $<TARGET_FILE:kbay-cpu-onednn> --only sweep- --every 3)
+  # Each is a ceiling, so a processor that lacks one repeats a lower one, with other cases.
+  set(seed 0)
+  foreach(isa SSE41 AVX AVX2 AVX2_VNNI_2 AVX512_CORE AVX512_CORE_BF16 DEFAULT)
+    math(EXPR seed "${seed} + 1")
+    kbay_add_labelled_test(slow sweep.onednn.${isa} ${sweep} $<TARGET_FILE:kbay-cpu-onednn> --seed ${seed})
+    set_tests_properties(sweep.onednn.${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
+  endforeach()
 endif()
 
 kbay_add_test_program(tuning-tests
@@ -76,6 +97,15 @@ kbay_add_test(training training-tests)
 kbay_add_test_program(ranks-tests ranks/checkpoints.cpp ranks/collectives.cpp ranks/memory.cpp ranks/training.cpp)
 target_link_libraries(ranks-tests PRIVATE kbay_networks)
 
+if(TARGET kbay-cpu-mpi-ranks)
+  kbay_add_program(strict-mpi ranks/strict_mpi.cpp)
+  target_include_directories(strict-mpi SYSTEM PRIVATE ${KBAY_MPI_INCLUDE})
+  target_compile_definitions(strict-mpi PRIVATE OMPI_SKIP_MPICXX)
+  target_compile_options(strict-mpi PRIVATE -O0)
+  target_link_libraries(strict-mpi PRIVATE ${KBAY_MPI_LIBRARY} Threads::Threads)
+  set_target_properties(strict-mpi PROPERTIES ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
+
 kbay_add_test_program(stress-tests support/heap.cpp stress/memory.cpp stress/writes.cpp)
 set_source_files_properties(support/heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 kbay_add_test(stress stress-tests)
@@ -87,7 +117,7 @@ target_include_directories(fuzz-parsers SYSTEM PRIVATE ${KBAY_XXHASH_INCLUDE})
 target_link_options(fuzz-parsers PRIVATE -fsanitize=fuzzer)
 set_target_properties(fuzz-parsers PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-kbay_add_test_program(exit-test exit.cpp)
+kbay_add_test_program(exit-test amx.cpp exit.cpp)
 kbay_add_test(exit exit-test)
 set_tests_properties(exit PROPERTIES FAIL_REGULAR_EXPRESSION "kbay:")
 
@@ -99,9 +129,15 @@ if(NOT CMAKE_CROSSCOMPILING)
   else()
     kbay_skip_test(ranks)
   endif()
+  set(pytest ${KBAY_PYTHON} -m pytest -q -rs -p no:cacheprovider)
+  set(variables KBAY_BUILD=${PROJECT_BINARY_DIR} KBAY_MPIRUN=${KBAY_MPIRUN})
   foreach(suite ${suites})
-    kbay_add_test(${suite} ${KBAY_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
-    set_tests_properties(${suite} PROPERTIES ENVIRONMENT "KBAY_BUILD=${PROJECT_BINARY_DIR};KBAY_MPIRUN=${KBAY_MPIRUN}")
+    kbay_add_test(${suite} ${pytest} -m "not slow" ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
+    set_tests_properties(${suite} PROPERTIES ENVIRONMENT "${variables}")
+  endforeach()
+  foreach(suite cli package samples)
+    kbay_add_labelled_test(slow ${suite}.slow ${pytest} -m slow ${CMAKE_CURRENT_SOURCE_DIR}/${suite})
+    set_tests_properties(${suite}.slow PROPERTIES ENVIRONMENT "${variables}")
   endforeach()
 endif()
 

@@ -169,24 +169,7 @@ Expected Expected::exactly(const Tensor& tensor) {
 }
 
 std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>& inputs) const {
-  if (node.op->kind == OpKind::overwrite) return {inputs[1]};
-  Graph graph;
-  std::vector<Value> operands;
-  for (const Tensor& input : inputs)
-    operands.push_back(graph.input(cat("in", operands.size()), input.spec()));
-  const std::vector<Value> results =
-      apply(Access::data(graph), *node.op, operands, node.attributes);
-  for (std::size_t i = 0; i < results.size(); ++i) graph.output(cat("out", i), results[i]);
-
-  const Plan plan = backend_.plan(graph);
-  std::vector<Tensor> outputs = plan.make_outputs(inputs);
-  Context context(plan);
-  plan.run(context, inputs, outputs);
-  context.synchronize();
-  for (Tensor& output : outputs) {
-    if (is_float(output.dtype())) output = as_f64(output);
-  }
-  return outputs;
+  return ReferenceOp(backend_, node)(inputs);
 }
 
 Expected Oracle::as_read(Expected expected) const {
@@ -210,17 +193,18 @@ std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
        !std::ranges::all_of(output_types, is_float)))
     return evaluate_parts(node, inputs);
   std::vector<Expected> outputs;
-  for (const Tensor& values : evaluate(node, values_of(inputs)))
+  ReferenceOp op(backend_, node);
+  for (const Tensor& values : op(values_of(inputs)))
     outputs.push_back({output_types[outputs.size()], values});
   if (node.op->rounding == Rounding::as_decomposed) {
-    add_error_of_parts(node, inputs, outputs);
+    add_error_of_parts(op, inputs, outputs);
     return outputs;
   }
   if (node.op->rounding == Rounding::accumulated && is_float(outputs[0].dtype)) {
-    add_accumulation_error(node, inputs, outputs[0]);
+    add_accumulation_error(op, inputs, outputs[0]);
   } else {
     for (std::size_t i = 0; i < outputs.size(); ++i)
-      add_propagated_error(node, inputs, i, outputs[i]);
+      add_propagated_error(op, inputs, i, outputs[i]);
   }
   for (Expected& output : outputs) {
     const std::span<const double> bound =
@@ -265,8 +249,9 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node,
 }
 
 // The values are the op's own. An engine may be as far from them as the decomposition may be.
-void Oracle::add_error_of_parts(const Node& node, const std::vector<Expected>& inputs,
+void Oracle::add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& inputs,
                                 std::vector<Expected>& outputs) const {
+  const Node& node = op.node;
   std::vector<Expected> parts = evaluate_parts(node, inputs);
   for (std::size_t which = 0; which < outputs.size(); ++which) {
     outputs[which].tf32 = parts[which].tf32;
@@ -284,7 +269,7 @@ void Oracle::add_error_of_parts(const Node& node, const std::vector<Expected>& i
   std::vector<Tensor> operands = values_of(inputs);
   Tensor& weighted = operands[*node.op->weighted_input];
   weighted = magnitudes(weighted);
-  const Tensor total = evaluate(node, operands)[0];
+  const Tensor total = op(operands)[0];
   const std::span<const double> totals = elements(total);
   const Format format = format_of(output.dtype);
   const std::span<const double> values = elements(output.values);
@@ -296,8 +281,9 @@ void Oracle::add_error_of_parts(const Node& node, const std::vector<Expected>& i
 }
 
 // The op is linear in each input, so on magnitudes it bounds both the sum's terms and its errors.
-void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
+void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>& inputs,
                                     Expected& output) const {
+  const Node& node = op.node;
   std::vector<Tensor> sizes;
   for (const Expected& input : inputs)
     sizes.push_back(is_float(input.dtype) ? magnitudes(input.values) : input.values);
@@ -318,8 +304,7 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   const auto terms =
       static_cast<double>(node.op->terms(shapes, output.values.shape(), node.attributes));
   const bool winograd = leeway_.winograd && node.op->name == "conv2d";
-  const Tensor total =
-      evaluate(node, winograd ? std::vector{sizes[0], largest_taps(sizes[1])} : sizes)[0];
+  const Tensor total = op(winograd ? std::vector{sizes[0], largest_taps(sizes[1])} : sizes)[0];
   constexpr double kMostRoundings = 160;
   const double worst = std::min(8 + terms, kMostRoundings);
   add(total, worst * format.roundoff);
@@ -342,7 +327,7 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
     if (!inputs[i].bound) continue;
     std::vector<Tensor> errors = sizes;
     errors[i] = inputs[i].bound;
-    add(evaluate(node, errors)[0], 1);
+    add(op(errors)[0], 1);
     // So that the next input's error meets this one's too.
     const std::span<const double> error = elements(inputs[i].bound);
     const std::span<double> size = elements(sizes[i]);
@@ -350,8 +335,9 @@ void Oracle::add_accumulation_error(const Node& node, const std::vector<Expected
   }
 }
 
-void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
-                                  std::size_t which, Expected& output) const {
+void Oracle::add_propagated_error(ReferenceOp& op, const std::vector<Expected>& inputs,
+                                  std::size_t which, Expected& output) {
+  const Node& node = op.node;
   std::vector<std::size_t> inexact;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (inputs[index].bound) inexact.push_back(index);
@@ -360,7 +346,7 @@ void Oracle::add_propagated_error(const Node& node, const std::vector<Expected>&
   const std::span<double> bound = bound_of(output);
   const Tensor exact = as_f64(output.values);
   const auto widen = [&](std::span<double> worst, const std::vector<Tensor>& operands) {
-    const Tensor probed = as_f64(evaluate(node, operands)[which]);
+    const Tensor probed = as_f64(op(operands)[which]);
     const std::span<const double> a = elements(exact);
     const std::span<const double> b = elements(probed);
     for (std::size_t i = 0; i < worst.size(); ++i)

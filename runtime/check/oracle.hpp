@@ -3,7 +3,7 @@
 #include <kbay/backend.hpp>
 #include <limits>
 
-#include "graph/graph_data.hpp"
+#include "check/reference_op.hpp"
 
 namespace kbay::detail {
 
@@ -56,12 +56,12 @@ class Oracle {
  private:
   [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node,
                                                      const std::vector<Expected>& inputs) const;
-  void add_error_of_parts(const Node& node, const std::vector<Expected>& inputs,
+  void add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& inputs,
                           std::vector<Expected>& outputs) const;
-  void add_accumulation_error(const Node& node, const std::vector<Expected>& inputs,
+  void add_accumulation_error(ReferenceOp& op, const std::vector<Expected>& inputs,
                               Expected& output) const;
-  void add_propagated_error(const Node& node, const std::vector<Expected>& inputs,
-                            std::size_t which, Expected& output) const;
+  static void add_propagated_error(ReferenceOp& op, const std::vector<Expected>& inputs,
+                                   std::size_t which, Expected& output);
 
   Backend backend_;
   Leeway leeway_;

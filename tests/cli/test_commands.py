@@ -101,3 +101,16 @@ def test_an_input_that_is_given_twice_or_not_used_is_reported(kbay):
     np.savez("more.npz", x=np.float32([2]), other=np.float32([3]))
     assert "given twice" in kbay("run", "y = -x", "x.npy", "more.npz", status=1).stderr
     assert "no input 'typo'" in kbay("run", "y = -other", "more.npz", "typo=x.npy").stderr
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
+def test_an_application_that_pins_openmp_threads_keeps_every_core(kbay):
+    pinned = os.environ | {"OMP_PROC_BIND": "true", "LD_PRELOAD": "libgomp.so.1"}
+    assert kbay("backends", env=pinned).stdout == kbay("backends").stdout
+
+    def on_one_core():
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+    hidden = os.environ | {"OMP_PROC_BIND": "true"}  # as if OpenMP were linked statically
+    result = kbay("run", "x: f32[]; -x", "--random", env=hidden, preexec_fn=on_one_core)
+    assert "set OMP_PROC_BIND=false" in result.stderr

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+from unittest.mock import ANY
 from xml.etree import ElementTree
 
 import pytest
@@ -36,7 +37,7 @@ def plugin(build):
     ],
 )
 def test_each_fault_is_named_with_a_command_that_shows_it_again(kbay, build, plugin, kind, reason):
-    flags = ["--timeout", "3"] if kind == "hang" else []
+    flags = ["--timeout", "3", "--rounds", "0"] if kind == "hang" else []
     report = json.loads(kbay("conform", plugin(kind), *RELU, *flags, "--json", status=1).stdout)
     failure = next(failure for failure in report["failures"] if reason in failure["reason"])
     assert report["failed"] == len(report["failures"])
@@ -55,7 +56,10 @@ def test_a_sound_plugin_passes_with_a_longer_table_too(kbay, plugin):
     for kind in ("good", "twin"):
         report = json.loads(kbay("conform", plugin(kind), *RELU, "--json").stdout)
         assert (report["passed"] >= 10, report["failed"], report["declined"] > 0) == (True, 0, True)
-        assert report["matrix"] == {"relu": {"f32": "passed"}}
+        assert report["matrix"] == {"relu": ANY}
+        assert [
+            dtype for dtype, cell in report["matrix"]["relu"].items() if cell != "declined"
+        ] == ["f32"]
 
 
 def test_the_reports_agree_and_a_name_stays_text(kbay, plugin, tmp_path):
@@ -86,9 +90,11 @@ def test_a_device_and_an_op(kbay, plugin):
     assert report["declined_types"] == ["f64", "f16", "bf16", "i64", "i32", "u8", "bool"]
 
 
-@pytest.mark.parametrize("backend", ["cpu", "reference"])
-def test_backends(kbay, backend):
-    every = "3" if backend == "cpu" else "31"
+@pytest.mark.parametrize(
+    ("backend", "every"),
+    [("cpu", "53"), ("reference", "211"), pytest.param("reference", "31", marks=pytest.mark.slow)],
+)
+def test_backends(kbay, backend, every):
     report = json.loads(kbay("conform", backend, "--every", every, "--json").stdout)
     assert report["passed"] > 10 * report["declined"]
     assert report["declined_types"] == report["missing_primitives"] == []
@@ -96,7 +102,7 @@ def test_backends(kbay, backend):
 
 def test_against_another_backend(kbay, build, plugin):
     environment = os.environ | {"KBAY_PLUGIN_PATH": str(build / "tests/plugins/sim")}
-    kbay("conform", "cpu", "--against", "sim", "--every", "97", env=environment)
+    kbay("conform", "cpu", "--against", "sim", "--every", "293", env=environment)
     text = kbay(
         "conform", plugin("wrong"), *RELU, "--against", "sim", env=environment, status=1
     ).stdout

@@ -150,7 +150,13 @@ def test_advice_for_training(kbay):
         loss = mean(gelu_tanh(gelu_tanh(x @ w) @ u) @ transpose(w) * x); g, h = grad(loss, w, u)
         m2 = overwrite(m, 0.9 * m + g * g); w2 = overwrite(w, w - 1e-3 * g / sqrt(m2))
         u2 = overwrite(u, u - 1e-3 * h)"""
-    report = json.loads(kbay("advise", graph, "--backend", "cpu", *QUICK).stdout)
+    flags = [
+        "--backend",
+        "cpu",
+        "--exclude",
+        "onednn",
+    ]  # its scratch memory depends on the processor
+    report = json.loads(kbay("advise", graph, *flags, *QUICK).stdout)
     plain, mixed = report["training_memory"]["f32"], report["training_memory"]["mixed bf16"]
     for parts in (plain, mixed):
         assert (parts["parameters"], parts["gradients"], parts["optimizer_state"]) == (

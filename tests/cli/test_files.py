@@ -57,6 +57,36 @@ def test_bf16_is_kept_by_safetensors_and_widened_for_numpy(kbay):
     assert_same(np.load("y.npy"), -x.astype("f4"))
 
 
+def test_bf16_as_ml_dtypes_saves_it_is_read_where_it_is_declared(kbay):
+    x = np.array([1.5, -3e38, 1e-30], ml_dtypes.bfloat16)
+    np.save("x.npy", x)
+    np.savez("x.npz", x=x)
+    for name in ("x.npy", "x.npz"):
+        kbay("run", "x: bf16[3]; y = cast(x, f32)", name, "-o", "y.npy")
+        assert_same(np.load("y.npy"), x.astype("f4"))
+
+
+def test_a_sharded_model_is_read_through_its_index_with_names_in_backquotes(kbay):
+    Path("model").mkdir()
+    shards = {"0.weight": "1.safetensors", "weights/b": "2.safetensors"}
+    for name, shard in shards.items():
+        safetensors.numpy.save_file({name: np.float32([len(name)])}, f"model/{shard}")
+    index = Path("model/model.safetensors.index.json")
+    index.write_text(json.dumps({"weight_map": shards | {"unused": "absent.safetensors"}}))
+    assert kbay("run", "`0.weight` * `weights/b`", index).stdout == "out: f32[1] = [72]\n"
+
+
+def test_only_the_members_that_are_used_have_to_be_readable(kbay):
+    np.savez(
+        "a.npz", x=np.float32([4]), labels=["cat"], objects=np.array([{}]), z=np.zeros(1, "c8")
+    )
+    unusual = np.zeros(1, ml_dtypes.float8_e4m3fn)
+    safetensors.numpy.save_file({"x": np.float32([4]), "labels": unusual}, "a.safetensors")
+    for name in ("a.npz", "a.safetensors"):
+        assert kbay("run", "sqrt(x)", name).stdout == "out: f32[1] = [2]\n"
+        assert "is not supported" in kbay("run", "y = labels", name, status=1).stderr
+
+
 def npy(header):
     return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + bytes(16)
 
@@ -74,6 +104,7 @@ def entry(shape, end, dtype="F32"):
     return {"dtype": dtype, "shape": shape, "data_offsets": [0, end]}
 
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 548105171\n" % 0
 BAD_FILES = [
     ("x.npy", b"", "it is empty"),
     ("x.npy", b"1,2,3\n4,5,6\n", "not a .npy file"),
@@ -90,6 +121,13 @@ BAD_FILES = [
     ("x.safetensors", tensors(x=entry([4], 16), z=entry([4], 16)), "overlap"),
     ("x.safetensors", tensors(x=entry([16], 16, "F8_E4M3")), "'F8_E4M3' is not supported"),
     ("x.safetensors", tensors(x=7), "has no list"),
+    ("x.safetensors", tensors(x=entry([4], 16), z=entry([1], 4)), "overlap"),
+    ("x.safetensors", tensors(x=entry([3], 12)), "last 4 bytes belong to no tensor"),
+    ("x.safetensors", tensors(x=entry([4], 16), z=7).replace(b'"z"', b'"x"'), "'x' twice"),
+    *[(f"x.{ending}", LFS_POINTER, "Git LFS pointer") for ending in ("safetensors", "npz", "npy")],
+    ("x.json", b'{"n_layer": 12}', "not the index of a sharded model"),
+    ("x.json", b'{"weight_map": {"x": "../a.safetensors"}}', "not a file in the index's folder"),
+    ("x.json", b'{"weight_map": {"x": "a.safetensors"}}', "shard 'a.safetensors'"),
     ("x.csv", b"1", "has to end in .npy"),
 ]
 

@@ -11,15 +11,32 @@ set(folder ${CMAKE_CURRENT_BINARY_DIR}/work)
 set(on_model ${CMAKE_COMMAND} -E env LD_PRELOAD=${asan}:$<TARGET_FILE:cuda-model> 
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_release_to_os_interval_ms=-1
   NVTX_INJECTION64_PATH=$<TARGET_FILE:cuda-model>
-  KBAY_MODEL_FOLDER=${folder} KBAY_TEST_BACKEND=cuda KBAY_TEST_SANITIZED=1 KBAY_TEST_GRAPHS=20)
+  KBAY_MODEL_FOLDER=${folder} KBAY_TEST_BACKEND=cuda KBAY_TEST_SANITIZED=1)
 kbay_add_test(cuda.model.clear ${CMAKE_COMMAND} -E rm -rf ${folder}/kernels)
-kbay_add_test(cuda.model.parity ${on_model} $<TARGET_FILE:parity-tests> --test-suite-exclude=heavy
-  --test-case-exclude=*oneDNN*,cpu/*,*large\ for\ the\ cache*)
-kbay_add_test(cuda.model.plugin ${on_model} $<TARGET_FILE:cuda-tests>)
 set_tests_properties(cuda.model.clear PROPERTIES FIXTURES_SETUP no_kernels)
-set_tests_properties(cuda.model.parity cuda.model.plugin PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP kernels)
-# The second then finds most of its kernels compiled.
-set_tests_properties(cuda.model.plugin PROPERTIES DEPENDS cuda.model.parity)
+kbay_add_test_program(cuda-compiler-tests compiler.cpp)
+target_link_libraries(cuda-compiler-tests PRIVATE kbay_cuda_compiler)
+
+function(kbay_add_simulator_tests label suffix)
+  set(parity cuda.model.parity${suffix})
+  set(plugin cuda.model.plugin${suffix})
+  kbay_add_labelled_test(${label} ${parity} ${on_model} ${ARGN} $<TARGET_FILE:parity-tests> --test-suite-exclude=heavy
+    --test-case-exclude=*oneDNN*,cpu/*)
+  kbay_add_labelled_test(${label} ${plugin} ${on_model} ${ARGN} $<TARGET_FILE:cuda-tests>)
+  set_tests_properties(${parity} ${plugin} PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP kernels${suffix})
+  # The second then finds most of its kernels compiled.
+  set_tests_properties(${plugin} PROPERTIES DEPENDS ${parity})
+  kbay_add_labelled_test(${label} cuda.compiler${suffix} cuda-compiler-tests)
+  set_tests_properties(cuda.compiler${suffix} PROPERTIES FIXTURES_REQUIRED kernels${suffix}
+    ENVIRONMENT "KBAY_MODEL_FOLDER=${folder};${ARGN}")
+endfunction()
+kbay_add_simulator_tests(sample "" KBAY_TEST_GRAPHS=4 KBAY_TEST_EVERY=7)
+kbay_add_simulator_tests(slow .all KBAY_TEST_GRAPHS=20)
+
+kbay_add_labelled_test(slow sweep.cuda ${on_model} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
+  --timeout 600)
+# After the compiler's test, which would otherwise take on its kernels too.
+set_tests_properties(sweep.cuda PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.compiler.all)
 
 if(TARGET kbay-cuda-nccl-ranks)
   kbay_add_test(cuda.model.nccl ${PROJECT_SOURCE_DIR}/tests/ranks/launch.sh 2 ${on_model} $<TARGET_FILE:ranks-tests>
@@ -28,11 +45,6 @@ if(TARGET kbay-cuda-nccl-ranks)
 else()
   kbay_skip_test(cuda.model.nccl)
 endif()
-
-kbay_add_test_program(cuda-compiler-tests compiler.cpp)
-target_link_libraries(cuda-compiler-tests PRIVATE kbay_cuda_compiler)
-kbay_add_test(cuda.compiler cuda-compiler-tests)
-set_tests_properties(cuda.compiler PROPERTIES FIXTURES_REQUIRED kernels ENVIRONMENT KBAY_MODEL_FOLDER=${folder})
 
 kbay_add_test(bundle.pack ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target gpu-bundle)
 kbay_add_test(bundle ${KBAY_PYTHON} -m pytest -q -rs -p no:cacheprovider ${PROJECT_SOURCE_DIR}/tests/bundle)

@@ -29,7 +29,9 @@ TEST_CASE("every kernel that the model has run compiles for each GPU without spi
   REQUIRE(std::getenv("KBAY_MODEL_FOLDER") != nullptr);
   std::vector<fs::path> files(
       fs::directory_iterator(fs::path(std::getenv("KBAY_MODEL_FOLDER")) / "kernels"), {});
-  REQUIRE(files.size() >= 500);
+  // With a sample of the table, each batch is compiled for only one of the GPUs.
+  const bool is_sample = std::getenv("KBAY_TEST_EVERY") != nullptr;
+  REQUIRE(files.size() >= (is_sample ? 200 : 500));
   MESSAGE(files.size(), " kernels");
   std::atomic<std::size_t> next = 0;
   std::vector<std::jthread> workers(std::thread::hardware_concurrency());
@@ -40,7 +42,9 @@ TEST_CASE("every kernel that the model has run compiles for each GPU without spi
         std::string batch;
         for (std::size_t i = first; i < first + count; ++i)
           batch += enclosed(contents(files[i]), i);
-        for (const char* architecture : {"sm_80", "sm_90", "sm_100"}) {
+        for (std::size_t turn = first / kBatch;
+             const char* architecture : {"sm_80", "sm_90", "sm_100"}) {
+          if (is_sample && turn++ % 3 != 0) continue;
           std::string log;
           CHECK_NOTHROW(log = kbay::cuda::compile(batch, architecture).log);
           CHECK_MESSAGE(occurrences(log,

@@ -69,6 +69,21 @@ TEST_CASE("cuda agrees with cpu from end to end") {
   });
 }
 
+// A sample of the table might miss one.
+TEST_CASE("each engine runs a case") {
+  for (const auto& [engine, text] :
+       {std::pair("cuda/assemble", "x: f32[3,5]; y = concat(x, x, axis=1)"),
+        {"cuda/cublaslt", "x: f32[8,8]; y = x @ x"},
+        {"cuda/cudnn", "x: f32[1,8,4,4]; w: f32[8,8,3,3]; y = conv2d(x, w)"},
+        {"cuda/index", "x: f32[3,5]; i: i64[4]; y = index_select(x, i, axis=0)"},
+        {"cuda/pointwise", "x: f32[3,5]; y = -x"},
+        {"cuda/pool", "x: f32[1,2,4,4]; y = max_pool2d(x, 2)"},
+        {"cuda/rows", "x: f32[3,5]; y = softmax(x)"},
+        {"cuda/tiled_matmul", "x: i32[8,8]; y = x @ x"},
+        {"cuda/unscale", "x: f32[3,5]; y, finite = unscale(x, 2)"}})
+    CHECK(run_case(cuda(), {text}, Layout::dense, {.engines = {engine}}).failure == "");
+}
+
 TEST_CASE("cuBLASLt matches the oracle wherever it makes an offer, with copies too") {
   Tally tally;
   run_products({.engines = {"cuda/cublaslt"}}, "", tally);

@@ -12,9 +12,11 @@ def program(tmp_path, monkeypatch):
     programs = Path(os.environ["KBAY_BUILD"]).resolve() / "bin"
     monkeypatch.chdir(tmp_path)
 
-    def run(name, *arguments, status=0):
+    def run(name, *arguments, status=0, **options):
         command = [programs / name, *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+        result = subprocess.run(
+            command, capture_output=True, text=True, timeout=300, check=False, **options
+        )
         assert result.returncode == status, result.stderr
         return result
 

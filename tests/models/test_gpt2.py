@@ -76,6 +76,20 @@ def test_tokens(program, tiny, tokenizer, tmp_path, files):
     assert result["prompt_tokens"] == tokenizer.encode(prompt)
 
 
+def test_the_flags_of_added_tokens(program, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
+    flags = {"<l>": "lstrip", "<r>": "rstrip", "ing": "single_word"}
+    tokenizer.add_tokens(
+        [transformers.AddedToken(text, **{flag: True}) for text, flag in flags.items()]
+    )
+    tokenizer.save_pretrained(tmp_path)
+    sizes = {"n_embd": 8, "n_head": 2, "n_layer": 1, "vocab_size": len(tokenizer)}
+    transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).save_pretrained(tmp_path)
+    prompt = "a \t<l> b <r>\u2003\n c<r> <l> singing ing, éing _ing ing9 (ing) ing"
+    result = json.loads(generate(program, tmp_path, prompt, "--json", "--max-tokens", 1))
+    assert result["prompt_tokens"] == tokenizer.encode(prompt)
+
+
 def test_added_tokens_a_leading_space_and_several_end_tokens(program, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2, add_prefix_space=True)
     tokenizer.add_tokens(["<|user|>", "<|user|>:"])

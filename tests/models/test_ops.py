@@ -62,6 +62,27 @@ def cases():
     }
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_gradients_of_extremes_over_nan_and_infinities(program, backend):
+    random = np.random.default_rng(0)
+    pool = np.float32([np.nan, np.inf, -np.inf, -np.inf, -np.inf, 0, 1, 1, 2])
+    x = torch.tensor(random.choice(pool, (2, 9, 5, 4)), requires_grad=True)
+    np.save("x.npy", x.detach())
+    with torch.enable_grad():
+        table = {
+            "max(x)": x.max(),
+            "min(x)": x.min(),
+            "max_pool2d(x, 2)": f.max_pool2d(x, 2),
+            "max_pool2d(x, 3, 2, 1, ceil_mode=true)": f.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+        }
+        for call, result in table.items():
+            text = f"g = grad(sum({call}), x)"
+            program("kbay", "run", "--backend", backend, text, "x.npy", "-o", "g.npy")
+            assert np.load("g.npy") == pytest.approx(
+                torch.autograd.grad(result.sum(), x)[0].numpy()
+            ), call
+
+
 def test_the_oracle_agrees_with_pytorch(program):
     inputs, table = cases()
     np.savez("inputs.npz", **inputs)

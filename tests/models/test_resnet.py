@@ -7,7 +7,7 @@ import skimage.data
 import timm
 import torch
 from common import MODELS, relative_error
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from safetensors.torch import load_file
 
 PHOTOGRAPHS = Path(skimage.data.__file__).parent
@@ -73,7 +73,10 @@ def test_images_as_they_are_really_saved(program):
     Path("stray.jpg").write_bytes(
         Path("grey.jpg").read_bytes().replace(b"\xff\xdb", b"xx\xff\xdb", 1)
     )
-    paths = [*kinds, "stray.jpg", *sorted(Path().glob("turned*"))]
+    linear = PngImagePlugin.PngInfo()
+    linear.add(b"gAMA", (100_000).to_bytes(4))
+    cat.save("gamma.png", pnginfo=linear, icc_profile=None)
+    paths = [*kinds, "stray.jpg", "gamma.png", *sorted(Path().glob("turned*"))]
     program("kbay-resnet", "--model", SMALL, *paths, "-o", "y.npy")
     model = load(SMALL)
     exact = model(prepared(model, paths)).numpy()

@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 from pydoc_data.topics import topics
 
@@ -126,6 +127,17 @@ def test_text_as_editors_save_it(program, small, tmp_path):
     assert program("kbay-gpt2", "generate", "--model", "tuned", "--prompt", "A").stdout
     (tmp_path / "a.txt").write_bytes(TEXT.encode("utf-16"))
     assert "not UTF-8" in train(program, folder, *flags, status=1)
+
+
+def test_a_first_save_that_fails_leaves_the_old_model_whole(program, small):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    old = small("old", vocabulary=120)
+    before = {path.name: path.read_bytes() for path in old.iterdir()}
+    flags = ["train", "--model", small(), *SMALL_RUN, "--steps", 1, "--save", old]
+    assert "too large" in program("kbay-gpt2", *flags, status=1, preexec_fn=small_files).stderr
+    assert {path.name: path.read_bytes() for path in old.iterdir()} == before
 
 
 def test_bad_input_is_named(program, small):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def test_find_package_after_the_prefix_has_moved(prefix, tmp_path):
     check_app(tmp_path, prefix, f"-DCMAKE_PREFIX_PATH={prefix}")
 
 
+@pytest.mark.slow
 def test_fetch_content_from_a_git_url(tmp_path):
     """The repository is a snapshot of the working tree, and installs its own dependencies."""
     origin = tmp_path / "origin"
@@ -100,3 +102,18 @@ def test_a_missing_cudnn_is_named_and_nothing_runs_on_the_cpu(prefix, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert "libcudnn.so.0: cannot open shared object file" in result.stderr
+
+
+def test_objects_for_higher_instruction_sets_share_no_function_with_others():
+    """The linker would keep one copy, and perhaps one that an older processor cannot run."""
+    owners = defaultdict(set)
+    for path in (BUILD / "backends/cpu/CMakeFiles").glob("kbay[-_]cpu*.dir/**/*.o"):
+        target = path.relative_to(BUILD).parts[3]
+        for line in run("nm", "--defined-only", "--extern-only", path).splitlines():
+            _, kind, name = line.split()
+            if kind in "TW" and "onednn" not in target:
+                owners[name].add(target)
+    higher = {"kbay_cpu_avx2.dir", "kbay_cpu_avx512.dir"}
+    if not any(targets & higher for targets in owners.values()):
+        pytest.skip("this architecture has one instruction set")
+    assert [name for name, targets in owners.items() if targets & higher and len(targets) > 1] == []

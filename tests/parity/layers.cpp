@@ -166,13 +166,6 @@ TEST_CASE("a convolution takes in its bias, its residual and its activation") {
   }
 }
 
-#ifdef KBAY_TEST_ONEDNN
-TEST_CASE("a oneDNN convolution takes them in too") {
-  CHECK(engines_of(cpu().plan(residual_block(), {.engines = {"onednn"}})) ==
-        Names{"onednn/convolution"});
-}
-#endif
-
 TEST_CASE("attention never holds all its scores") {
   constexpr std::int64_t kScoreBytes = std::int64_t{4} * 4 * 8192 * 8192;
   for (const Backend& backend : backends()) {

@@ -24,9 +24,9 @@ TEST_CASE("every case matches the oracle on every backend, in every layout") {
     std::erase_if(engines, [](const std::string& name) { return name.starts_with("onednn/"); });
     if (backend.name() == "cpu") {
       CHECK(engines == Names{"cpu/assemble", "cpu/attention", "cpu/attention_gradient", "cpu/conv",
-                             "cpu/gemm", "cpu/index", "cpu/integer_matmul", "cpu/pointwise",
-                             "cpu/pool", "cpu/row_gradients", "cpu/rows", "cpu/unscale",
-                             "cpu/winograd"});
+                             "cpu/conv_gradient", "cpu/depthwise", "cpu/gemm", "cpu/index",
+                             "cpu/integer_matmul", "cpu/pointwise", "cpu/pool", "cpu/row_gradients",
+                             "cpu/rows", "cpu/unscale", "cpu/winograd"});
     } else if (backend.name().starts_with("cuda")) {
       CHECK(engines == Names{"cuda/assemble", "cuda/cublaslt", "cuda/cudnn", "cuda/index",
                              "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/tiled_matmul",
@@ -87,27 +87,6 @@ TEST_CASE("cpu/winograd matches the oracle wherever it makes an offer") {
   }
   CHECK(served >= 12);
 }
-
-#ifdef KBAY_TEST_ONEDNN
-TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
-  std::map<std::string, int> served;
-  for (const Case& row : cases()) {
-    if (row.data == Data::special) continue;  // their offers say that they may mishandle those
-    if (row.graph.find('@') == std::string::npos && row.graph.find("elu") == std::string::npos &&
-        row.graph.find("conv2d") == std::string::npos)
-      continue;
-    for (const Layout layout : layouts_for(row)) {
-      const Outcome outcome = run_case(cpu(), row, layout, {.engines = {"onednn"}});
-      if (outcome.failure.find("serves no step") != std::string::npos) continue;
-      CHECK(outcome.failure == "");
-      for (const std::string& engine : outcome.engines) ++served[engine];
-    }
-  }
-  CHECK(served["onednn/matmul"] >= 100);
-  CHECK(served["onednn/eltwise"] >= 10);
-  CHECK(served["onednn/convolution"] >= 80);
-}
-#endif
 
 TEST_CASE("over 2^31 elements" * doctest::skip()) {
   const auto ones = [](const Shape& shape) {

@@ -62,7 +62,7 @@ TEST_CASE("cpu/gemm is right on random shapes, with the same bits on any number 
   for (int i = 0; i < 150; ++i) check_on_any_threads(random_product(random), others);
 }
 
-TEST_CASE("cpu/pool is so on rows of several vectors") {
+TEST_CASE("cpu/pool is right on rows of several vectors, on any number of threads") {
   const std::vector<Backend> others = teams();
   for (const std::string image : {"x: f32[2,3,9,75]", "x: f32[2,37,9,8] strides [2664,1,296,37]"}) {
     for (const char* pooling :
@@ -74,7 +74,8 @@ TEST_CASE("cpu/pool is so on rows of several vectors") {
   }
 }
 
-TEST_CASE("so is work that comes from memory" * doctest::test_suite("heavy")) {
+TEST_CASE("memory-bound products and reductions are right on any number of threads" *
+          doctest::test_suite("heavy")) {
   const std::vector<Backend> others = teams();
   for (const char* text :
        {"a: f32[1,4100]; b: f32[4100,1031]; y = a @ b",
@@ -84,7 +85,7 @@ TEST_CASE("so is work that comes from memory" * doctest::test_suite("heavy")) {
     check_on_any_threads(text, others);
 }
 
-TEST_CASE("so are transpositions and pooling beyond the caches" * doctest::test_suite("heavy")) {
+TEST_CASE("transpositions and pooling are right beyond the caches" * doctest::test_suite("heavy")) {
   const std::vector<Backend> others = teams();
   for (const char* text :
        {"x: f32[1031,1100]; y = transpose(x)", "x: bf16[1500,1501]; y = transpose(x) * 2",

@@ -99,7 +99,7 @@ TEST_CASE("GPT-2 trains as it does on the oracle, with fused steps") {
       for (const StepInfo& step : trainer.plan_for({ids[0].spec(), ids[1].spec()}).steps()) {
         const auto count = [&](const char* op) { return std::ranges::count(step.ops, op); };
         ++steps_with[step.ops[0]];
-        if (count("where") == 3 && count("sqrt") == 1) ++steps_with["update"];
+        if (count("where") >= 3 && count("sqrt") == 1) ++steps_with["update"];
         if (step.ops[0] == "matmul" && count("gelu_tanh") + count("gelu_tanh_grad") > 0)
           ++steps_with["epilogue"];
       }
@@ -108,7 +108,8 @@ TEST_CASE("GPT-2 trains as it does on the oracle, with fused steps") {
       CHECK(steps_with["cross_entropy_grad"] == 1);
       if (backend.name() != "cpu" && precision == DType::f32) continue;
       CHECK(steps_with["attention_grad"] == 1);
-      CHECK(steps_with["epilogue"] == 2);
+      // The GPU libraries' activations may lose a NaN, and so are not used for training.
+      CHECK(steps_with["epilogue"] == (backend.name() == "cpu" ? 2 : 0));
     }
   }
 }

@@ -47,6 +47,9 @@ kbay_add_module(sloppy_plugin sloppy.cpp)
 kbay_place_test_plugin(sloppy_plugin sloppy kbay-sloppy)
 target_include_directories(sloppy_plugin PRIVATE ${PROJECT_SOURCE_DIR}/tools/kbay)
 
+kbay_add_module(faulty_plugin faulty_matmul.cpp)
+kbay_place_test_plugin(faulty_plugin faulty kbay-cpu-faulty)
+
 kbay_add_module(markup_plugin markup.cpp)
 kbay_place_test_plugin(markup_plugin markup kbay-cpu-markup)
 

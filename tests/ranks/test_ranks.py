@@ -139,3 +139,21 @@ def test_another_mpis_launcher_is_noticed(gpt2):
     result = run(*gpt2, "--steps", 1, "--shard", "full", PMI_SIZE=4)
     assert result.returncode == 1
     assert "the launcher started 4 ranks and MPI sees 1" in result.stderr
+
+
+def strict(scenario):
+    return run(*MPIRUN, "-n", 2, BUILD / "tests/strict-mpi", scenario).stdout
+
+
+def test_mpi_is_finalized_on_the_thread_that_initialized_it():
+    assert strict("join_on_a_thread") == "finalized on its thread\n" * 2
+
+
+def test_under_funneled_only_the_main_thread_calls_mpi():
+    printed = strict("funneled")
+    assert printed.count("only the thread that did so") == printed.count("finalized on its") == 2
+
+
+def test_a_cancelled_receive_is_completed():
+    printed = strict("timeout")
+    assert printed.count("cancelled") == printed.count("completed") > 0

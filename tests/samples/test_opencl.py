@@ -3,12 +3,21 @@
 import json
 import re
 
+import pytest
+
 FOUND = 'export KBAY_PLUGIN_PATH="$SAMPLES"; '
 
 
-def test_a_slice_of_the_kit(shell):
-    report = json.loads(shell('kbay conform "$SAMPLES/kbay-opencl.so" --every 397 --json'))
-    assert report["passed"] >= 25
+@pytest.mark.parametrize(
+    ("flags", "least"),
+    [
+        ("--every 1499 --rounds 0", 12),
+        pytest.param("--every 397 --rounds 1", 100, marks=pytest.mark.slow),
+    ],
+)
+def test_a_slice_of_the_kit(shell, flags, least):
+    report = json.loads(shell(f'kbay conform "$SAMPLES/kbay-opencl.so" {flags} --json'))
+    assert report["passed"] >= least
     assert report["declined_types"] == report["missing_primitives"] == []
 
 

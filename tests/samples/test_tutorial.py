@@ -8,8 +8,12 @@ SOURCE = Path(__file__).parents[2]
 PAGE = (SOURCE / "docs/plugins.md").read_text()
 
 
-def test_the_tutorials_commands(shell):
-    printed = shell("\n".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)))
+@pytest.mark.parametrize(
+    "flags", ["--every 7 --seconds 2", pytest.param("", marks=pytest.mark.slow)]
+)
+def test_the_tutorials_commands(shell, flags):
+    commands = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
+    printed = shell(commands.replace("kbay conform", f"kbay conform {flags}"))
     assert len(re.findall(r" [1-9]\d+ passed, 0 failed", printed)) == 4
     assert re.search(r"us  silu/plain: silu", printed), "it was timed in a race"
     assert "rotary/one_pass: rotary.embed: ok" in printed

@@ -44,13 +44,16 @@ sim::Control& sim_control() {
 }
 
 std::vector<Backend> backends() {
-  if (const char* only = std::getenv("KBAY_TEST_BACKEND")) return {runtime().backend(only)};
+  const char* const wanted = std::getenv("KBAY_TEST_BACKEND");
+  if (wanted != nullptr && wanted[0] != '-') return {runtime().backend(wanted)};
   std::vector<Backend> usable{cpu(), oracle(), sim()};  // these have no excuse
   for (const BackendStatus& status : runtime().backends()) {
     const auto listed = [&](const Backend& backend) { return backend.name() == status.name; };
     if (status.available && std::none_of(usable.begin(), usable.end(), listed))
       usable.push_back(runtime().backend(status.name));
   }
+  if (wanted != nullptr)
+    std::erase_if(usable, [&](const Backend& backend) { return backend.name() == wanted + 1; });
   return usable;
 }
 

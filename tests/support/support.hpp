@@ -39,7 +39,7 @@ Backend oracle();
 Backend sim();
 void* extension_of(const std::string& plugin, const char* name);
 sim::Control& sim_control();
-/// Every usable backend, or the one that KBAY_TEST_BACKEND names.
+/// Every usable backend, or with KBAY_TEST_BACKEND=NAME only that one, or with -NAME all but that.
 std::vector<Backend> backends();
 
 /// A runtime whose log is kept.

@@ -38,6 +38,21 @@ TEST_CASE("results and gradients keep their types, and are rounded") {
   CHECK(values(found[1]) == Floats{1});
 }
 
+TEST_CASE("a fully masked row stays finite in f16, however its fill is spelled") {
+  const NamedTensors inputs{{"x", floats({1, 1}, {1, 2, 1})},
+                            {"w", floats({1, 1}, {1, 2})},
+                            {"m", floats({0, -1e9, -1e9, -1e9}, {2, 2})},
+                            {"keep", floats({1, 0, 0, 0}, {2, 2})},
+                            {"row", floats({-1e9, -1e9})}};
+  for (const std::string scores :
+       {"x @ w + m", "m + x @ w", "(x @ w) * 0.5 + m", "x @ w + (keep - 1) * 1e9",
+        "x @ w - (1 - keep) * 1e9", "where(keep > 0, x @ w, -1e9)", "x @ w + row", "x @ w - 1e9"}) {
+    const Floats y = values(run(cpu(), "autocast(softmax(" + scores + "), dtype=f16)", inputs)[0]);
+    INFO(scores);
+    CHECK(Floats(y.begin() + 2, y.end()) == Floats{0.5, 0.5});
+  }
+}
+
 TEST_CASE("a class of module may opt out") {
   struct Exact : nn::Linear {
     using Linear::Linear;
@@ -57,8 +72,10 @@ TEST_CASE("mixed precision and recomputation each take far less memory") {
   const auto workspace = [](DType precision, bool recomputed) {
     std::vector<std::shared_ptr<nn::Module>> blocks;
     for (int i = 0; i < 8; ++i) blocks.emplace_back(perceptron())->set_recomputed(recomputed);
+    // oneDNN's scratch memory depends on the processor.
     MixedPrecisionTrainer trainer(cpu(), make_shared<nn::Sequential>(blocks), mse_loss,
-                                  make_shared<AdamW>(), {.precision = precision});
+                                  make_shared<AdamW>(),
+                                  {.precision = precision, .plan = {.exclude = {"onednn"}}});
     return trainer.plan_for({{DType::f32, {50'000, 4}}, {DType::f32, {50'000, 4}}})
         .workspace_bytes();
   };

@@ -26,6 +26,25 @@ TEST_CASE("SGD by hand") {
   CHECK_FAILS(Sgd({.nesterov = true}), "needs some momentum");
 }
 
+TEST_CASE("moments that get no gradient go to zero without becoming subnormal") {
+  const TemporaryFolder folder;
+  const std::shared_ptr<Optimizer> optimizers[] = {
+      make_shared<AdamW>(AdamWOptions{.beta1 = 0.25, .beta2 = 0.25}),
+      make_shared<Sgd>(SgdOptions{.momentum = 0.25})};
+  for (const std::shared_ptr<Optimizer>& optimizer : optimizers) {
+    MixedPrecisionTrainer trainer(cpu(), make_shared<Gain>(), {}, optimizer, {});
+    for (int step = 0; step < 80; ++step) {
+      trainer.train_step({floats({step == 0 ? 1.0F : 0.0F})});
+      if (step % 8 != 0) continue;
+      trainer.save(folder.path("c.safetensors"));
+      for (const auto& [name, tensor] : load_tensors(folder.path("c.safetensors"))) {
+        for (const float value : values(tensor))
+          CHECK_MESSAGE(std::fpclassify(value) != FP_SUBNORMAL, name, " at step ", step);
+      }
+    }
+  }
+}
+
 TEST_CASE("AdamW follows its formula, and a skipped step does not count") {
   const Floats gradients{3, kInf, -1e-8F, 0.5, kNaN, 2};
   for (const AdamWOptions& options : {AdamWOptions{}, AdamWOptions{0, 0.5, 0.1, 2}}) {

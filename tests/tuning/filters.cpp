@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Pair, "each filter rules an offer out") {
   CHECK(choice({.exclude = {"arena:tile=8"}}) == "arena/second");
   CHECK(choice({.accept = [](const StepInfo& step) { return step.exact_specials; }}) ==
         "arena/second");
-  CHECK_FAILS(choice({.exclude = {"arena"}}), "arena/second: it is excluded");
+  CHECK_FAILS(choice({.exclude = {"arena"}}), "arena: it is excluded");
   CHECK_FAILS(choice({.engines = {"arena/first"}, .max_workspace_bytes = 0}),
               "1000 bytes of workspace, which is over the ceiling");
   CHECK_THROWS_AS(

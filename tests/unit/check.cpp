@@ -33,8 +33,17 @@ TEST_CASE("an error that is within every element's bound can still fail the L2 l
             .reason.starts_with("the relative L2 error is"));
 }
 
-TEST_CASE(
-    "Winograd's roundings pass beside a huge pixel, and its NaN for an infinity is reported") {
+TEST_CASE("a step whose bound exceeds its result is reported as not judged") {
+  const auto unjudged = [](const Floats& x) {
+    const Plan plan = cpu().plan(Graph::parse("x: f32[3]; y = sum(x)"));
+    const std::vector<Tensor> inputs{floats(x)};
+    return check(plan, inputs, plan.make_outputs(inputs), oracle()).steps[0].result.unjudged;
+  };
+  CHECK(unjudged({1, 2, 3}) == 0);
+  CHECK(unjudged({3e38F, 3e38F, -3e38F}) == 1);
+}
+
+TEST_CASE("Winograd's roundings pass beside a huge pixel, and it keeps an infinity") {
   const Plan plan =
       cpu().plan(Graph::parse("x: f32[1,32,8,8]; w: const f32[32,32,3,3]; y = conv2d(x, w)"),
                  {.engines = {"cpu/winograd"}});
@@ -48,7 +57,7 @@ TEST_CASE(
                                      floats(weights, {32, 32, 3, 3}).as_constant()};
     const CheckReport report = check(plan, inputs, plan.make_outputs(inputs), oracle());
     CHECK(report.passed);
-    CHECK((report.output_errors[0] < 1e-5) == (pixel != kInf));
+    CHECK(report.output_errors[0] < 1e-5);
   }
 }
 

@@ -19,6 +19,8 @@ TEST_CASE("types are promoted as in PyTorch") {
       {"a: u8[2]; b: i64[]; a + b", "u8[2]"},
       {"a: i32[2]; a + 1", "i32[2]"},
       {"a: i32[2]; a * 0.5", "f32[2]"},
+      {"a: i64[2]; a * pow(-1, 100)", "i64[2]"},
+      {"a: i64[2]; a * pow(1, 100) * pow(0, 100)", "i64[2]"},
       {"a: bool[2]; a + 1", "i64[2]"},
       {"a: bool[2]; a + a", "bool[2]"},
       {"a: i64[2]; a / a", "f32[2]"},
@@ -77,7 +79,19 @@ TEST_CASE("values keep to their own graph") {
   CHECK_FAILS(x + Value(), "empty Value");
   CHECK_FAILS(kbay::exp(Value(1.0)), "belongs to a graph");
   CHECK_FAILS(one.input("x", {}), "already has a tensor named 'x'");
-  CHECK_FAILS(one.input("a b\n", {}), "'a b\\x0a' is not a name");
+  CHECK_FAILS(one.input("", {}), "name is empty");
+}
+
+TEST_CASE("any name survives a round trip through text, in backquotes") {
+  for (const std::string name :
+       {"0.weight", "weights/x", "a b\n", "a`b", "`", "return", "# ;", "größe"}) {
+    Graph graph;
+    graph.output(name + "'", -graph.input(name, {DType::f32, {2}}));
+    const Graph again = Graph::parse(graph.to_text());
+    CHECK(again.inputs()[0].name == name);
+    CHECK(again.outputs()[0].name == name + "'");
+  }
+  CHECK_FAILS(Graph::parse("`x: f32[2]"), "backquote");
 }
 
 TEST_CASE("a graph has at most a million nodes") {

@@ -69,6 +69,9 @@ TEST_CASE("DLPack goes both ways without a copy, and keeps the memory alive") {
        {DType::f64, DType::f16, DType::bf16, DType::i64, DType::i32, DType::u8, DType::boolean}) {
     CHECK((from_dlpack(to_dlpack(Tensor::empty(dtype, {2}))).dtype() == dtype));
   }
+  managed = to_dlpack(Tensor::empty(DType::f32, {3, 0}));
+  CHECK(managed->dl_tensor.data == nullptr);
+  CHECK(from_dlpack(managed).shape() == Shape{3, 0});
   CHECK_FAILS(from_dlpack(to_dlpack(floats({1}).as_constant())).mutable_data(), "read-only");
   const Tensor on_device = sim().upload(floats({1, 2, 3})).view({2}, {1}, 1);
   CHECK(values(from_dlpack(to_dlpack(on_device), sim())) == Floats{2, 3});

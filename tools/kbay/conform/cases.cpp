@@ -271,6 +271,12 @@ struct Table {
         "dy: f32[1,8,4,4]; w: const f32[8,8,1,1]; dx = conv2d_input_grad(dy, w, 8, stride=2)");
     add({"f32"}, "dy: f32[1,4,2,1]; w: f32[4,3,4,4]; dx = conv2d_input_grad(dy, w, $X)",
         {"[9,5], stride=4", "[11,8], stride=[1,1000], dilation=[3,2]"});
+    // Channels in whole blocks, which is all that some libraries take.
+    add_large({"f32", "bf16"},
+              "x: $T[2,32,7,6]; w: $T[32,32,3,3]; v: const $T[32,1,3,3]; dy: $T[2,32,4,3]; y = $X, "
+              "stride=2, padding=1)",
+              {"conv2d(x, w", "conv2d(x, v, groups=32", "conv2d_input_grad(dy, w, [7,6]",
+               "conv2d_weight_grad(x, dy, 3"});
     add({"f32"}, "x: f32[0,2,4,4]; dy: f32[0,3,3,3]; dw = conv2d_weight_grad(x, dy, 2)");
     add_large({"f32"}, "x: f32$X)",
               {"[1,3,40,45]; w: const f32[24,3,7,7]; y = conv2d(x, w, stride=2, padding=3",

@@ -9,7 +9,7 @@ namespace kbay::conform {
 enum class Data {
   normal,
   special,  ///< with infinities, NaN, zeros, and the largest and smallest values mixed in
-  planted,  ///< with one NaN or infinity, which has to reach just the results that depend on it
+  planted,  ///< with a NaN or an infinity, which has to reach just the results that depend on it
 };
 
 struct Case {

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 #include "conform/guarded.hpp"
 #include "graph/graph_data.hpp"
 
@@ -42,25 +43,21 @@ Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   return Tensor::from(values, spec.shape).to_host(spec.dtype);
 }
 
-/// The ends of an axis are where a kernel reads on into the next row.
-void plant_special(std::vector<Tensor>& inputs, std::uint64_t seed) {
-  std::vector<Tensor*> floats;
-  for (Tensor& input : inputs) {
-    if (to_string(input.dtype()).find('f') != std::string::npos && input.size() > 0)
-      floats.push_back(&input);
-  }
-  if (floats.empty()) return;
+/// `input` with a NaN or an infinity in one element, or in one whole row. The ends of an axis are
+/// likely places, since there a kernel may read on into the next row.
+Tensor with_planted(const Tensor& input, std::uint64_t seed) {
   std::mt19937_64 random(seed);
-  Tensor& chosen = *floats[random() % floats.size()];
   const double special = std::array{double{NAN}, double{NAN}, HUGE_VAL, -HUGE_VAL}[random() % 4];
   std::uint64_t place = 0;
-  for (const std::uint64_t size : chosen.shape()) {
+  for (const std::uint64_t size : input.shape()) {
     const std::array places{std::uint64_t{0}, size - 1, random() % size, random() % size};
     place = place * size + places[random() % places.size()];
   }
-  std::vector<double> values = chosen.to_vector<double>();
-  values[place] = special;
-  chosen = Tensor::from(values, chosen.shape()).to_host(chosen.dtype());
+  const std::int64_t count =
+      input.shape().size() > 1 && random() % 2 == 0 ? input.shape().back() : 1;
+  std::vector<double> values = input.to_vector<double>();
+  std::fill_n(&values[place / count * count], count, special);
+  return Tensor::from(values, input.shape()).to_host(input.dtype());
 }
 
 /// The graph with its inputs and outputs in `layout`.
@@ -116,8 +113,9 @@ class Attempt {
     }
 
     const std::vector<Tensor> data = inputs(row_.seed);
+    if (row_.data == Data::planted) return fault_with_planted(data);
     const Bindings checked = bind(data, Edge::start, '\xff');
-    if (std::string fault = judge(checked); !fault.empty()) return fault;
+    if (std::string fault = judge(checked, data); !fault.empty()) return fault;
     if (std::string fault = stray_write(checked); !fault.empty()) return fault;
     // Large numbers show stale memory where NaN does not, as in a maximum.
     const Bindings own = bind(data, Edge::end, '\x55');
@@ -140,8 +138,20 @@ class Attempt {
     std::vector<Tensor> all;
     for (const Port& port : plan_.inputs())
       all.push_back(data_for(port, row_.data, seed + all.size()));
-    if (row_.data == Data::planted) plant_special(all, seed);
     return all;
+  }
+
+  /// Each of the first few floating inputs has its turn.
+  std::string fault_with_planted(const std::vector<Tensor>& clean) {
+    constexpr int kMostTurns = 4;
+    for (std::size_t i = 0, turns = 0; i < clean.size() && turns < kMostTurns; ++i) {
+      if (!detail::is_float(clean[i].dtype()) || clean[i].size() == 0) continue;
+      std::vector<Tensor> data = clean;
+      data[i] = with_planted(clean[i], row_.seed * kMostTurns + turns++);
+      if (std::string fault = judge(bind(data, Edge::end, '\x55'), data); !fault.empty())
+        return fault;
+    }
+    return "";
   }
 
   [[nodiscard]] Bindings bind(const std::vector<Tensor>& data, Edge edge, char fill) const {
@@ -168,10 +178,10 @@ class Attempt {
                : "an output's guards were written";
   }
 
-  std::string judge(const Bindings& bound) {
+  std::string judge(const Bindings& bound, const std::vector<Tensor>& data) {
     if (trial_.before_run) trial_.before_run(true);
     if (trial_.against) {
-      const Bindings spare = bind(inputs(row_.seed), Edge::start, '\xff');  // state changes
+      const Bindings spare = bind(data, Edge::start, '\xff');  // state changes
       const std::optional<Difference> found =
           diff(plan_, tensors_of(spare.inputs), *trial_.against);
       (void)run(bound);
