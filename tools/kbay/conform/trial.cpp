@@ -43,20 +43,26 @@ Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   return Tensor::from(values, spec.shape).to_host(spec.dtype);
 }
 
-/// `input` with a NaN or an infinity in one element, or in one whole row. The ends of an axis are
-/// likely places, since there a kernel may read on into the next row.
-Tensor with_planted(const Tensor& input, std::uint64_t seed) {
-  std::mt19937_64 random(seed);
+/// The ends of an axis are likely places, since there a kernel may read on into the next row.
+Tensor with_special_element(const Tensor& input, std::mt19937_64& random) {
   const double special = std::array{double{NAN}, double{NAN}, HUGE_VAL, -HUGE_VAL}[random() % 4];
   std::uint64_t place = 0;
   for (const std::uint64_t size : input.shape()) {
     const std::array places{std::uint64_t{0}, size - 1, random() % size, random() % size};
     place = place * size + places[random() % places.size()];
   }
-  const std::int64_t count =
-      input.shape().size() > 1 && random() % 2 == 0 ? input.shape().back() : 1;
   std::vector<double> values = input.to_vector<double>();
-  std::fill_n(&values[place / count * count], count, special);
+  values[place] = special;
+  return Tensor::from(values, input.shape()).to_host(input.dtype());
+}
+
+/// An inner row if there is one, so that it has neighbours on both sides.
+Tensor with_nan_row(const Tensor& input, std::mt19937_64& random) {
+  const std::uint64_t length = input.shape().back();
+  const std::uint64_t rows = input.size() / length;
+  const std::uint64_t row = rows > 2 ? 1 + random() % (rows - 2) : rows - 1;
+  std::vector<double> values = input.to_vector<double>();
+  std::fill_n(&values[row * length], length, NAN);
   return Tensor::from(values, input.shape()).to_host(input.dtype());
 }
 
@@ -144,12 +150,16 @@ class Attempt {
   /// Each of the first few floating inputs has its turn.
   std::string fault_with_planted(const std::vector<Tensor>& clean) {
     constexpr int kMostTurns = 4;
+    std::mt19937_64 random(row_.seed);
     for (std::size_t i = 0, turns = 0; i < clean.size() && turns < kMostTurns; ++i) {
       if (!detail::is_float(clean[i].dtype()) || clean[i].size() == 0) continue;
-      std::vector<Tensor> data = clean;
-      data[i] = with_planted(clean[i], row_.seed * kMostTurns + turns++);
-      if (std::string fault = judge(bind(data, Edge::end, '\x55'), data); !fault.empty())
-        return fault;
+      ++turns;
+      for (const auto plant : {with_special_element, with_nan_row}) {
+        if (plant == with_nan_row && clean[i].shape().size() < 2) continue;
+        std::vector<Tensor> data = clean;
+        data[i] = plant(clean[i], random);
+        if (std::string fault = judge(bind(data, Edge::end, '\x55'), data); !fault.empty()) return fault;
+      }
     }
     return "";
   }
