@@ -242,7 +242,9 @@ void propose(const sdk::Proposal& proposal) {
 
   // The vectors run along a group's channels of the result.
   const Index useful = for_input ? w.shape[1] : w.shape[0] / op.groups;
-  const Index computed = round_up(useful, kernels_for(proposal.target).matrix(w.dtype).vector);
+  constexpr Index kGatherInChannels = 4;  // each group gathers its own patches
+  const Index computed = round_up(useful, kernels_for(proposal.target).matrix(w.dtype).vector) +
+                         (op.groups > 1 ? kGatherInChannels : 0);
   sdk::Offer offer{
       .seconds = sdk::estimate_seconds(
           graph, {0}, op.flops(graph) * static_cast<double>(computed) / static_cast<double>(useful),

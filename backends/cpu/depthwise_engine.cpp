@@ -1,6 +1,6 @@
-// cpu/depthwise: convolution with one filter for each channel, and both of its gradients. All three
-// are sums of products of two tensors' pixels, and differ in which pixels they pair. The forward op
-// and the input's gradient take any pointwise chain as their epilogue.
+// cpu/depthwise: convolution whose groups have one channel or a few, and both of its gradients. All
+// three are sums of products of two tensors' pixels, and differ in which pixels they pair. The
+// forward op and the input's gradient take any pointwise chain as their epilogue.
 #include <numeric>
 
 #include "engines.hpp"
@@ -20,6 +20,7 @@ class Pairing {
         b(graph.input(0, 1)),
         result(graph.output(0)),
         channels(a.shape[1]),
+        group(graph.tensor(op.w).shape[1]),
         element(sdk::size_of(a.dtype)),
         lane(sdk::size_of(lane_of(a.dtype))),
         a_id_(graph.node(0).inputs[0]),
@@ -41,7 +42,11 @@ class Pairing {
           length,
           {a_steps[0], a_steps[1]},
           {b_steps[0], b_steps[1]},
-          for_weights});
+          for_weights
+              ? DepthwiseLine::weight_gradient
+              : (op.kind == Kind::forward ? DepthwiseLine::forward : DepthwiseLine::input_gradient),
+          group,
+          for_weights ? op.window.taps() * channels : b.strides[1]});
   }
 
   sdk::Convolution op;
@@ -49,6 +54,7 @@ class Pairing {
   kbay_tensor b;
   kbay_tensor result;
   Index channels;
+  Index group;  ///< the channels in each
   Index element;
   Index lane;
   std::vector<PixelPairs> pairs[2];  ///< for each result, down and across
@@ -93,7 +99,7 @@ class Lines : public sdk::Kernel {
         sums_bytes_(round_up(pixels_ * in_.channels * in_.lane, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(sums_bytes_ + epilogue_.reserve(Program::kTile)),
         shares_(in_.result.shape[0] * in_.result.shape[2],
-                in_.result.shape[3] * in_.channels * in_.op.window.taps(), host) {
+                in_.result.shape[3] * in_.channels * in_.group * in_.op.window.taps(), host) {
     for (const Program::Operand& operand : epilogue_.operands())
       operands_.push_back(graph.tensor(operand.tensor));
   }
@@ -155,7 +161,7 @@ class Filters : public sdk::Kernel {
         store_(kernels.store(in_.a.dtype)),
         lines_(in_.b.shape[0] * in_.b.shape[2]),
         parts_(std::min(lines_, kMostParts)),
-        sums_(in_.op.window.taps() * in_.channels),
+        sums_(in_.group * in_.op.window.taps() * in_.channels),
         part_bytes_(round_up(sums_ * in_.lane, KBAY_BUFFER_ALIGNMENT)),
         shares_(parts_, lines_ / parts_ * in_.b.shape[3] * sums_, host) {}
 
@@ -174,10 +180,12 @@ class Filters : public sdk::Kernel {
     for (Index part = 1; part < parts_; ++part)
       add_(total, total, total + part * part_bytes_, total, sums_);
     const kbay_tensor& dw = in_.result;
-    for (Index row = 0; row < dw.shape[2]; ++row)
-      store_(sdk::address(run.buffers[in_.op.w]) + row * dw.strides[2] * in_.element,
+    for (Index row = 0; row < in_.group * dw.shape[2]; ++row) {
+      const Index offset = row / dw.shape[2] * dw.strides[1] + row % dw.shape[2] * dw.strides[2];
+      store_(sdk::address(run.buffers[in_.op.w]) + offset * in_.element,
              total + row * dw.shape[3] * in_.channels * in_.lane, in_.channels,
              {dw.shape[3], in_.channels, dw.strides[3], dw.strides[0]});
+    }
   }
 
  private:
@@ -211,14 +219,17 @@ void propose(const sdk::Proposal& proposal) {
   const kbay_tensor& w = graph.tensor(op.w);
   const kbay_tensor& y = graph.tensor(op.y);
   const bool for_weights = op.kind == Kind::weight_grad;
-  if (op.groups == 1 || w.shape[0] != op.groups || w.shape[1] != 1 || sdk::element_count(y) == 0)
-    return proposal.decline("it needs one filter for each of several channels");
-  if ((for_weights ? y.shape[3] : op.window.taps()) > kLongestSum ||
+  const Kernels& kernels = kernels_for(proposal.target);
+  const Index group = w.shape[1];
+  if (op.groups == 1 || w.shape[0] != op.groups * group || sdk::element_count(y) == 0 ||
+      (group & (group - 1)) != 0 || group * sdk::size_of(lane_of(w.dtype)) > kernels.vector_bytes)
+    return proposal.decline(
+        "it needs groups with as many outputs as inputs: a power of two, up to a vector");
+  if ((for_weights ? y.shape[3] : group * op.window.taps()) > kLongestSum ||
       graph.node(0).inputs[0] == graph.node(0).inputs[1])
     return proposal.decline(
         "it needs two different operands, and sums of up to 1024 terms in a row");
 
-  const Kernels& kernels = kernels_for(proposal.target);
   sdk::Offer offer;
   if (!for_weights)
     offer.nodes = sdk::fusable_nodes(

@@ -196,7 +196,10 @@ struct DepthwiseLine {
   Index length;
   Index a_steps[2];  ///< from pair to pair, down and across
   Index b_steps[2];
-  bool accumulate;
+  enum Kind { forward, input_gradient, weight_gradient } kind;  ///< the last adds to the results
+  /// The channels of a group: a power of two, and at most a vector. Each meets all the others.
+  Index group;
+  Index member_step;  ///< to the weights for a group's next input channel, in b or in the results
 };
 using Depthwise = void (*)(const DepthwiseLine& line);
 

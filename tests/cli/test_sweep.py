@@ -78,7 +78,12 @@ def test_every_op_of_the_table_that_needs_a_kernel_is_swept(kbay):
         return set(json.loads(kbay("conform", "cpu", *flags, "--json").stdout)["matrix"])
 
     swept = ops("--only", "sweep-", "--every", "155", "--rounds", "1")
-    assert ops("--only=-dense", "--rounds", "0") - swept <= {"overwrite", "reshape", "slice", "unfold"}
+    assert ops("--only=-dense", "--rounds", "0") - swept <= {
+        "overwrite",
+        "reshape",
+        "slice",
+        "unfold",
+    }
 
 
 def test_a_time_budget_ends_the_sweep_and_says_what_is_left(conform):

@@ -1,36 +1,97 @@
-// The sums of a depthwise convolution and of its gradients, with the vectors along the channels.
+// The sums of a convolution with narrow groups and of its gradients, with the vectors along the
+// channels. Lanes of different groups never meet, so a NaN stays in its own.
 #include "simd/vector.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
 namespace {
 
+template <class T>
+using LaneNumbers = xsimd::batch<xsimd::as_unsigned_integer_t<T>, typename Vector<T>::arch_type>;
+
+template <class T>
+KBAY_INLINE LaneNumbers<T> lane_numbers() {
+  static constexpr xsimd::as_unsigned_integer_t<T> kNumbers[] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                                 8, 9, 10, 11, 12, 13, 14, 15};
+  return LaneNumbers<T>::load_unaligned(kNumbers);
+}
+
 /// `Count` vectors of one result, from `channel` on. A `Partial` one has only `rest` lanes.
 template <class Stored, int Count, bool Partial>
-KBAY_INLINE void sum_vectors(const DepthwiseLine& line, Index result, Index channel, Index rest) {
+struct Block {
   using T = Lane<Stored>;
-  const auto read = [&](const auto* from) {
+  using Number = xsimd::as_unsigned_integer_t<T>;
+  const DepthwiseLine& line;
+  Index result;
+  Index channel;
+  Index rest = 0;
+
+  KBAY_INLINE auto read(const auto* from) const {
     return Partial ? load_partial(from, rest) : load(from);
-  };
-  const PixelPairs across = line.across[result];
-  T* const to = static_cast<T*>(line.results) + result * line.channels + channel;
-  Vector<T> sums[Count];
-  unrolled<Count>([&](int i) { sums[i] = T{0}; });
-  for (Index row = 0; row < line.down.count; ++row) {
-    Index a = line.down.a + across.a + row * line.a_steps[0] + channel;
-    Index b = line.down.b + across.b + row * line.b_steps[0] + channel;
-    for (Index left = across.count; left > 0; --left, a += line.a_steps[1], b += line.b_steps[1]) {
-      unrolled<Count>([&](int i) {
-        sums[i] = xsimd::fma(read(static_cast<const Stored*>(line.a) + a + i * kWidth<T>),
-                             read(static_cast<const Stored*>(line.b) + b + i * kWidth<T>), sums[i]);
-      });
+  }
+
+  template <class Arrange>
+  KBAY_INLINE void add_products(Vector<T>* sums, Index b_offset, Arrange arrange) const {
+    const PixelPairs across = line.across[result];
+    for (Index row = 0; row < line.down.count; ++row) {
+      Index a = line.down.a + across.a + row * line.a_steps[0] + channel;
+      Index b = line.down.b + across.b + row * line.b_steps[0] + channel + b_offset;
+      for (Index left = across.count; left > 0;
+           --left, a += line.a_steps[1], b += line.b_steps[1]) {
+        unrolled<Count>([&](int i) {
+          sums[i] =
+              xsimd::fma(arrange(read(static_cast<const Stored*>(line.a) + a + i * kWidth<T>)),
+                         read(static_cast<const Stored*>(line.b) + b + i * kWidth<T>), sums[i]);
+        });
+      }
     }
   }
-  unrolled<Count>([&](int i) {
-    T* const at = to + i * kWidth<T>;
-    if (line.accumulate) sums[i] += read(static_cast<const T*>(at));
-    Partial ? store_partial(at, sums[i], rest) : store(at, sums[i]);
-  });
-}
+
+  KBAY_INLINE void write(Vector<T>* sums, Index offset) const {
+    unrolled<Count>([&](int i) {
+      T* const at =
+          static_cast<T*>(line.results) + offset + result * line.channels + channel + i * kWidth<T>;
+      if (line.kind == DepthwiseLine::weight_gradient) sums[i] += read(static_cast<const T*>(at));
+      Partial ? store_partial(at, sums[i], rest) : store(at, sums[i]);
+    });
+  }
+
+  /// The lanes of `member` get their group's sum of dy times that member's weights.
+  KBAY_INLINE void gather_member(Vector<T>* sums, Index member) const {
+    Vector<T> terms[Count];
+    unrolled<Count>([&](int i) { terms[i] = T{0}; });
+    add_products(terms, member * line.member_step, std::identity());
+    for (Number apart = 1; apart < static_cast<Number>(line.group); apart *= 2)
+      unrolled<Count>(
+          [&](int i) { terms[i] += xsimd::swizzle(terms[i], lane_numbers<T>() ^ apart); });
+    const auto is_member = xsimd::batch_bool_cast<T>(
+        (lane_numbers<T>() & static_cast<Number>(line.group - 1)) == static_cast<Number>(member));
+    unrolled<Count>([&](int i) { sums[i] = xsimd::select(is_member, terms[i], sums[i]); });
+  }
+
+  KBAY_INLINE void sum() const {
+    Vector<T> sums[Count];
+    unrolled<Count>([&](int i) { sums[i] = T{0}; });
+    if (line.group == 1) {
+      add_products(sums, 0, std::identity());
+      return write(sums, 0);
+    }
+    for (Index member = 0; member < line.group; ++member) {
+      const LaneNumbers<T> source =
+          (lane_numbers<T>() & ~static_cast<Number>(line.group - 1)) | static_cast<Number>(member);
+      const auto spread = [&](Vector<T> a) { return xsimd::swizzle(a, source); };
+      if (line.kind == DepthwiseLine::input_gradient) {
+        gather_member(sums, member);
+        continue;
+      }
+      const bool is_forward = line.kind == DepthwiseLine::forward;
+      add_products(sums, is_forward ? member * line.member_step : 0, spread);
+      if (is_forward) continue;
+      write(sums, member * line.member_step);
+      unrolled<Count>([&](int i) { sums[i] = T{0}; });
+    }
+    if (line.kind != DepthwiseLine::weight_gradient) write(sums, 0);
+  }
+};
 
 template <class Stored>
 [[gnu::flatten]] void sum_line(const DepthwiseLine& shared) {
@@ -39,13 +100,13 @@ template <class Stored>
   for (Index result = 0; result < line.length; ++result) {
     Index channel = 0;
     for (; channel + 4 * kStep <= line.channels; channel += 4 * kStep)
-      sum_vectors<Stored, 4, false>(line, result, channel, 0);
+      Block<Stored, 4, false>{line, result, channel}.sum();
     for (; channel + 2 * kStep <= line.channels; channel += 2 * kStep)
-      sum_vectors<Stored, 2, false>(line, result, channel, 0);
+      Block<Stored, 2, false>{line, result, channel}.sum();
     for (; channel + kStep <= line.channels; channel += kStep)
-      sum_vectors<Stored, 1, false>(line, result, channel, 0);
+      Block<Stored, 1, false>{line, result, channel}.sum();
     if (channel < line.channels)
-      sum_vectors<Stored, 1, true>(line, result, channel, line.channels - channel);
+      Block<Stored, 1, true>{line, result, channel, line.channels - channel}.sum();
   }
 }
 

@@ -57,13 +57,15 @@ Values max_gradient(const Backward& at) {
   results.insert(results.end(), {1, 1});
   const std::int64_t count = element_count(window.kernel);
   const Value taps = reshape(iota(x, count), window.kernel);
-  Value is_largest = candidates == reshape(at.y(), results);
-  // The padding ties with pixels of -inf.
+  // The padding ties with pixels of -inf, and so comes last.
+  Value order = taps;
   if (const Value inside = window.padded(plane_of(x, true, DType::boolean));
       inside.shape()[2] != x.shape()[2] || inside.shape()[3] != x.shape()[3])
-    is_largest = is_largest * window.patches(inside);
-  const Value rank = where(is_nan(candidates), -1 - taps, where(is_largest, taps, count));
-  const Value wins = rank == min(rank, {4, 5}, true);
+    order = where(window.patches(inside), taps, count);
+  const Value is_largest = candidates == reshape(at.y(), results);
+  const Value best =
+      min(where(is_nan(candidates), -1 - taps, where(is_largest, order, count)), {4, 5}, true);
+  const Value wins = taps == maximum(best, -1 - best);
   return pull_back({candidates}, {where(wins, reshape(at.dy, results), 0)}, {x});
 }
 

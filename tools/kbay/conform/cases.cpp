@@ -271,6 +271,9 @@ struct Table {
         "dy: f32[1,8,4,4]; w: const f32[8,8,1,1]; dx = conv2d_input_grad(dy, w, 8, stride=2)");
     add({"f32"}, "dy: f32[1,4,2,1]; w: f32[4,3,4,4]; dx = conv2d_input_grad(dy, w, $X)",
         {"[9,5], stride=4", "[11,8], stride=[1,1000], dilation=[3,2]"});
+    add_large({"f32", "f64"},
+              "x: $T[2,20,5,6]; w: $T[20,2,3,3]; dy: $T[2,20,5,6]; y = $X, padding=1, groups=10)",
+              {"conv2d(x, w", "conv2d_input_grad(dy, w, [5,6]", "conv2d_weight_grad(x, dy, 3"});
     // Channels in whole blocks, which is all that some libraries take.
     add_large({"f32", "bf16"},
               "x: $T[2,32,7,6]; w: $T[32,32,3,3]; v: const $T[32,1,3,3]; dy: $T[2,32,4,3]; y = $X, "

@@ -186,7 +186,7 @@ struct Sliding {
 std::string convolution(Draw& draw, Text op, Text dtype) {
   const bool is_usual = draw.flag();
   Sliding window = is_usual ? Sliding::usual(draw) : Sliding::odd(draw);
-  const Index grouping = draw.below(5);  // none, depthwise, or a few groups
+  const Index grouping = draw.below(6);  // none, depthwise, a few groups, or narrow ones
   const Index batch = draw.minor_size(3, 8);
   const Index height = draw.minor_size(is_usual ? 14 : 6, 40);
   const Index taps = window.kernel[0] * window.kernel[1];
@@ -199,6 +199,11 @@ std::string convolution(Draw& draw, Text op, Text dtype) {
   }
   Index groups = grouping == 4 ? 1 + draw.from_one_to(3) : 1;
   if (grouping == 3) outputs = (groups = channels) * (draw.below(4) == 3 ? 2 : 1);
+  if (grouping == 5) {
+    const Index narrow = 2 << draw.below(4);
+    groups = (channels + narrow - 1) / narrow;
+    outputs = channels = groups * narrow;
+  }
   for (Index* count : {&channels, &outputs}) *count = (*count + groups - 1) / groups * groups;
 
   const Shape positions = window.positions({height, width});

@@ -158,7 +158,8 @@ class Attempt {
         if (plant == with_nan_row && clean[i].shape().size() < 2) continue;
         std::vector<Tensor> data = clean;
         data[i] = plant(clean[i], random);
-        if (std::string fault = judge(bind(data, Edge::end, '\x55'), data); !fault.empty()) return fault;
+        if (std::string fault = judge(bind(data, Edge::end, '\x55'), data); !fault.empty())
+          return fault;
       }
     }
     return "";

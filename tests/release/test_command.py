@@ -1,0 +1,18 @@
+"""Flags and JSON keys that scripts may rely on."""
+
+import json
+
+GRAPH = "x: f32[3]; y = relu(x)"
+
+
+def test_run(kbay):
+    flags = ["--random", "--check", "--flush-subnormals", "--exact-specials", "--json"]
+    (step,) = json.loads(kbay("run", GRAPH, *flags))["check"]["steps"]
+    assert set(step) >= {"engine", "ops", "knobs", "line", "passed", "error", "reason", "unjudged"}
+
+
+def test_conform(kbay):
+    flags = ["--seconds", "60", "--rounds", "1", "--seed", "5", "--every", "50", "--json"]
+    report = json.loads(kbay("conform", "cpu", GRAPH, *flags))
+    assert set(report) >= {"passed", "failed", "declined", "not_run", "swept", "not_swept"}
+    assert set(report) >= {"target", "backend", "failures", "matrix", "declined_types"}
