@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <kbay/kbay.hpp>
 
+#include "../../tools/kbay/number_flags.hpp"
 #include "common/files.hpp"
 
 namespace example {
@@ -68,6 +69,7 @@ int run_command(const char* name, const char* summary, int argc, char** argv,
   CLI::App app(summary, name);
   describe(app);
   try {
+    kbay::cli::refuse_nan_in_flags(app);
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;

@@ -185,6 +185,16 @@ Expected Oracle::as_read(Expected expected) const {
   return expected;
 }
 
+Expected Oracle::as_written(Expected expected) const {
+  if (!leeway_.flushes_subnormals || !is_float(expected.dtype)) return expected;
+  const double least = underflow_error(compute_type(expected.dtype));
+  const std::span<const double> values = elements(expected.values);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (std::abs(values[i]) < least) bound_of(expected)[i] += least;
+  }
+  return expected;
+}
+
 std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
                                                    const std::vector<Expected>& inputs,
                                                    const std::vector<DType>& output_types) const {

@@ -52,6 +52,8 @@ class Oracle {
 
   /// Where subnormals may be flushed, widens their bounds to take in zero.
   [[nodiscard]] Expected as_read(Expected expected) const;
+  /// The same for a result, where an op that only moves bits may also leave a subnormal for a zero.
+  [[nodiscard]] Expected as_written(Expected expected) const;
 
  private:
   [[nodiscard]] std::vector<Expected> evaluate_parts(const Node& node,

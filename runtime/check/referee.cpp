@@ -96,7 +96,7 @@ Referee::Referee(const Oracle& oracle, const Region& region, Sample sample,
     for (const ValueId output : node.outputs) types.push_back(region.tensors[output].spec.dtype);
     const std::vector<Expected> results = oracle.evaluate_with_bounds(node, operands, types);
     for (std::size_t i = 0; i < results.size(); ++i)
-      expected_[node.outputs[i]] = oracle.as_read(results[i]);
+      expected_[node.outputs[i]] = oracle.as_written(results[i]);
   }
 }
 

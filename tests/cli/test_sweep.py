@@ -105,3 +105,23 @@ def test_a_seed_fixes_the_cases(conform):
         return [failure["command"] for failure in conform("k_tail", *flags)["failures"]]
 
     assert cases("1") == cases("1") != cases("2")
+
+
+def test_a_graph_whose_attributes_fix_some_sizes_is_swept_over_the_others(kbay, conform):
+    graph = "x: f32[1,8,9,9]; w: f32[8,1,3,3]; y = conv2d(x, w, padding=1, groups=8)"
+    assert (
+        json.loads(kbay("conform", "cpu", graph, "--rounds", "1", "--json").stdout)["swept"] > 100
+    )
+    graph = "a: f32[4,16]; b: f32[16,8]; y = reshape(a @ b, [32])"
+    assert conform("k_tail", graph, "--rounds", "1")["failed"] > 0
+
+
+def test_an_index_that_the_sweep_puts_out_of_range_is_no_failure(kbay):
+    kbay("conform", "cpu", "t: f32[16,8]; y = embedding(t, iota(8))", "--rounds", "1")
+
+
+def test_mistakes_in_the_command_are_not_blamed_on_the_target(kbay, tmp_path):
+    (tmp_path / "bad.kb").write_text("x: f32[2]\ny = relu(")
+    assert "bad.kb: line 2" in kbay("conform", "cpu", "bad.kb", status=2).stderr
+    for flag in ("--seconds", "--timeout"):
+        assert "has to be a number" in kbay("conform", "cpu", flag, "nan", status=2).stderr

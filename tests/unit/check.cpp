@@ -43,6 +43,16 @@ TEST_CASE("a step whose bound exceeds its result is reported as not judged") {
   CHECK(unjudged({3e38F, 3e38F, -3e38F}) == 1);
 }
 
+TEST_CASE("a plan that flushes subnormal numbers passes the check on them") {
+  const std::vector<Tensor> inputs{floats({1e-39F, -1e-39F, 0, 1})};
+  for (const std::string result :
+       {"relu(x)", "-x", "x * 1e30", "x > 0", "cast(x, bf16)", "max(x)"}) {
+    const Plan plan =
+        cpu().plan(Graph::parse("x: f32[4]; y = " + result), {.flush_subnormals = true});
+    CHECK_MESSAGE(check(plan, inputs, plan.make_outputs(inputs), oracle()).passed, result);
+  }
+}
+
 TEST_CASE("Winograd's roundings pass beside a huge pixel, and it keeps an infinity") {
   const Plan plan =
       cpu().plan(Graph::parse("x: f32[1,32,8,8]; w: const f32[32,32,3,3]; y = conv2d(x, w)"),

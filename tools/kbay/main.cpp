@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "commands.hpp"
+#include "number_flags.hpp"
 
 namespace {
 
@@ -198,6 +199,7 @@ int dispatch(int argc, char** argv) {
   fresh.add_flag("--device", options.device, "Start a whole device, and not a kernel for cpu");
 
   try {
+    kbay::cli::refuse_nan_in_flags(app);
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCommandLine;

@@ -47,7 +47,7 @@ bool report_check(const CheckReport& report, const Plan& plan, const Options& op
   if (passed && doubtful > 0) {
     std::fprintf(stderr,
                  "check: found no fault, but could not judge all of %zu step(s), where a correct "
-                 "result may overflow or cancel\n",
+                 "result may overflow, cancel or multiply a NaN by zero\n",
                  doubtful);
   } else {
     std::fputs(passed ? "check: passed\n" : "check: FAILED, so no output is written\n", stderr);

@@ -54,7 +54,10 @@ std::map<std::string, Given> read_inputs(const std::vector<std::string>& argumen
       throw UsageError("'" + argument + "' is not NAME=FILE");
     } else {
       const std::string path = argument.substr(equals + 1);
-      add(argument.substr(0, equals), {detail::open_tensor(path), path, true});
+      std::string name = argument.substr(0, equals);
+      if (name.size() > 2 && name.front() == '`' && name.back() == '`')
+        name = name.substr(1, name.size() - 2);
+      add(name, {detail::open_tensor(path), path, true});
     }
   }
   return given;

@@ -56,7 +56,13 @@ class Campaign {
   Report run() {
     const Json survey = workers_.survey();
     if (!survey.contains("items")) {
-      add_failure("load", "loading it", Workers::verdict_in(survey).reason);
+      const std::string reason = Workers::verdict_in(survey).reason;
+      for (int number = 0; const std::string& graph : options_.inputs) {
+        const std::string name = cat("graph-", ++number);
+        if (reason.starts_with(name + ":"))
+          throw UsageError((graph.ends_with(".kb") ? graph : name) + reason.substr(name.size()));
+      }
+      add_failure("load", "loading it", reason);
       return report_;
     }
     report_.backend = survey["backend"];

@@ -40,6 +40,8 @@ class Draw {
   std::int64_t below(std::int64_t count);
   std::int64_t from_one_to(std::int64_t most) { return 1 + below(most); }
   bool flag() { return below(2) == 1; }
+  /// False in a case's first attempt.
+  bool flag_on_retry() { return record(attempt_ > 0 ? any_below(2) : 0) != 0; }
   std::string one_of(std::initializer_list<const char*> words) {
     return words.begin()[below(std::ssize(words))];
   }

@@ -73,6 +73,8 @@ class Examination {
     }
     if (subject_.against && outcome.code == ErrorCode::unsupported)
       return {Status::declined, outcome.failure};
+    if (outcome.code == ErrorCode::data_fault && outcome.failure.starts_with("reference:"))
+      return {Status::declined, "the graph is not valid for this data: " + outcome.failure};
     // Such an offer excuses only values, and those come with the engine's name.
     if (row_.data != Data::normal && !exact_specials && !outcome.code &&
         std::ranges::any_of(outcome.engines, [&](const std::string& engine) {

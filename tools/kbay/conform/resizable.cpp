@@ -46,6 +46,10 @@ std::string Resizable::operator()(Draw& draw) const {
   std::vector<std::int64_t> drawn(std::min(sizes.size(), kMostSwept));
   if (!drawn.empty()) draw.fill_sizes(drawn, kLimits);
   while (drawn.size() < sizes.size()) drawn.push_back(draw.from_one_to(sizes[drawn.size()]));
+  // A size may be tied to an attribute, such as `groups`. Keeping it makes the graph valid again.
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (draw.flag_on_retry()) drawn[i] = sizes[i];
+  }
   return with_lists_changed(text, [&](std::int64_t number, bool in_declaration) {
     constexpr std::int64_t kHighestAxis = 7;  // elsewhere a small number is more likely an axis
     const auto place = std::ranges::find(sizes, number);
