@@ -154,7 +154,7 @@ void Gemm::lay_out_scratch(const Kernels& kernels) {
   if (copies_a_) a_offset_ = take((keeps_a_transposed_ ? slice_ : chunk_rows_) * a_pitch_);
   if (parts_ > 1) {
     sums_pitch_ = padded(problem_.cols.size);
-    add_ = kernels.map("add", problem_.dtype);
+    add_ = kernels.map("add", lane_of(problem_.dtype));
   }
   if (!problem_.epilogue) return;
 
