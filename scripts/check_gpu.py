@@ -163,7 +163,7 @@ def main() -> int:
     parser.add_argument(
         "--only",
         default="^(?!networks|sweep)",
-        help="a regular expression that picks stages; networks and sweep each need a run of their own",
+        help="a regular expression that picks stages; networks and sweep need their own runs",
     )
     parser.add_argument("--cases", default="", help="only parity cases whose graph holds this text")
     parser.add_argument("--rows", default="", help="a regular expression that picks benchmarks")

@@ -1,5 +1,6 @@
 // cpu/winograd: 3x3 convolution by Winograd's F(2x2, 3x3). A tile of 2x2 results takes 16 products
 // for each pair of channels, where the direct sum takes 36. Larger tiles would round too much.
+#include <cmath>
 #include <ops/image.hpp>
 
 #include "engines.hpp"

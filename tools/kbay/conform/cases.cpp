@@ -275,7 +275,8 @@ struct Table {
               "x: $T[2,20,5,6]; w: $T[20,2,3,3]; dy: $T[2,20,5,6]; y = $X, padding=1, groups=10)",
               {"conv2d(x, w", "conv2d_input_grad(dy, w, [5,6]", "conv2d_weight_grad(x, dy, 3"});
     // A sum that is long enough to be cut into parts, for few results.
-    add_large({"f32", "bf16"}, "x: $T[4,1,30,40]; dy: $T[4,24,29,39]; dw = conv2d_weight_grad(x, dy, 2)");
+    add_large({"f32", "bf16"},
+              "x: $T[4,1,30,40]; dy: $T[4,24,29,39]; dw = conv2d_weight_grad(x, dy, 2)");
     // Channels in whole blocks, which is all that some libraries take.
     add_large({"f32", "bf16"},
               "x: $T[2,32,7,6]; w: $T[32,32,3,3]; v: const $T[32,1,3,3]; dy: $T[2,32,4,3]; y = $X, "
