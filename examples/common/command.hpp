@@ -2,6 +2,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <kbay/kbay.hpp>
 
 #include "../../tools/kbay/number_flags.hpp"
@@ -69,6 +70,7 @@ int run_command(const char* name, const char* summary, int argc, char** argv,
   CLI::App app(summary, name);
   describe(app);
   try {
+    std::signal(SIGXFSZ, SIG_IGN);  // so that a file past the size limit is an error like others
     kbay::cli::refuse_nan_in_flags(app);
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
