@@ -9,7 +9,7 @@ PAGE = (SOURCE / "docs/plugins.md").read_text()
 
 
 @pytest.mark.parametrize(
-    "flags", ["--every 7 --seconds 2", pytest.param("", marks=pytest.mark.slow)]
+    "flags", ["--every 7 --rounds 1", pytest.param("", marks=pytest.mark.slow)]
 )
 def test_the_tutorials_commands(shell, flags):
     commands = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
