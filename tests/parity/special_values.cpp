@@ -117,6 +117,30 @@ TEST_CASE("on cpu, NaN in a key that a query may not see stays out of that query
   }
 }
 
+TEST_CASE("NaN in one head reaches no other head or sequence, forward or backward") {
+  constexpr std::int64_t kHead = 32 * 8;
+  const Shape shape{2, 2, 32, 8};
+  const char* const text =
+      "y = attention(q, k, v, causal=true); dq, dk, dv = grad(sum(y * y), q, k, v);"
+      "return y, dq, dk, dv";
+  for (const Backend& backend : backends()) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      for (const char* const name : {"q", "k", "v"}) {
+        INFO(backend.name(), " ", to_string(dtype), " ", std::string(name));
+        const Tensor ones = filled(shape, dtype);
+        NamedTensors inputs{{"q", ones}, {"k", ones}, {"v", ones}};
+        inputs[name] = filled(shape, dtype, {{kHead + 17, kNaN}});
+        for (const Tensor& found : run(backend, text, inputs)) {
+          const Floats all = values(found);
+          const std::ptrdiff_t own = count_nan({all.begin() + kHead, all.begin() + 2 * kHead});
+          CHECK(own > 0);
+          CHECK(count_nan(all) == own);
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("subnormal numbers are kept unless a plan flushes them, and the caller's mode stays") {
   const Tensor x = floats(Floats(1 << 18, 1e-40F));  // enough for every thread
   const volatile float tiny = 1e-40F;
