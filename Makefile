@@ -36,7 +36,7 @@ demo: configure
 plugins: configure
 	@$(MAKE) install PREFIX="$(abspath $(BUILD))/prefix" > /dev/null
 	@$(NEED) opencl
-	@$(CMAKE) -S plugins -B $(BUILD)/samples -G Ninja --log-level=NOTICE -DCMAKE_BUILD_TYPE=Release \
+	@$(CMAKE) -S plugins/samples -B $(BUILD)/samples -G Ninja --log-level=NOTICE -DCMAKE_BUILD_TYPE=Release \
 	  -DCMAKE_PREFIX_PATH="$(abspath $(BUILD))/prefix;$(DEPS)/opencl" -DKBAY_FMT_INCLUDE="$(DEPS)/libraries/include" \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(if $(findstring AS_ERRORS=ON,$(CMAKE_FLAGS)),-DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 	@$(CMAKE) --build $(BUILD)/samples

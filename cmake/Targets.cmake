@@ -13,7 +13,7 @@ if(KBAY_LIBSTDCXX)
 endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/AddPlugin.cmake)
-include(${PROJECT_SOURCE_DIR}/plugins/codegen/EmbedTexts.cmake)
+include(${PROJECT_SOURCE_DIR}/backends/common/codegen/EmbedTexts.cmake)
 
 function(kbay_configure target)
   set_target_properties(${target} PROPERTIES

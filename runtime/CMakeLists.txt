@@ -1,26 +1,32 @@
 add_library(kbay SHARED
   base/abi.cpp base/digest.cpp base/dtype.cpp base/file.cpp base/fork.cpp base/layout.cpp base/message.cpp
   graph/autocast.cpp graph/expression_parser.cpp graph/folding.cpp graph/gradient.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp
-  graph/abi_graph.cpp graph/defined_ops.cpp graph/parse.cpp graph/print.cpp graph/promotion.cpp
-  graph/ops/assemble.cpp graph/ops/attention_blocks.cpp graph/ops/derivatives.cpp
+  graph/abi_graph.cpp graph/error_context.cpp graph/defined_ops.cpp graph/parse.cpp graph/print.cpp graph/promotion.cpp
+  graph/ops/assemble.cpp graph/ops/attention_blocks.cpp
+  graph/ops/creation.cpp graph/ops/gather.cpp graph/ops/pointwise_shorthand.cpp graph/ops/rearrange.cpp
+  graph/ops/sorting.cpp graph/ops/statistics.cpp
   graph/ops/adapted.cpp graph/ops/row_gradients.cpp graph/ops/training.cpp
   graph/ops/attention.cpp graph/ops/collectives.cpp graph/ops/convolution.cpp graph/ops/index.cpp graph/ops/matrix.cpp
   graph/ops/normalize.cpp graph/ops/pooling.cpp graph/ops/window.cpp
   graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/standardize.cpp graph/ops/state.cpp graph/ops/view.cpp
+  graph/passes/algebra.cpp graph/passes/causal_mask.cpp graph/passes/fold_constants.cpp graph/passes/half_weights.cpp
+  graph/passes/match_activations.cpp graph/passes/match_attention.cpp graph/passes/match_norms.cpp
+  graph/passes/match_softmax.cpp graph/passes/merge_duplicates.cpp graph/passes/passes.cpp graph/passes/rewriter.cpp
+  graph/passes/sink_views.cpp
   host/cache.cpp host/host.cpp host/log.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/absent.cpp loader/backend.cpp loader/device.cpp loader/errata.cpp loader/plugin.cpp loader/runtime.cpp
   loader/job.cpp loader/ranks.cpp
   tensor/dlpack.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
-  plan/bindings.cpp plan/candidate.cpp plan/choice.cpp plan/engines.cpp plan/execution.cpp plan/filter.cpp
+  plan/bindings.cpp plan/pending_step.cpp plan/captures.cpp plan/choice.cpp plan/engines.cpp plan/derived.cpp plan/execution.cpp plan/faults.cpp plan/filter.cpp
   plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
   plan/packing.cpp plan/region.cpp plan/replay.cpp plan/standalone.cpp plan/steps.cpp plan/traversal.cpp plan/work_graph.cpp
-  check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/referee.cpp check/sample.cpp
-  check/declines.cpp check/reference_op.cpp check/stepper.cpp
-  explore/drawing.cpp explore/survey.cpp explore/variants.cpp
-  tune/course.cpp tune/entry.cpp tune/guarded.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
-  tune/scrutiny.cpp tune/stopwatch.cpp tune/stored.cpp tune/track.cpp tune/tuner.cpp
+  check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/step_checker.cpp check/sample.cpp
+  check/declines.cpp check/guarded_tensor.cpp check/reference_op.cpp check/stepper.cpp
+  explore/drawing.cpp explore/engine_report.cpp explore/variants.cpp
+  tune/subgraph.cpp tune/entry.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
+  tune/validation.cpp tune/timing.cpp tune/stored.cpp tune/scratch_tensors.cpp tune/tuner.cpp
   io/elements.cpp io/io.cpp io/npy.cpp io/safetensors.cpp
-  train/checkpoint.cpp train/feeder.cpp train/layers.cpp train/loss_scaler.cpp train/module.cpp
+  train/checkpoint.cpp train/batch_uploader.cpp train/layers.cpp train/loss_scaler.cpp train/module.cpp
   train/optimizer.cpp train/scale_rule.cpp train/step.cpp train/trainer.cpp
   train/partition.cpp train/passes.cpp train/recipe.cpp train/shard.cpp train/state.cpp train/unit_table.cpp train/wrap.cpp)
 add_library(kbay::kbay ALIAS kbay)

@@ -42,7 +42,7 @@ kbay_add_test_program(parity-tests
   parity/training.cpp parity/values.cpp $<TARGET_OBJECTS:kbay_parity>)
 target_link_libraries(parity-tests PRIVATE kbay_networks)
 if(rapidcheck_FOUND)
-  target_sources(parity-tests PRIVATE parity/random_graphs.cpp)
+  target_sources(parity-tests PRIVATE parity/random_graphs.cpp parity/random_rewrites.cpp)
   target_link_libraries(parity-tests PRIVATE rapidcheck)
 else()
   kbay_skip_test(random_graphs)
@@ -63,9 +63,9 @@ foreach(isa ${isas})
 endforeach()
 
 kbay_add_test_program(unit-tests
-  unit/check.cpp unit/decompositions.cpp unit/defined_ops.cpp unit/device.cpp unit/function.cpp unit/graph.cpp unit/host.cpp
+  unit/check.cpp unit/constants.cpp unit/decompositions.cpp unit/defined_ops.cpp unit/device.cpp unit/function.cpp unit/graph.cpp unit/host.cpp
   unit/io.cpp unit/layer_errors.cpp unit/loader.cpp unit/loss_scaler.cpp unit/packing.cpp
-  unit/plan.cpp unit/state.cpp unit/tensor.cpp unit/text.cpp support/heap.cpp $<TARGET_OBJECTS:kbay_parity>
+  unit/passes.cpp unit/plan.cpp unit/state.cpp unit/tensor.cpp unit/text.cpp support/heap.cpp $<TARGET_OBJECTS:kbay_parity>
   ${PROJECT_SOURCE_DIR}/runtime/host/resources.cpp)
 kbay_precompile(unit-tests <filesystem> <sstream> <doctest/doctest.h>)
 target_include_directories(unit-tests PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
@@ -111,9 +111,8 @@ set_source_files_properties(support/heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 kbay_add_test(stress stress-tests)
 
 # `make fuzz` builds it, with Clang.
-kbay_add_program(fuzz-parsers fuzz/parsers.cpp ${PROJECT_SOURCE_DIR}/runtime/base/digest.cpp)
+kbay_add_program(fuzz-parsers fuzz/parsers.cpp)
 target_include_directories(fuzz-parsers PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
-target_include_directories(fuzz-parsers SYSTEM PRIVATE ${KBAY_XXHASH_INCLUDE})
 target_link_options(fuzz-parsers PRIVATE -fsanitize=fuzzer)
 set_target_properties(fuzz-parsers PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

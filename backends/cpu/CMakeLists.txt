@@ -14,8 +14,8 @@ kbay_add_shipped_plugin(kbay-cpu
   assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
   gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
   integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp pointwise_engine.cpp pool_engine.cpp program.cpp
-  rows_engine.cpp sweep.cpp unscale_engine.cpp winograd_engine.cpp
-  program_compiler.cpp attention_gradient_engine.cpp row_gradient_engine.cpp)
+  rows_engine.cpp tiled_loop.cpp unscale_engine.cpp winograd_engine.cpp
+  program_compiler.cpp attention_gradient_engine.cpp row_gradient_engine.cpp scan_engine.cpp sort_engine.cpp)
 kbay_precompile(kbay-cpu)
 target_include_directories(kbay-cpu PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
@@ -24,9 +24,9 @@ target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 # So the higher instruction sets share none with other objects, which tests/package checks.
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
-    simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
+    simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
-  target_include_directories(kbay_cpu_${isa} PRIVATE .)
+  target_include_directories(kbay_cpu_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
   target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})
   target_compile_options(kbay_cpu_${isa} PRIVATE ${${isa}_flags} ${KBAY_KERNEL_OPTIMIZATION} -fopenmp-simd -fno-math-errno -fno-trapping-math)
   target_link_libraries(kbay_cpu_${isa} PRIVATE kbay_sdk xsimd)

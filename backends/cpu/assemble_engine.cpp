@@ -2,7 +2,7 @@
 #include <ops/basic.hpp>
 
 #include "engines.hpp"
-#include "sweep.hpp"
+#include "tiled_loop.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -68,7 +68,7 @@ class Assemble : public sdk::Kernel {
   struct Part {
     int source;
     Index offset;
-    Sweep copy;
+    TiledLoop copy;
   };
 
   std::vector<Part> parts_;

@@ -289,7 +289,7 @@ class Attention : public sdk::Kernel {
   Index width_;
   Index block_;  // of queries
   Index blocks_;
-  Shares shares_;
+  WorkPartition shares_;
 };
 
 void propose(const sdk::Proposal& proposal) {

@@ -243,7 +243,7 @@ class AttentionGradient : public sdk::Kernel {
   Index depth_;
   Index width_;
   Index scratch_floats_;
-  Shares shares_;
+  WorkPartition shares_;
 };
 
 void propose(const sdk::Proposal& proposal) {

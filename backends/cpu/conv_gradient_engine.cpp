@@ -132,14 +132,15 @@ class InputGradient : public sdk::Kernel {
   void scatter(const Part& part, const char* stage, char* dx) const {
     const Index length = part.pixels.across * channels_;
     const sdk::Pair& stride = op_.window.stride;
-    Shares(dx_.shape[0] * part.pixels.down, length, host_).run([&](Index first, Index last, int) {
-      for (Index line = first; line < last; ++line) {
-        const Index offset = part.first_pixel + line / part.pixels.down * dx_.strides[0] +
-                             line % part.pixels.down * stride[0] * dx_.strides[2];
-        store_(dx + offset * element_, stage + line * length * lane_, channels_,
-               {part.pixels.across, channels_, stride[1] * dx_.strides[3], dx_.strides[1]});
-      }
-    });
+    WorkPartition(dx_.shape[0] * part.pixels.down, length, host_)
+        .run([&](Index first, Index last, int) {
+          for (Index line = first; line < last; ++line) {
+            const Index offset = part.first_pixel + line / part.pixels.down * dx_.strides[0] +
+                                 line % part.pixels.down * stride[0] * dx_.strides[2];
+            store_(dx + offset * element_, stage + line * length * lane_, channels_,
+                   {part.pixels.across, channels_, stride[1] * dx_.strides[3], dx_.strides[1]});
+          }
+        });
   }
 
   sdk::Convolution op_;
@@ -200,14 +201,15 @@ class WeightGradient : public sdk::Kernel {
                              stage};
       gemm_.run(bases, stage + stage_bytes_);
       char* const dw = start(op_.w, outputs_ * dw_.strides[0]);
-      Shares(op_.window.taps(), channels_ * outputs_, host_).run([&](Index first, Index last, int) {
-        for (Index tap = first; tap < last; ++tap) {
-          const Index offset =
-              tap / dw_.shape[3] * dw_.strides[2] + tap % dw_.shape[3] * dw_.strides[3];
-          store_(dw + offset * element_, stage + tap * channels_ * outputs_ * lane_, outputs_,
-                 {channels_, outputs_, dw_.strides[1], dw_.strides[0]});
-        }
-      });
+      WorkPartition(op_.window.taps(), channels_ * outputs_, host_)
+          .run([&](Index first, Index last, int) {
+            for (Index tap = first; tap < last; ++tap) {
+              const Index offset =
+                  tap / dw_.shape[3] * dw_.strides[2] + tap % dw_.shape[3] * dw_.strides[3];
+              store_(dw + offset * element_, stage + tap * channels_ * outputs_ * lane_, outputs_,
+                     {channels_, outputs_, dw_.strides[1], dw_.strides[0]});
+            }
+          });
     }
   }
 

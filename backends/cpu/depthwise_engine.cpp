@@ -148,7 +148,7 @@ class Lines : public sdk::Kernel {
   Index pixels_;                       // in a tile
   Index sums_bytes_;
   Index scratch_bytes_;
-  Shares shares_;
+  WorkPartition shares_;
 };
 
 /// The gradient for the weights. The lines of dy are cut into parts by the shape alone, so that any
@@ -208,7 +208,7 @@ class Filters : public sdk::Kernel {
   Index parts_;
   Index sums_;
   Index part_bytes_;
-  Shares shares_;
+  WorkPartition shares_;
 };
 
 void propose(const sdk::Proposal& proposal) {

@@ -6,6 +6,6 @@ namespace kbay::cpu {
 
 extern const sdk::Engine kGemm, kIntegerMatmul, kPointwise, kUnscale, kAssemble, kConv,
     kConvGradient, kDepthwise, kWinograd, kPool, kRows, kAttention, kIndex, kRowGradients,
-    kAttentionGradient;
+    kAttentionGradient, kScan, kSort;
 
 }  // namespace kbay::cpu

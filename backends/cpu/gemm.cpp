@@ -77,7 +77,8 @@ void Gemm::run_whole(Index first, Index last, char* const* bases) const {
   for (Index index = first; index < last; ++index) {
     const auto at = [&](int operand) {
       return bases[operand] +
-             (index == 0 ? 0 : index * problem_.batch[0].strides[operand] * element_);
+             (index == 0 ? 0
+                         : index * problem_.batch[0].strides[operand] * element_bytes_[operand]);
     };
     product.a = at(kA);
     product.b = problem_.b_is_packed ? bases[kB] : at(kB);
@@ -125,12 +126,12 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
   for (Index k = first; k == first || k < depth; k += slice_) {
     task.product.depth = std::min(slice_, depth - k);
     task.product.accumulate = k > first;
-    fetch_b(task, k);
-    Upcoming next_b = upcoming_b(task, k);
+    prepare_b(task, k);
+    PrefetchRange next_b = next_b_range(task, k);
     for (Index row = 0; row < task.rows; row += chunk_rows_) {
-      Upcoming next_a = upcoming_a(task, row, k);
+      PrefetchRange next_a = next_a_range(task, row, k);
       next_a.then = &next_b;
-      task.product.upcoming = &next_a;
+      task.product.prefetch_range = &next_a;
       task.product.rows = std::min(chunk_rows_, task.rows - row);
       multiply_rows(task, row, k);
       if (problem_.epilogue && k + slice_ >= depth) finish_rows(task, row);
@@ -139,21 +140,22 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
 }
 
 // The copy of a transposed a would wait for each of its lines.
-Upcoming Gemm::upcoming_a(const Task& task, Index row, Index k) const {
+PrefetchRange Gemm::next_a_range(const Task& task, Index row, Index k) const {
   if (!keeps_a_transposed_ || problem_.gathered != nullptr) return {};
   const Index pitch = problem_.depth.strides[kA];
   const Index next =
       row + chunk_rows_ < task.rows ? row + chunk_rows_ + k * pitch : (k + slice_) * pitch;
-  return {reinterpret_cast<std::uintptr_t>(task.corners[kA]) + next * element_, pitch * element_,
-          kLine, ceil_div(chunk_rows_ * element_, kLine) + 1};
+  const Index element = element_bytes_[kA];
+  return {reinterpret_cast<std::uintptr_t>(task.corners[kA]) + next * element, pitch * element,
+          kCacheLine, ceil_div(chunk_rows_ * element, kCacheLine) + 1};
 }
 
 // b may come from memory, and its copy or the first strip would wait for all of a slice.
-Upcoming Gemm::upcoming_b(const Task& task, Index k) const {
+PrefetchRange Gemm::next_b_range(const Task& task, Index k) const {
   if (task.rows <= 2 * matrix_.strip_rows || source_ == Source::dot) return {};
   const auto b = reinterpret_cast<std::uintptr_t>(task.corners[kB]);
-  const auto dense = [&](Index offset, Index count) -> Upcoming {
-    return Upcoming::dense(b + offset * element_, count * element_, task.product.depth);
+  const auto dense = [&](Index offset, Index count) -> PrefetchRange {
+    return PrefetchRange::dense(b + offset * element_, count * element_, task.product.depth);
   };
   const bool is_last = k + slice_ >= problem_.depth.size;
   const Index next_k = is_last ? 0 : k + slice_;
@@ -174,10 +176,11 @@ Upcoming Gemm::upcoming_b(const Task& task, Index k) const {
     offset = problem_.batch.back().strides[kB] - task.first_col;
   }
   if (pitch == task.cols) return dense(offset, depth * pitch);
-  return {b + offset * element_, pitch * element_, kLine, ceil_div(task.cols * element_, kLine)};
+  return {b + offset * element_, pitch * element_, kCacheLine,
+          ceil_div(task.cols * element_, kCacheLine)};
 }
 
-void Gemm::fetch_b(Task& task, Index k) const {
+void Gemm::prepare_b(Task& task, Index k) const {
   Product& product = task.product;
   const Index panel = matrix_.panel_cols;
   const Index depth_stride = problem_.depth.strides[kB];
@@ -195,7 +198,7 @@ void Gemm::fetch_b(Task& task, Index k) const {
                  {product.depth, task.cols, depth_stride, problem_.cols.strides[kB]});
   } else if (source_ == Source::widened) {
     const Index count = round_up(task.cols, panel) * product.depth;
-    load_(task.scratch, count, b, {1, count, count, 1});
+    load_b_(task.scratch, count, b, {1, count, count, 1});
   }
 }
 
@@ -212,11 +215,11 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
           ? problem_.gathered->load(copy, a_pitch_, a, k, product.depth, first, product.rows)
           : problem_.gathered->load(copy, a_pitch_, a, first, product.rows, k, product.depth);
   } else {
-    product.a = task.corners[kA] + (row * a_row + k * a_depth) * element_;
+    product.a = task.corners[kA] + (row * a_row + k * a_depth) * element_bytes_[kA];
     if (copies_a_ && product.depth > 0)
-      load_(copy, a_pitch_, product.a,
-            keeps_a_transposed_ ? Block{product.depth, product.rows, a_depth, 1}
-                                : Block{product.rows, product.depth, a_row, a_depth});
+      load_a_(copy, a_pitch_, product.a,
+              keeps_a_transposed_ ? Block{product.depth, product.rows, a_depth, 1}
+                                  : Block{product.rows, product.depth, a_row, a_depth});
   }
   if (copies_a_) product.a = copy;
   product.c = problem_.epilogue ? task.scratch + sums_offset_ +

@@ -38,9 +38,9 @@ class Gemm {
   void run_whole(Index first, Index last, char* const* bases) const;
   void run_block(Index index, char* const* bases, char* scratch, char* parts) const;
   void add_parts(char* c, const char* parts) const;
-  [[nodiscard]] Upcoming upcoming_a(const Task& task, Index row, Index k) const;
-  [[nodiscard]] Upcoming upcoming_b(const Task& task, Index k) const;
-  void fetch_b(Task& task, Index k) const;
+  [[nodiscard]] PrefetchRange next_a_range(const Task& task, Index row, Index k) const;
+  [[nodiscard]] PrefetchRange next_b_range(const Task& task, Index k) const;
+  void prepare_b(Task& task, Index k) const;
   void multiply_rows(Task& task, Index row, Index k) const;
   void start_epilogue(const Task& task) const;
   void finish_rows(const Task& task, Index row) const;
@@ -48,8 +48,9 @@ class Gemm {
   GemmProblem problem_;
   const kbay_host& host_;
   MatrixKernels matrix_;
-  Load load_;
-  Index element_;  // bytes of a stored element
+  Load load_a_;
+  Load load_b_;
+  Index element_;  // bytes of a stored element of b
   Index lane_;
   std::vector<Index> element_bytes_;
   Source source_;

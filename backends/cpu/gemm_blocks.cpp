@@ -29,10 +29,11 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
     : problem_(std::move(problem)),
       host_(host),
       matrix_(kernels.matrix(problem_.dtype)),
-      load_(kernels.load(problem_.dtype)),
+      load_a_(kernels.load(problem_.a_dtype)),
+      load_b_(kernels.load(problem_.dtype)),
       element_(sdk::size_of(problem_.dtype)),
       lane_(sdk::size_of(lane_of(problem_.dtype))),
-      element_bytes_(2, element_) {
+      element_bytes_{sdk::size_of(problem_.a_dtype), element_} {
   const GemmMethod method = choose_method(problem_, matrix_);
   source_ = method.source;
   if (problem_.epilogue) {
@@ -44,9 +45,9 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
   // A transposed a is read in place if its lines stay in the first cache from strip to strip.
   const Index a_depth = problem_.depth.strides[kA];
   const Index a_bytes = std::abs(a_depth) * lane_;
-  const bool is_near = problem_.rows.size * problem_.depth.size * lane_ <= kFirstCacheBytes ||
+  const bool is_near = problem_.rows.size * problem_.depth.size * lane_ <= kL1Bytes ||
                        problem_.depth.size <= 16 || (a_bytes <= 4096 && a_bytes % 512 != 0);
-  copies_a_ = problem_.gathered != nullptr || element_ != lane_ ||
+  copies_a_ = problem_.gathered != nullptr || element_bytes_[kA] != lane_ ||
               (a_depth != 1 && (source_ == Source::dot || !is_near));
   keeps_a_transposed_ =
       problem_.gathered != nullptr
@@ -76,7 +77,7 @@ void Gemm::cut_depth(double cycles) {
   if (source_ == Source::dot) most = problem_.rows.size <= 8 ? kDotSlice : kDotSlice / 4;
   if (source_ == Source::in_place && problem_.rows.size <= 2 * matrix_.strip_rows &&
       iterations(problem_.batch) * depth * cols * element_ >= kLeastStreamedBytes)
-    most = std::clamp<Index>(kFirstCacheBytes / (cols * element_),
+    most = std::clamp<Index>(kL1Bytes / (cols * element_),
                              problem_.rows.size <= 2 ? 8 : kStreamedSlice, kSlice);
   slice_ = problem_.b_is_packed ? std::min(packed_slice(element_), depth)
                                 : ceil_div(depth, round_up(ceil_div(depth, most), parts_));
@@ -91,7 +92,7 @@ void Gemm::choose_blocks(double cycles) {
   const Index strip = matrix_.strip_rows;
   const Index batch = iterations(problem_.batch);
   // The second cache also holds the next slice of b, and what passes by of a and c.
-  const Index room = std::max(second_cache_bytes() / 4, Index{256} << 10);
+  const Index room = std::max(l2_bytes() / 4, Index{256} << 10);
   const Index fitting = std::max(room / (slice_ * lane_) / panel, Index{1}) * panel;
   Index widest =
       source_ == Source::dot || (source_ == Source::in_place && rows <= strip) ? cols : fitting;
@@ -179,7 +180,7 @@ Product Gemm::first_product() const {
   product.b_panel = source_ == Source::dot ? problem_.cols.strides[kB]
                                            : panel * (product.b_is_ragged ? 1 : slice_);
   const auto is_far = [&](Index side) {
-    return iterations(problem_.batch) * side * product.depth * element_ > 2 * second_cache_bytes();
+    return iterations(problem_.batch) * side * product.depth * element_ > 2 * l2_bytes();
   };
   if (is_far(product.cols) && source_ == Source::in_place &&
       product.rows <= 2 * matrix_.strip_rows) {

@@ -38,8 +38,9 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
   loops[last].strides[kA] = 0;
   loops[last - 1].strides[kB] = 0;
   GemmProblem problem{
-      a.dtype, merged({loops.begin(), loops.end() - 2}), loops[last - 1], loops[last], loops.back(),
+      b.dtype, merged({loops.begin(), loops.end() - 2}), loops[last - 1], loops[last], loops.back(),
       {},      (b.flags & KBAY_TENSOR_PACKED) != 0};
+  problem.a_dtype = a.dtype;
   // A batch that shares b is just more rows.
   if (!problem.batch.empty() && problem.batch.back().strides[kB] == 0) {
     problem.rows = problem.batch.back();
@@ -51,6 +52,7 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
 /// (b' a') is the transpose of the product, with the vectors along its other side.
 GemmProblem transposed(GemmProblem problem) {
   std::swap(problem.rows, problem.cols);
+  std::swap(problem.dtype, problem.a_dtype);
   for (Loop* loop : {&problem.rows, &problem.cols, &problem.depth})
     std::swap(loop->strides[kA], loop->strides[kB]);
   for (Loop& loop : problem.batch) std::swap(loop.strides[kA], loop.strides[kB]);
@@ -80,15 +82,14 @@ class GemmKernel : public sdk::Kernel {
     const sdk::Graph graph(*step.graph);
     const Kernels& kernels = kernels_for(*step.target);
     const kbay_node& node = graph.node(0);
-    const MatrixKernels matrix = kernels.matrix(graph.output(0).dtype);
     tensors_ = {node.inputs[0], node.inputs[1], graph.node(graph.node_count() - 1).outputs[0]};
     GemmProblem problem = problem_of(graph, tensors_);
-    const GemmMethod straight = choose_method(problem, matrix);
-    const GemmMethod turned = choose_method(transposed(problem), matrix);
+    const GemmMethod straight = choose_method(problem, kernels.matrix(problem.dtype));
+    const GemmMethod turned = choose_method(transposed(problem), kernels.matrix(problem.a_dtype));
     const bool transposes = !problem.b_is_packed && turned.cycles < 0.9 * straight.cycles;
     const bool reaches_c = (transposes ? turned : straight).source == Source::dot ||
                            (transposes ? problem.rows : problem.cols).strides[kC] == 1;
-    if (graph.node_count() > 1 || problem.dtype != lane_of(problem.dtype) || !reaches_c) {
+    if (graph.node_count() > 1 || problem.a_dtype != lane_of(problem.a_dtype) || !reaches_c) {
       Program epilogue(graph, 1, graph.node_count(), kernels, node.outputs[0], -1);
       tensors_.resize(kC);
       for (const Program::Operand& operand : epilogue.operands())
@@ -107,7 +108,8 @@ class GemmKernel : public sdk::Kernel {
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!graph.matches(0, {"matmul"}) || !sdk::is_float(graph.output(0).dtype))
+  if (!graph.matches(0, {"matmul", "mixed_matmul"}) || !sdk::is_float(graph.output(0).dtype) ||
+      lane_of(graph.input(0, 0).dtype) != lane_of(graph.input(0, 1).dtype))
     return proposal.decline("it runs matmul on floats");
   const Kernels& kernels = kernels_for(proposal.target);
   sdk::Offer offer{.nodes = sdk::fusable_nodes(
@@ -119,7 +121,8 @@ void propose(const sdk::Proposal& proposal) {
     offer.layouts.push_back({.tensor = graph.node(0).inputs[1],
                              .packed_format = std::string("panels-") + kernels.name,
                              .packed_bytes = Gemm::packed_bytes(
-                                 kernels, b.dtype, b.shape[b.rank - 2], b.shape[b.rank - 1])});
+                                 kernels, b.dtype, b.shape[b.rank - 2], b.shape[b.rank - 1]),
+                             .packed_rank = 2});
   }
   proposal.offer(offer);
 }

@@ -50,7 +50,7 @@ Source source_for_tiles(const GemmProblem& problem, const MatrixKernels& matrix)
   if (!is_lanes || (!matrix.masks && problem.cols.size % matrix.vector != 0)) return Source::copied;
   const Index pitch = std::abs(problem.depth.strides[GemmProblem::kB]);
   const Index bytes = pitch * sdk::size_of(problem.dtype);
-  const bool is_small = problem.depth.size * bytes <= kFirstCacheBytes;
+  const bool is_small = problem.depth.size * bytes <= kL1Bytes;
   // Rows that are a multiple of 1 KiB apart would fall into too few sets of the caches.
   const bool spreads = bytes % 1024 != 0;
   return is_small || bytes <= kNarrowBytes || (spreads && problem.rows.size <= kMostRowsInPlace)

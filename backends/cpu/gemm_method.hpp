@@ -26,7 +26,7 @@ struct GemmProblem {
   static constexpr int kB = 1;
   static constexpr int kC = 2;
 
-  kbay_dtype dtype;
+  kbay_dtype dtype;  ///< of b, and by default of a
   std::vector<Loop> batch;
   Loop rows;
   Loop cols;
@@ -37,6 +37,7 @@ struct GemmProblem {
   bool b_is_packed = false;
   const GatheredRows* gathered = nullptr;  ///< outlives the Gemm
   bool gathers_transposed = false;         ///< its rows are a's columns
+  kbay_dtype a_dtype = dtype;              ///< it has the same lanes as b's
 };
 
 /// How the tiles get at b.
@@ -54,7 +55,7 @@ struct GemmMethod {
 };
 
 /// What may be counted on to stay in the first cache.
-constexpr Index kFirstCacheBytes = Index{16} << 10;
+constexpr Index kL1Bytes = Index{16} << 10;
 
 GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix);
 

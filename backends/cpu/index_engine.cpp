@@ -3,7 +3,7 @@
 #include <ops/sequence.hpp>
 
 #include "engines.hpp"
-#include "sweep.hpp"
+#include "tiled_loop.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -48,8 +48,8 @@ class Indexing : public sdk::Kernel {
     }
     is_verbatim_ = result.dtype != KBAY_BOOL &&
                    (row_.size == 1 || (row_.strides[0] == 1 && row_.strides[1] == 1));
-    if (selects && is_verbatim_ && row_.size * element_ >= 8 * kLine &&
-        exceeds_cache(2 * sdk::element_count(result) * element_)) {
+    if (selects && is_verbatim_ && row_.size * element_ >= 8 * kCacheLine &&
+        exceeds_l3(2 * sdk::element_count(result) * element_)) {
       stream_ = kernels.streaming_store(KBAY_I32);
       finish_streaming_ = kernels.finish_streaming;
     }
@@ -69,7 +69,9 @@ class Indexing : public sdk::Kernel {
     // One thread copies all the slices of a row, so that of equal indices the last counts.
     const Index run_length = copy_ ? slices_.size : 1;
     const Index units = iterations(outer_) * (copy_ ? 1 : slices_.size);
-    Shares(units, 4 * run_length * row_.size, host_).run([&](Index first, Index last, int) {
+    WorkPartition(units, 4 * run_length * row_.size, host_).run([&](Index first, Index last, int) {
+      if (outer_.empty() && row_.size == 1 && is_verbatim_)
+        return move_elements(run, first * run_length, last * run_length);
       for (Index i = first * run_length; i < last * run_length; ++i)
         move(run, i / slices_.size, i % slices_.size);
       if (stream_ != nullptr) finish_streaming_();
@@ -88,15 +90,16 @@ class Indexing : public sdk::Kernel {
       index < 0 || index >= limit_ ? report_bad_index(run) : void(picks[count++] = {index, slice});
     }
     std::sort(picks, picks + count);
-    Shares(iterations(outer_) * count, 8 * row_.size, host_).run([&](Index first, Index last, int) {
-      for (Index unit = first; unit < last; ++unit) {
-        const Pick* const own = picks + unit % count;
-        if (own != picks && own[-1].first == own->first) continue;
-        const Pick* end = own;
-        while (end != picks + count && end->first == own->first) ++end;
-        add(run, unit / count, {own, end});
-      }
-    });
+    WorkPartition(iterations(outer_) * count, 8 * row_.size, host_)
+        .run([&](Index first, Index last, int) {
+          for (Index unit = first; unit < last; ++unit) {
+            const Pick* const own = picks + unit % count;
+            if (own != picks && own[-1].first == own->first) continue;
+            const Pick* end = own;
+            while (end != picks + count && end->first == own->first) ++end;
+            add(run, unit / count, {own, end});
+          }
+        });
   }
 
   void add(const kbay_run& run, Index outer, std::span<const Pick> picks) const {
@@ -135,10 +138,34 @@ class Indexing : public sdk::Kernel {
     const Index bytes = row_.size * element_;
     for (Index done = 0; done < bytes; done += kPiece) {
       const Index words = std::min(kPiece, bytes - done) / 4;
-      for (Index offset = 0; offset < 4 * words; offset += kLine)
-        fetch(address(next) + done + offset);
+      for (Index offset = 0; offset < 4 * words; offset += kCacheLine)
+        prefetch(address(next) + done + offset);
       stream_(to + done, from + done, words, {1, words, 0, 1});
     }
+  }
+
+  /// For a list, whose slices are single elements. gather and scatter come to this.
+  void move_elements(const kbay_run& run, Index first, Index last) const {
+    const auto move_as = [&]<class Bits>(Bits) {
+      const auto* const from = sdk::address<const Bits>(run.buffers[ids_.from]);
+      auto* const to = sdk::address<Bits>(run.buffers[ids_.result]);
+      const Index* const list = indices(run);
+      const auto [from_step, to_step, list_step] =
+          std::array{slices_.strides[0], slices_.strides[1], slices_.strides[2]};
+      const auto limit = static_cast<std::uint64_t>(limit_);
+      const bool selects = !copy_;
+      for (Index i = first; i < last; ++i) {
+        const Index index = list[i * list_step];
+        if (static_cast<std::uint64_t>(index) < limit) {
+          to[(selects ? i : index) * to_step] = from[(selects ? index : i) * from_step];
+        } else {
+          report_bad_index(run);
+          if (selects) to[i * to_step] = from[0];
+        }
+      }
+    };
+    if (element_ <= 2) return element_ == 1 ? move_as(std::uint8_t{}) : move_as(std::uint16_t{});
+    element_ == 4 ? move_as(std::uint32_t{}) : move_as(std::uint64_t{});
   }
 
   void move(const kbay_run& run, Index outer, Index slice) const {
@@ -187,7 +214,7 @@ class Indexing : public sdk::Kernel {
   bool is_verbatim_ = false;
   Store stream_ = nullptr;  // of words, for a large selection
   void (*finish_streaming_)() = nullptr;
-  std::optional<Sweep> copy_;  // of x, unless it selects
+  std::optional<TiledLoop> copy_;  // of x, unless it selects
 };
 
 }  // namespace

@@ -59,14 +59,14 @@ const Kernels& named(const std::string& name, const char* origin) {
 
 }  // namespace
 
-bool exceeds_cache(Index bytes) {
+bool exceeds_l3(Index bytes) {
   // A large cache is shared among many cores, of which this work has only some.
   constexpr Index kMostCounted = Index{32} << 20;
   const Index cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
   return bytes >= (cache > 0 ? std::min(cache, kMostCounted) : kMostCounted);
 }
 
-Index second_cache_bytes() {
+Index l2_bytes() {
   static const Index bytes = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2 << 20);
   return bytes;
 }

@@ -13,15 +13,15 @@ using Index = std::int64_t;
 /// The type in which `dtype` is held while it is worked on: f64, f32, i64 or i32.
 constexpr kbay_dtype lane_of(kbay_dtype dtype) {
   if (dtype == KBAY_F16 || dtype == KBAY_BF16) return KBAY_F32;
-  return dtype == KBAY_U8 || dtype == KBAY_BOOL ? KBAY_I32 : dtype;
+  return dtype == KBAY_U8 || dtype == KBAY_I8 || dtype == KBAY_BOOL ? KBAY_I32 : dtype;
 }
 
-constexpr Index kLine = 64;  ///< of the caches, in bytes
+constexpr Index kCacheLine = 64;  ///< of the caches, in bytes
 /// How far ahead a stream is fetched. The hardware stops at the end of each page.
-constexpr Index kAheadBytes = 8192;
+constexpr Index kPrefetchBytes = 8192;
 
 /// Into the second cache. The line need not exist.
-[[gnu::always_inline]] inline void fetch(std::uintptr_t address) {
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past any object
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
@@ -54,15 +54,16 @@ using Unscale = bool (*)(void* out, const void* in, float scale, Index count, bo
 
 /// Memory that will be read next, and is fetched meanwhile: a line in each step along the depth of
 /// a tile. It need not exist, so its address is a number.
-struct Upcoming {
+struct PrefetchRange {
   std::uintptr_t start = 0;
   Index step = 0;     ///< in bytes, as is the next
   Index advance = 0;  ///< from one tile's first line to the next tile's
   Index tiles = 0;    ///< that have something to fetch
-  Upcoming* then = nullptr;
+  PrefetchRange* then = nullptr;
 
-  static Upcoming dense(std::uintptr_t start, Index bytes, Index depth) {
-    return {start, kLine, kLine * depth, depth == 0 ? 0 : ceil_div(bytes, kLine * depth)};
+  static PrefetchRange dense(std::uintptr_t start, Index bytes, Index depth) {
+    return {start, kCacheLine, kCacheLine * depth,
+            depth == 0 ? 0 : ceil_div(bytes, kCacheLine * depth)};
   }
 };
 
@@ -88,7 +89,7 @@ struct Product {
   Index b_ahead = 0;  ///< unless it is 0, what lies so many bytes on is fetched as b is read
   /// Lets a tile of few sums keep several of each, which changes the order of the additions.
   bool interleaves = false;
-  Upcoming* upcoming = nullptr;  ///< it is moved on past what has been fetched
+  PrefetchRange* prefetch_range = nullptr;  ///< it is moved on past what has been fetched
 };
 
 using Multiply = void (*)(const Product&);
@@ -123,7 +124,7 @@ struct ScoreBlock {
 };
 
 /// What the passes over a row do for the memory beyond the caches.
-struct Flow {
+struct MemoryHints {
   std::uintptr_t next = 0;  ///< each vector fetches this, and moves it on by the step
   Index step = 0;
   bool streams = false;  ///< the last pass writes past the caches, to whole and aligned vectors
@@ -132,15 +133,15 @@ struct Flow {
 /// On rows of f32. `out` may be `in`, and `flow` may be null.
 struct RowKernels {
   /// It may pass over NaN.
-  float (*largest)(const float* in, Index count, Flow* flow);
+  float (*largest)(const float* in, Index count, MemoryHints* hints);
   /// The sum of exp(in - shift), whose terms go to `out` unless that is null.
-  double (*exponentiate)(float* out, const float* in, Index count, float shift, Flow* flow);
+  double (*exponentiate)(float* out, const float* in, Index count, float shift, MemoryHints* hints);
   /// (in - shift) * factor + offset
   void (*affine)(float* out, const float* in, Index count, float shift, float factor, float offset,
-                 Flow* flow);
+                 MemoryHints* hints);
   /// Layer norm if `centred`, and else RMS norm. `bias` may be null.
   void (*normalize)(float* out, const float* in, Index count, const float* scale, const float* bias,
-                    double eps, bool centred, Flow* flow);
+                    double eps, bool centred, MemoryHints* hints);
   /// The gradient of that for x, and the terms of the gradient for the scale. No two may overlap.
   void (*normalize_back)(float* dx, float* terms, const float* dy, const float* x, Index count,
                          const float* scale, double eps, bool centred);
@@ -233,8 +234,8 @@ struct Kernels {
 
 /// Whether a pass that moves this much would push its own output out of the last cache. Then it
 /// pays to write past the caches, which saves reading each line before it is overwritten.
-bool exceeds_cache(Index bytes);
-Index second_cache_bytes();
+bool exceeds_l3(Index bytes);
+Index l2_bytes();
 
 /// The best that the processor has, or the one that KBAY_CPU_ISA names. Throws if it cannot run.
 const Kernels& choose_kernels();

@@ -39,7 +39,7 @@ class Line {
   [[nodiscard]] bool is_plain() const { return is_plain_; }
 
   /// Fetches the line at `offset` in the course of so many vectors.
-  [[nodiscard]] Flow fetching(const kbay_run& run, Index offset, Index vectors) const {
+  [[nodiscard]] MemoryHints fetching(const kbay_run& run, Index offset, Index vectors) const {
     return {reinterpret_cast<std::uintptr_t>(at(run, offset)),
             block_.col_stride != 1 ? 0 : ceil_div(block_.cols * element_, vectors)};
   }

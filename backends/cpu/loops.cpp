@@ -4,31 +4,6 @@
 
 namespace kbay::cpu {
 
-std::vector<Loop> merged(const std::vector<Loop>& loops) {
-  std::vector<Loop> result;
-  for (const Loop& inner : loops) {
-    if (inner.size == 1) continue;
-    const auto continues = [&](Index outer_stride, Index stride) {
-      return outer_stride == stride * inner.size;
-    };
-    if (!result.empty() && result.back().reduced == inner.reduced &&
-        std::equal(result.back().strides.begin(), result.back().strides.end(),
-                   inner.strides.begin(), continues)) {
-      result.back().size *= inner.size;
-      result.back().strides = inner.strides;
-    } else {
-      result.push_back(inner);
-    }
-  }
-  return result;
-}
-
-Index iterations(const std::vector<Loop>& loops) {
-  Index count = 1;
-  for (const Loop& loop : loops) count *= loop.size;
-  return count;
-}
-
 Index offset_at(const std::vector<Loop>& loops, Index iteration, std::size_t tensor) {
   Index offset = 0;
   for (std::size_t i = loops.size(); i-- > 1; iteration /= loops[i].size)
@@ -36,7 +11,8 @@ Index offset_at(const std::vector<Loop>& loops, Index iteration, std::size_t ten
   return loops.empty() ? 0 : offset + iteration * loops[0].strides[tensor];
 }
 
-Shares::Shares(Index units, Index work, const kbay_host& host) : host_(host), units_(units) {
+WorkPartition::WorkPartition(Index units, Index work, const kbay_host& host)
+    : host_(host), units_(units) {
   constexpr Index kTaskWork = 1 << 16;
   constexpr Index kTasksPerThread = 16;
   per_task_ = std::max(ceil_div(kTaskWork, std::max<Index>(work, 1)),

@@ -2,30 +2,25 @@
 
 #include <atomic>
 #include <kbay/sdk/engine.hpp>
+#include <ops/loops.hpp>
 #include <vector>
 
 #include "kernels.hpp"
 
 namespace kbay::cpu {
 
-/// One axis of an iteration over several tensors.
-struct Loop {
-  Index size = 1;
-  std::vector<Index> strides{};  ///< for each tensor, in elements
-  bool reduced = false;
-};
+using sdk::iterations;
+using sdk::Loop;
+using sdk::merged;
 
-/// Drops loops of size 1, and joins neighbours that every tensor walks as one.
-std::vector<Loop> merged(const std::vector<Loop>& loops);
-Index iterations(const std::vector<Loop>& loops);
 /// Of one tensor, in elements, at an iteration of the loops. The last loop is the innermost.
 Index offset_at(const std::vector<Loop>& loops, Index iteration, std::size_t tensor);
 
 /// Equal units of work, shared among threads in runs that are worth handing over.
-class Shares {
+class WorkPartition {
  public:
   /// `work` is that of one unit, in vector operations times elements.
-  Shares(Index units, Index work, const kbay_host& host);
+  WorkPartition(Index units, Index work, const kbay_host& host);
 
   [[nodiscard]] Index workers() const { return tasks_ > 1 ? host_.threads : 1; }
 

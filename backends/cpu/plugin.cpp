@@ -8,9 +8,9 @@ namespace kbay::cpu {
 namespace {
 
 constexpr const sdk::Engine* kEngines[] = {
-    &kGemm, &kIntegerMatmul, &kPointwise, &kUnscale,      &kAssemble,
-    &kConv, &kConvGradient,  &kDepthwise, &kWinograd,     &kPool,
-    &kRows, &kAttention,     &kIndex,     &kRowGradients, &kAttentionGradient};
+    &kGemm,         &kIntegerMatmul, &kPointwise,         &kUnscale, &kAssemble, &kConv,
+    &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,    &kRows,     &kAttention,
+    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort};
 
 /// It tells machines apart in the cache of races. Arm has only a part number.
 std::string processor() {

@@ -2,7 +2,7 @@
 #include <ops/basic.hpp>
 
 #include "engines.hpp"
-#include "sweep.hpp"
+#include "tiled_loop.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -28,7 +28,7 @@ void add_result_strides(std::vector<Loop>& loops, const sdk::Graph& graph, int n
     loops[axis].strides.push_back(strides[axis]);
 }
 
-Sweep sweep_of(const kbay_step& step) {
+TiledLoop loop_of(const kbay_step& step) {
   const sdk::Graph graph(*step.graph);
   const Kernels& kernels = kernels_for(*step.target);
   const int last = graph.node_count() - 1;
@@ -51,25 +51,25 @@ Sweep sweep_of(const kbay_step& step) {
 
 class Pointwise : public sdk::Kernel {
  public:
-  explicit Pointwise(const kbay_step& step) : sweep_(sweep_of(step)) {
+  explicit Pointwise(const kbay_step& step) : loop_(loop_of(step)) {
     const sdk::Graph graph(*step.graph);
-    for (const Program::Operand& operand : sweep_.program().operands())
+    for (const Program::Operand& operand : loop_.program().operands())
       tensors_.push_back(operand.tensor);
     if (const int last = graph.node_count() - 1; is_reduction(graph, last))
       tensors_.push_back(graph.node(last).outputs[0]);
   }
 
-  [[nodiscard]] Index workspace_bytes() const override { return sweep_.workspace_bytes(); }
+  [[nodiscard]] Index workspace_bytes() const override { return loop_.workspace_bytes(); }
 
   void run(const kbay_run& run) const override {
     char* bases[Program::kMaxOperands];
     for (std::size_t i = 0; i < tensors_.size(); ++i)
       bases[i] = sdk::address(run.buffers[tensors_[i]]);
-    sweep_.run(bases, sdk::address(run.workspace));
+    loop_.run(bases, sdk::address(run.workspace));
   }
 
  private:
-  Sweep sweep_;
+  TiledLoop loop_;
   std::vector<int> tensors_;
 };
 

@@ -65,7 +65,7 @@ class Pool : public sdk::Kernel {
         store_(kernels.store(x_.dtype)),
         combine_(kernels.map(op_.averages ? "add" : "maximum", KBAY_F32)),
         finish_streaming_(kernels.finish_streaming),
-        streams_(exceeds_cache((sdk::element_count(x_) + sdk::element_count(y_)) * element_)),
+        streams_(exceeds_l3((sdk::element_count(x_) + sdk::element_count(y_)) * element_)),
         tile_channels_(x_.strides[1] == 1 ? std::min(x_.shape[1], kTile) : 1),
         channel_tiles_(ceil_div(x_.shape[1], tile_channels_)),
         shares_(y_.shape[0] * channel_tiles_ * y_.shape[2],
@@ -102,7 +102,7 @@ class Pool : public sdk::Kernel {
   void run_inside(const Plane& plane, Range rows) const {
     const sdk::Window& window = op_.window;
     const Index down_step = std::max<Index>(window.stride[0] * x_.strides[2], 1);
-    const Index ahead = round_up(kAheadBytes / 4, down_step);
+    const Index ahead = round_up(kPrefetchBytes / 4, down_step);
     const Index across = inner_[1].first;
     const Index pixels = inner_[1].last - across;
     for (Index down = rows.first; down < rows.last; ++down) {
@@ -186,7 +186,7 @@ class Pool : public sdk::Kernel {
   bool streams_;
   Index tile_channels_;
   Index channel_tiles_;
-  Shares shares_;
+  WorkPartition shares_;
   // The results whose windows meet no padding have a loop of their own, if their layout suits it.
   PoolRun inside_ = nullptr;
   Range inner_[2];

@@ -7,14 +7,14 @@ bool is_dense(const Cursor& cursor, Index rows, Index cols) {
   return (cols == 1 || cursor.col_stride == 1) && (rows == 1 || cursor.row_stride == cols);
 }
 
-void fetch_ahead(const Cursor& cursor, Index rows, Index cols, Index element) {
+void prefetch_next_tile(const Cursor& cursor, Index rows, Index cols, Index element) {
   asm volatile("");  // or GCC takes this function for one with no effect
   const bool along_cols = cursor.col_stride == 1;
   const Index bytes = (along_cols ? cols : rows) * element;
   auto run = reinterpret_cast<std::uintptr_t>(cursor.data) + cursor.ahead;
   for (Index left = along_cols ? rows : cols; left > 0; --left) {
 #pragma GCC unroll 4
-    for (Index offset = 0; offset < bytes; offset += kLine) fetch(run + offset);
+    for (Index offset = 0; offset < bytes; offset += kCacheLine) prefetch(run + offset);
     run += (along_cols ? cursor.row_stride : cursor.col_stride) * element;
   }
 }
@@ -71,7 +71,7 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
     const Cursor& from = cursors[load.operand];
     // So many fetches at once would stall, so the load of a large tile spreads them out.
     const bool spreads = tile_ > kTile;
-    if (from.ahead != 0 && !spreads) fetch_ahead(from, rows, cols, load.bytes);
+    if (from.ahead != 0 && !spreads) prefetch_next_tile(from, rows, cols, load.bytes);
     if (load.in_lanes && is_dense(from, rows, cols)) {
       values[load.value] = from.data;
     } else {

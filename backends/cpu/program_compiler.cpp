@@ -1,6 +1,7 @@
 // From a chain of nodes to a program's instructions and registers.
 #include <utility>
 
+#include "graph/ops/pointwise_table.hpp"
 #include "program.hpp"
 
 namespace kbay::cpu {
@@ -26,11 +27,16 @@ bool is_literal(const kbay_tensor& tensor, float value) {
 }
 
 Index cost_of(std::string_view op) {
-  if (op == "pow") return 100;
-  return op.starts_with("gelu") ||
-                 sdk::is_one_of(op, {"exp", "log", "tanh", "erf", "sigmoid", "silu", "random_bits"})
-             ? 8
-             : 1;
+  if (op == "pow") return 100;  // one element at a time
+  const detail::PointwiseRow* const row = detail::find_pointwise_row(op);
+  return op.starts_with("gelu") || (row != nullptr && row->cost >= detail::kVectorCost) ? 8 : 1;
+}
+
+/// Whether a result in wider lanes can leave the range of a one-byte dtype.
+bool may_leave_range(std::string_view op) {
+  using enum detail::DTypeRule;
+  const detail::DTypeRule rule = detail::find_pointwise_row(op)->rule;
+  return rule != predicate && rule != choice && rule != select;
 }
 
 }  // namespace
@@ -137,8 +143,7 @@ class Program::Compiler {
       std::vector<int> inputs;
       for (const int id : ids) inputs.push_back(value(id));
       result = emit(op, lane, std::move(inputs));
-      const bool may_leave_range = sdk::is_one_of(op, {"add", "sub", "mul", "neg", "pow"});
-      if (may_leave_range && sdk::size_of(dtype) == 1) result = emit_cast(result, lane, dtype);
+      if (sdk::size_of(dtype) == 1 && may_leave_range(op)) result = emit_cast(result, lane, dtype);
     }
   }
 

@@ -96,7 +96,7 @@ class RowGradients : public sdk::Kernel {
   Line dy_;
   Line terms_;
   Line scale_;
-  Shares shares_;
+  WorkPartition shares_;
 };
 
 void propose(const sdk::Proposal& proposal) {

@@ -58,8 +58,8 @@ class Rows : public sdk::Kernel {
         scale_(graph, op_.scale, 0, kernels_),
         bias_(graph, op_.bias, 0, kernels_),
         shares_(iterations(loops_), count_ * kWorkPerElement, *target.host),
-        is_far_(exceeds_cache(2 * sdk::element_count(graph.input(0)) *
-                              sdk::size_of(graph.input(0).dtype))),
+        is_far_(exceeds_l3(2 * sdk::element_count(graph.input(0)) *
+                           sdk::size_of(graph.input(0).dtype))),
         vectors_(ceil_div(count_ * 4, kernels_.vector_bytes) *
                  (op_.kind == Kind::cross_entropy || op_.kind == Kind::rms_norm ? 2 : 3)) {}
 
@@ -67,41 +67,44 @@ class Rows : public sdk::Kernel {
                float* scratch) const {
     const float* in = x_.read(run, offset_at(loops_, row, 0), scratch);
     const Index place = offset_at(loops_, row, 1);
-    Flow far;
-    Flow* const flow = is_far_ ? &far : nullptr;
+    MemoryHints far;
+    MemoryHints* const hints = is_far_ ? &far : nullptr;
     if (is_far_)
       far = x_.fetching(run, offset_at(loops_, std::min(row + 1, iterations(loops_) - 1), 0),
                         vectors_);
     if (op_.kind == Kind::cross_entropy) {
-      sdk::address<float>(run.buffers[op_.result])[place] = loss(run, row, in, flow);
+      sdk::address<float>(run.buffers[op_.result])[place] = loss(run, row, in, hints);
       return;
     }
     float* const out = result_.room(run, place, scratch);
-    far.streams = is_far_ && result_.is_plain() && out != in &&
-                  (reinterpret_cast<std::uintptr_t>(out) | count_ * sizeof(float)) % kLine == 0;
+    far.streams =
+        is_far_ && result_.is_plain() && out != in &&
+        (reinterpret_cast<std::uintptr_t>(out) | count_ * sizeof(float)) % kCacheLine == 0;
     if (scale != nullptr) {
-      passes_.normalize(out, in, count_, scale, bias, op_.eps, op_.kind == Kind::layer_norm, flow);
-    } else if (const float largest = passes_.largest(in, count_, flow); op_.kind == Kind::softmax) {
+      passes_.normalize(out, in, count_, scale, bias, op_.eps, op_.kind == Kind::layer_norm, hints);
+    } else if (const float largest = passes_.largest(in, count_, hints);
+               op_.kind == Kind::softmax) {
       float* const terms = far.streams ? scratch : out;
-      const double total = passes_.exponentiate(terms, in, count_, largest, flow);
-      passes_.affine(out, terms, count_, 0, static_cast<float>(1 / total), 0, flow);
+      const double total = passes_.exponentiate(terms, in, count_, largest, hints);
+      passes_.affine(out, terms, count_, 0, static_cast<float>(1 / total), 0, hints);
     } else {
-      const double total = passes_.exponentiate(nullptr, in, count_, largest, flow);
-      passes_.affine(out, in, count_, largest, 1, static_cast<float>(-std::log(total)), flow);
+      const double total = passes_.exponentiate(nullptr, in, count_, largest, hints);
+      passes_.affine(out, in, count_, largest, 1, static_cast<float>(-std::log(total)), hints);
     }
     result_.write(run, place, out, is_far_);
   }
 
-  [[nodiscard]] float loss(const kbay_run& run, Index row, const float* logits, Flow* flow) const {
+  [[nodiscard]] float loss(const kbay_run& run, Index row, const float* logits,
+                           MemoryHints* hints) const {
     const Index id = sdk::address<Index>(run.buffers[op_.ids])[offset_at(loops_, row, 2)];
     if (id == op_.ignore_index) return 0;
     if (id < 0 || id >= count_) {
       report_bad_index(run);
       return 0;
     }
-    const float largest = passes_.largest(logits, count_, flow);
+    const float largest = passes_.largest(logits, count_, hints);
     return static_cast<float>(
-        std::log(passes_.exponentiate(nullptr, logits, count_, largest, flow)) -
+        std::log(passes_.exponentiate(nullptr, logits, count_, largest, hints)) -
         (double{logits[id]} - largest));
   }
 
@@ -115,7 +118,7 @@ class Rows : public sdk::Kernel {
   Line result_;
   Line scale_;
   Line bias_;
-  Shares shares_;
+  WorkPartition shares_;
   bool is_far_;
   Index vectors_;  // in all the passes over a row
 };

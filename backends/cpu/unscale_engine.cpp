@@ -35,7 +35,7 @@ class UnscaleKernel : public sdk::Kernel {
         room -= taken;
       }
     }
-    streams_ = exceeds_cache(moved);
+    streams_ = exceeds_l3(moved);
   }
 
   void run(const kbay_run& run) const override {

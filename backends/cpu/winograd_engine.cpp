@@ -218,8 +218,9 @@ class Winograd : public sdk::Kernel {
       for (Index k = 0; k < channels_; k += kSlice) {
         const Index depth = std::min(kSlice, channels_ - k);
         const Index floats = depth * padded_outputs(job.outputs);
-        Upcoming next = Upcoming::dense(reinterpret_cast<std::uintptr_t>(weights + floats),
-                                        floats * Index{sizeof(float)}, depth);
+        PrefetchRange next =
+            PrefetchRange::dense(reinterpret_cast<std::uintptr_t>(weights + floats),
+                                 floats * Index{sizeof(float)}, depth);
         matrix_.multiply({.rows = job.tiles,
                           .cols = job.outputs,
                           .depth = depth,
@@ -232,7 +233,7 @@ class Winograd : public sdk::Kernel {
                           .c = in + kPlanes * in_plane_ + plane * out_plane_,
                           .c_row = out_pitch_,
                           .accumulate = k > 0,
-                          .upcoming = &next});
+                          .prefetch_range = &next});
         weights += floats;
       }
     }

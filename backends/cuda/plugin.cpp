@@ -35,10 +35,14 @@ constexpr sdk::Engine kTiledMatmul =
 constexpr sdk::Engine kRows = generated<codegen::lower_rows>("rows", codegen::propose_rows);
 constexpr sdk::Engine kIndex = generated<codegen::lower_index>("index", codegen::propose_index);
 constexpr sdk::Engine kPool = generated<codegen::lower_pool>("pool", codegen::propose_pool);
+constexpr sdk::Engine kThinMatmul =
+    generated<codegen::lower_thin_matmul>("thin_matmul", codegen::propose_thin_matmul);
+constexpr sdk::Engine kScan = generated<codegen::lower_scan>("scan", codegen::propose_scan);
+constexpr sdk::Engine kSort = generated<codegen::lower_sort>("sort", codegen::propose_sort);
 
-constexpr const sdk::Engine* kEngines[] = {&kCublasLt,  &kCudnn,    &kTiledMatmul,
-                                           &kPointwise, &kAssemble, &kUnscale,
-                                           &kRows,      &kIndex,    &kPool};
+constexpr const sdk::Engine* kEngines[] = {&kCublasLt, &kCudnn,      &kTiledMatmul, &kPointwise,
+                                           &kAssemble, &kUnscale,    &kRows,        &kIndex,
+                                           &kPool,     &kThinMatmul, &kScan,        &kSort};
 
 const void* extension(const char* name) {
   if (std::string_view(name) == KBAY_DEVICE_EXTENSION) return &kDeviceApi;

@@ -36,21 +36,21 @@ class Staging {
 };
 
 /// Each transfer has a Staging to itself, so that none waits for another stream.
-struct Shelf {
+struct StagingPool {
   std::mutex mutex;
   std::vector<Staging*> idle;
 };
 
 std::shared_ptr<Staging> borrow(const Gpu& gpu) {
-  auto& shelf = kept_for<Shelf>(gpu.index());
+  auto& pool = kept_for<StagingPool>(gpu.index());
   Staging* staging = nullptr;
-  if (const std::scoped_lock lock(shelf.mutex); !shelf.idle.empty()) {
-    staging = shelf.idle.back();
-    shelf.idle.pop_back();
+  if (const std::scoped_lock lock(pool.mutex); !pool.idle.empty()) {
+    staging = pool.idle.back();
+    pool.idle.pop_back();
   }
-  return {staging == nullptr ? new Staging : staging, [&shelf](Staging* returned) {
-            const std::scoped_lock lock(shelf.mutex);
-            shelf.idle.push_back(returned);
+  return {staging == nullptr ? new Staging : staging, [&pool](Staging* returned) {
+            const std::scoped_lock lock(pool.mutex);
+            pool.idle.push_back(returned);
           }};
 }
 

@@ -19,7 +19,9 @@ void with_storage(kbay_dtype dtype, char* data, Visit visit) {
     case KBAY_I64: return visit(reinterpret_cast<std::int64_t*>(data));
     case KBAY_I32: return visit(reinterpret_cast<std::int32_t*>(data));
     case KBAY_U8: return visit(reinterpret_cast<std::uint8_t*>(data));
-    default: return visit(reinterpret_cast<Bool*>(data));
+    case KBAY_BOOL: return visit(reinterpret_cast<Bool*>(data));
+    case KBAY_I8: return visit(reinterpret_cast<std::int8_t*>(data));
+    default: throw sdk::Failure(KBAY_UNSUPPORTED, "the oracle does not know this dtype");
   }
 }
 

@@ -33,7 +33,7 @@ struct Call {
   std::map<std::string, Integers> attributes;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  double real = 0;  ///< no op has more than one real attribute
+  std::map<std::string, double> reals;  ///< the attributes that are not integers
   std::int32_t* fault = nullptr;
 
   /// Reports a fault if it is not.
@@ -80,5 +80,7 @@ void rows(const Call& call);
 void attention(const Call& call);
 void attention_grad(const Call& call);
 void indexing(const Call& call);
+void cumsum(const Call& call);
+void argsort(const Call& call);
 
 }  // namespace kbay::reference

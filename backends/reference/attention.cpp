@@ -53,7 +53,8 @@ struct Heads {
         const double entry = mask.empty() ? 0 : mask[query * keys + place];
         if (hides && entry == 0) continue;
         const Index key = seen.emplace_back(query / queries / group * keys + place);
-        scores.push_back(dot(q.data() + query * depth, k.data() + key * depth, depth) * call.real +
+        scores.push_back(dot(q.data() + query * depth, k.data() + key * depth, depth) *
+                             call.reals.at("scale") +
                          (hides ? 0 : entry));
       }
       if (std::ranges::all_of(scores, [](Wide score) { return score == -HUGE_VALL; })) continue;
@@ -99,7 +100,7 @@ void attention_grad(const Call& call) {
       expected +=
           weights[i] * slopes.emplace_back(dot(dy, in.v.data() + keys[i] * in.width, in.width));
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      const Wide slope = weights[i] * (slopes[i] - expected) * call.real;
+      const Wide slope = weights[i] * (slopes[i] - expected) * call.reals.at("scale");
       add_multiple(dq.data() + query * in.depth, slope, in.k.data() + keys[i] * in.depth, in.depth);
       add_multiple(dk.data() + keys[i] * in.depth, slope, in.q.data() + query * in.depth, in.depth);
       add_multiple(dv.data() + keys[i] * in.width, weights[i], dy, in.width);

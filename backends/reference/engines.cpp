@@ -17,7 +17,7 @@ class OneOp : public sdk::Kernel {
     call_.op = node.op;
     for (const kbay_attribute* attribute : std::span(node.attributes, node.attribute_count)) {
       call_.attributes[attribute->name].assign(attribute->ints, attribute->ints + attribute->count);
-      if (attribute->kind == KBAY_ATTRIBUTE_REAL) call_.real = attribute->real;
+      if (attribute->kind == KBAY_ATTRIBUTE_REAL) call_.reals[attribute->name] = attribute->real;
     }
     for (const std::int32_t id : sdk::inputs(node))
       call_.inputs.push_back({graph.tensor(ids_.emplace_back(id)), nullptr});
@@ -57,8 +57,9 @@ const sdk::Engine kPointwise{
       answer(ask, is_pointwise(ask.graph.op(0)) && ask.graph.understands(0, {"dtype"}));
     },
     sdk::build<OneOp<pointwise>>};
-const sdk::Engine kMatmul{"matmul", [](Ask ask) { answer(ask, ask.graph.matches(0, {"matmul"})); },
-                          sdk::build<OneOp<matmul>>};
+const sdk::Engine kMatmul{
+    "matmul", [](Ask ask) { answer(ask, ask.graph.matches(0, {"matmul", "mixed_matmul"})); },
+    sdk::build<OneOp<matmul>>};
 const sdk::Engine kReduce{"reduce",
                           [](Ask ask) {
                             answer(ask,
@@ -95,6 +96,10 @@ const sdk::Engine kAttentionGradient{
 const sdk::Engine kIndex{
     "index", [](Ask ask) { answer(ask, sdk::is_indexing(ask.graph, 0), KBAY_NOTE_MAY_FAULT); },
     sdk::build<OneOp<indexing>>};
+const sdk::Engine kScan{"scan", [](Ask ask) { answer(ask, sdk::is_cumsum(ask.graph, 0)); },
+                        sdk::build<OneOp<cumsum>>};
+const sdk::Engine kSort{"sort", [](Ask ask) { answer(ask, sdk::is_argsort(ask.graph, 0)); },
+                        sdk::build<OneOp<argsort>>};
 
 const sdk::Engine kDefined{"defined",
                            [](Ask ask) {

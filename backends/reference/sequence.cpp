@@ -1,5 +1,6 @@
-// Softmax, the norms and indexing.
+// The ops that work along one axis: softmax, the norms, indexing, cumsum and argsort.
 #include <cmath>
+#include <numeric>
 
 #include "arrays.hpp"
 
@@ -62,7 +63,50 @@ void index_as(const Call& call) {
   call.outputs[0].write(selects ? slices : x);
 }
 
+template <class T, class Total>
+void cumsum_as(const Call& call) {
+  const Around around(call.inputs[0].tensor, call.attributes.at("axis")[0]);
+  std::vector<T> x = call.inputs[0].read<T>();
+  for (Index line = 0; line < around.lines(); ++line) {
+    Total total = 0;
+    for (Index i = 0; i < around.size; ++i) {
+      T& element = x[around.at(line, i)];
+      element = static_cast<T>(total += element);
+    }
+  }
+  call.outputs[0].write(x);
+}
+
+template <class T>
+void argsort_as(const Call& call) {
+  const Index axis = call.attributes.at("axis")[0];
+  const bool descending = call.attributes.at("descending")[0] != 0;
+  const Around from(call.inputs[0].tensor, axis);
+  const Around to(call.outputs[0].tensor, axis);
+  const std::vector<T> x = call.inputs[0].read<T>();
+  Integers result(to.lines() * to.size);
+  Integers order(from.size);
+  for (Index line = 0; line < from.lines(); ++line) {
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](Index i, Index j) {
+      const T a = x[from.at(line, descending ? j : i)];
+      const T b = x[from.at(line, descending ? i : j)];
+      return a < b || (std::isnan(b) && !std::isnan(a));
+    });
+    for (Index i = 0; i < to.size; ++i) result[to.at(line, i)] = order[i];
+  }
+  call.outputs[0].write(result);
+}
+
 }  // namespace
+
+void cumsum(const Call& call) {
+  call.is_real() ? cumsum_as<double, Wide>(call) : cumsum_as<Index, std::uint64_t>(call);
+}
+
+void argsort(const Call& call) {
+  call.is_real() ? argsort_as<double>(call) : argsort_as<Index>(call);
+}
 
 void take_log_softmax(Row& row) {
   Wide largest = -HUGE_VALL;
@@ -89,7 +133,7 @@ void rows(const Call& call) {
   Row row(around.size);
   for (Index line = 0; line < around.lines(); ++line) {
     for (Index i = 0; i < around.size; ++i) row[i] = x[around.at(line, i)];
-    is_norm ? normalize(row, call.op == "layer_norm", call.real) : take_log_softmax(row);
+    is_norm ? normalize(row, call.op == "layer_norm", call.reals.at("eps")) : take_log_softmax(row);
     if (!ids.empty()) {
       if (ids[line] != call.attributes.at("ignore_index")[0] &&
           call.is_in_range(ids[line], around.size))

@@ -4,6 +4,7 @@
 #include <kbay/plugin.h>
 
 #include <algorithm>
+#include <kbay/error.hpp>
 #include <string_view>
 
 namespace kbay::detail {
@@ -23,7 +24,7 @@ class PluginError {
   }
 
  private:
-  [[noreturn]] void raise(kbay_status status, std::string_view who);
+  [[noreturn]] KBAY_API void raise(kbay_status status, std::string_view who);
   kbay_error error_;
 };
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <kbay/error.hpp>
 #include <string>
 
 namespace kbay::detail {
 
 /// 128 bits in hexadecimal, the same on every machine.
-std::string digest(std::string_view bytes);
+KBAY_API std::string digest(std::string_view bytes);
 
 }  // namespace kbay::detail

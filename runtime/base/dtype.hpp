@@ -1,14 +1,50 @@
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <kbay/types.hpp>
 #include <limits>
 #include <optional>
 #include <string_view>
 
+#include "base/message.hpp"
+
 namespace kbay::detail {
 
-inline bool is_float(DType dtype) { return dtype <= DType::bf16; }
+struct DTypeTraits {
+  DType dtype;
+  std::string_view name;
+  std::int64_t bytes;
+  char kind;  ///< NumPy's f, i, u or b; or B for bfloat16
+  // For floating-point dtypes: the relative error of one rounding, the largest finite value, and
+  // the most that a result near zero may lose. Below the smallest normal f32 it may be flushed.
+  double roundoff = 0;
+  double largest = 0;
+  double underflow = 0;
+};
+
+/// In the order of DType.
+inline constexpr DTypeTraits kDTypes[] = {
+    {DType::f64, "f64", 8, 'f', 0x1p-52, DBL_MAX, DBL_MIN},  // doubled: the oracle rounds as well
+    {DType::f32, "f32", 4, 'f', 0x1p-24, FLT_MAX, FLT_MIN},
+    {DType::f16, "f16", 2, 'f', 0x1p-11, 65504, 0x1p-25},
+    {DType::bf16, "bf16", 2, 'B', 0x1p-8, 0x1.fep127, FLT_MIN},
+    {DType::i64, "i64", 8, 'i'},
+    {DType::i32, "i32", 4, 'i'},
+    {DType::u8, "u8", 1, 'u'},
+    {DType::boolean, "bool", 1, 'b'},
+    {DType::i8, "i8", 1, 'i'},
+};
+
+/// The place of a dtype in the tables. Refuses a value outside the enumeration.
+inline std::size_t index_of(DType dtype) {
+  const auto index = static_cast<std::size_t>(dtype) - 1;
+  if (index >= std::size(kDTypes)) refuse("unknown element type ", static_cast<int>(dtype));
+  return index;
+}
+inline const DTypeTraits& traits_of(DType dtype) { return kDTypes[index_of(dtype)]; }
+
+inline bool is_float(DType dtype) { return traits_of(dtype).roundoff > 0; }
 inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 /// The type in which arithmetic on `dtype` is done.
 inline DType compute_type(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
@@ -26,8 +62,10 @@ decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
     case DType::i64: return visitor(std::int64_t{});
     case DType::i32: return visitor(std::int32_t{});
     case DType::u8: return visitor(std::uint8_t{});
-    default: return visitor(bool{});
+    case DType::boolean: return visitor(bool{});
+    case DType::i8: return visitor(std::int8_t{});
   }
+  refuse("unknown element type ", static_cast<int>(dtype));
 }
 
 /// One element, converted as the op `cast` does it.

@@ -1,6 +1,7 @@
 #include "base/file.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -46,6 +47,17 @@ void InputFile::read(std::int64_t offset, void* to, std::int64_t bytes) const {
     done += std::max<ssize_t>(got, 0);
   }
 }
+
+MappedBytes::MappedBytes(const InputFile& file, std::int64_t start, std::int64_t bytes)
+    : lead_(start % sysconf(_SC_PAGESIZE)),
+      length_(lead_ + bytes),
+      pages_(mmap(nullptr, length_, PROT_READ, MAP_PRIVATE, file.descriptor_, start - lead_)) {
+  if (pages_ == MAP_FAILED) system_failure();
+}
+
+MappedBytes::~MappedBytes() { munmap(pages_, length_); }
+
+void MappedBytes::evict() const { madvise(pages_, length_, MADV_DONTNEED); }
 
 std::string read_whole_file(const std::string& path, std::int64_t most_bytes) {
   const InputFile file(path);

@@ -25,13 +25,32 @@ class InputFile {
   void read(std::int64_t offset, void* to, std::int64_t bytes) const;
 
  private:
+  friend class MappedBytes;
   int descriptor_;
   std::int64_t size_ = 0;
 };
 
-std::string read_whole_file(const std::string& path, std::int64_t most_bytes);
+/// A read-only memory mapping of part of a file. It may outlive the InputFile.
+class MappedBytes {
+ public:
+  MappedBytes(const InputFile& file, std::int64_t start, std::int64_t bytes);
+  MappedBytes(const MappedBytes&) = delete;
+  MappedBytes& operator=(const MappedBytes&) = delete;
+  ~MappedBytes();
+
+  [[nodiscard]] const void* data() const { return static_cast<char*>(pages_) + lead_; }
+  /// Takes the pages out of the process's resident memory. A later read brings them back.
+  void evict() const;
+
+ private:
+  std::int64_t lead_;  // from the start of the first page
+  std::int64_t length_;
+  void* pages_;
+};
+
+KBAY_API std::string read_whole_file(const std::string& path, std::int64_t most_bytes);
 /// Atomically. Its failure names the file.
-void replace_file(const std::string& path, std::string_view contents);
+KBAY_API void replace_file(const std::string& path, std::string_view contents);
 
 /// Writes beside `path`, and takes its place only on commit.
 class AtomicFile {

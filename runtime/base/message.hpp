@@ -1,4 +1,4 @@
-// Text for people, independent of the application's locale.
+// Text for people, independent of the application's locale. Exported for the `kbay` command alone.
 #pragma once
 
 #include <kbay/types.hpp>
@@ -6,11 +6,12 @@
 
 namespace kbay::detail {
 
-void append(std::string& text, std::string_view part);
-void append(std::string& text, double number);  ///< the shortest form that reads back the same
-void append(std::string& text, DType dtype);
-void append(std::string& text, const Shape& list);  ///< "[2,3]"
-void append(std::string& text, const TensorSpec& spec);
+KBAY_API void append(std::string& text, std::string_view part);
+KBAY_API void append(std::string& text,
+                     double number);  ///< the shortest form that reads back the same
+KBAY_API void append(std::string& text, DType dtype);
+KBAY_API void append(std::string& text, const Shape& list);  ///< "[2,3]"
+KBAY_API void append(std::string& text, const TensorSpec& spec);
 
 template <class T>
   requires std::is_integral_v<T>
@@ -29,13 +30,13 @@ std::string cat(const Parts&... parts) {
   return text;
 }
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator);
+KBAY_API std::string join(const std::vector<std::string>& parts, std::string_view separator);
 /// Without the empty parts.
-std::vector<std::string_view> split(std::string_view text, char separator);
+KBAY_API std::vector<std::string_view> split(std::string_view text, char separator);
 inline std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
 /// A user's text in quotes, cut short, with control characters escaped.
-std::string quote(std::string_view text);
-std::string describe_bytes(std::int64_t bytes);
+KBAY_API std::string quote(std::string_view text);
+KBAY_API std::string describe_bytes(std::int64_t bytes);
 
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {

@@ -10,9 +10,10 @@ namespace {
 
 Comparison check_step(const Backend& reference, Execution& execution, const Step& step) {
   const StepData data = run_step(execution, step);
-  const Referee referee(Oracle(reference, Leeway(step.info, execution.plan().options)), step.region,
-                        Sample(step.region), data.inputs);
-  return referee.judge(data.outputs).comparison;
+  const StepChecker checker(
+      Oracle(reference, DeclaredRounding(step.info, execution.plan().options)), step.region,
+      Sample(step.region), data.inputs);
+  return checker.judge(data.outputs).comparison;
 }
 
 }  // namespace
@@ -50,6 +51,7 @@ CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<co
   const Oracle oracle(oracle_backend);
   Context context(plan);
   Execution& execution = *Access::data(context);
+  execution.keep_derived_values();
   execution.bind(inputs, outputs);
   const PlanData& data = execution.plan();
   const std::vector<Tensor> exact = evaluate_graph(oracle, data.source, inputs);
@@ -59,6 +61,14 @@ CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<co
     report.steps.push_back(
         {step.info, step.region.nodes[0].line, check_step(oracle_backend, execution, step)});
     report.passed = report.passed && report.steps.back().result.passed;
+  }
+  for (const DerivedInput& derived : data.derived) {
+    std::vector<Tensor> sources;
+    for (const int source : derived.sources) sources.push_back(inputs[source]);
+    const auto recipe = Access::make<Plan>(derived.recipe->plan);
+    const CheckReport own = check(recipe, sources, recipe.make_outputs(sources), oracle_backend);
+    report.steps.insert(report.steps.end(), own.steps.begin(), own.steps.end());
+    report.passed = report.passed && own.passed;
   }
   for (std::size_t i = 0; i < exact.size(); ++i) {
     report.output_errors.push_back(

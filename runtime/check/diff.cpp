@@ -33,19 +33,20 @@ HostTensors run_alone(const Region& region, const HostTensors& inputs, const Bac
 }
 
 /// One step on both sides.
-class Duel {
+class BackendPair {
  public:
-  Duel(const PlanData& plan, const Step& step, const Backend& other, const Backend& reference)
+  BackendPair(const PlanData& plan, const Step& step, const Backend& other,
+              const Backend& reference)
       : ours_(Access::make<Backend>(plan.backend)),
         other_(other),
         step_(step),
-        oracle_(reference, Leeway(step.info, plan.options)) {}
+        oracle_(reference, DeclaredRounding(step.info, plan.options)) {}
 
-  std::optional<Difference> fight(const StepData& data) const {
+  std::optional<Difference> compare_on(const StepData& data) const {
     const Region& region = step_.region;
     const HostTensors others = run_alone(region, data.inputs, other_, {});
-    const std::optional<Referee> referee = referee_for(region, data, others);
-    const Verdict verdict = referee ? referee->judge(data.outputs, others) : Verdict();
+    const std::optional<StepChecker> checker = checker_for(region, data, others);
+    const Verdict verdict = checker ? checker->judge(data.outputs, others) : Verdict();
     if (verdict.passed()) return std::nullopt;
 
     const Element worst{verdict.tensor, verdict.comparison.worst};
@@ -62,7 +63,7 @@ class Duel {
                      .value = value_in(data.outputs),
                      .other_value = value_in(others)};
     const auto opinion = [&](const Backend& backend, const HostTensors& outputs) {
-      const Verdict own = referee->judge(outputs);
+      const Verdict own = checker->judge(outputs);
       return cat("\n  against the oracle, ", backend.name(),
                  own.passed() ? " is right" : " is wrong: ", own.comparison.reason);
     };
@@ -78,13 +79,13 @@ class Duel {
 
  private:
   /// Nothing, if the two are equal throughout.
-  [[nodiscard]] std::optional<Referee> referee_for(const Region& region, const StepData& data,
-                                                   const HostTensors& others) const {
+  [[nodiscard]] std::optional<StepChecker> checker_for(const Region& region, const StepData& data,
+                                                       const HostTensors& others) const {
     const std::vector<Element> suspects = furthest_apart(region, data.outputs, others);
     if (suspects.empty()) return std::nullopt;
     Sample sample(region);
     sample.thin_out(suspects);
-    return Referee(oracle_, region, sample, data.inputs);
+    return StepChecker(oracle_, region, sample, data.inputs);
   }
 
   /// The step on a sample of its inputs, which are dense but for their broadcasts.
@@ -105,13 +106,13 @@ class Duel {
     return {region, taken};
   }
 
-  [[nodiscard]] bool still_part(const Region& region, const HostTensors& inputs) const try {
+  [[nodiscard]] bool still_differ(const Region& region, const HostTensors& inputs) const try {
     const StepInfo& info = step_.info;
     const PlanOptions same{.allow_tf32 = info.tf32, .engines = {cat(info.engine, ":", info.knobs)}};
     const StepData data{inputs, run_alone(region, inputs, ours_, same)};
     const HostTensors others = run_alone(region, inputs, other_, {});
-    const std::optional<Referee> referee = referee_for(region, data, others);
-    return referee && !referee->judge(data.outputs, others).passed();
+    const std::optional<StepChecker> checker = checker_for(region, data, others);
+    return checker && !checker->judge(data.outputs, others).passed();
   } catch (const Error&) {
     return false;  // the engine does not take this shape
   }
@@ -122,7 +123,7 @@ class Duel {
     for (int dimension = 0; dimension < sample.dimensions(); ++dimension) {
       for (Sample smaller = sample; smaller.halve(dimension, worst); sample = smaller) {
         std::pair cut = cut_down(smaller, inputs);
-        if (!still_part(cut.first, cut.second)) break;
+        if (!still_differ(cut.first, cut.second)) break;
         smallest = std::move(cut);
       }
     }
@@ -153,11 +154,12 @@ std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
   const std::vector<Tensor> outputs = plan.make_outputs(inputs);
   Context context(plan);
   Execution& execution = *Access::data(context);
+  execution.keep_derived_values();
   execution.bind(inputs, outputs);
   for (std::size_t index = 0; index < data.steps.size(); ++index) {
     const Step& step = data.steps[index];
     if (std::optional<Difference> found =
-            Duel(data, step, other, reference).fight(run_step(execution, step))) {
+            BackendPair(data, step, other, reference).compare_on(run_step(execution, step))) {
       found->index = index;
       return found;
     }

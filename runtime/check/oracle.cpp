@@ -1,27 +1,11 @@
 #include "check/oracle.hpp"
 
-#include <cfloat>
-
 #include "base/access.hpp"
 #include "base/dtype.hpp"
 #include "plan/work_graph.hpp"
 
 namespace kbay::detail {
 namespace {
-
-struct Format {
-  double roundoff;
-  double largest;
-  double underflow;
-};
-
-// Results below the smallest normal f32 or f64 may be flushed, or lose their digits on the way.
-Format format_of(DType dtype) {
-  if (dtype == DType::f16) return {0x1p-11, 65504, 0x1p-25};
-  if (dtype == DType::bf16) return {0x1p-8, 0x1.fep127, FLT_MIN};
-  if (dtype == DType::f32) return {0x1p-24, FLT_MAX, FLT_MIN};
-  return {0x1p-52, DBL_MAX, DBL_MIN};  // twice the roundoff, since the oracle rounds as well
-}
 
 std::span<double> elements(const Tensor& tensor) {
   return {static_cast<double*>(tensor.mutable_data()), static_cast<std::size_t>(tensor.size())};
@@ -97,8 +81,20 @@ std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs
   return points;
 }
 
+/// A periodic op may turn, jump or meet a pole between the points that were probed, whose changes
+/// are in `worst`. A change as large as the result itself leaves nothing to judge.
+void allow_turns(const Expected& input, const Tensor& exact, std::span<double> worst) {
+  const std::span<const double> values = elements(exact);
+  const std::span<const double> moves = elements(input.bound);
+  for (std::size_t i = 0; i < worst.size(); ++i) {
+    const double move = moves[moves.size() == worst.size() ? i : 0];
+    if (moves.size() == worst.size() && move == 0) continue;
+    worst[i] = worst[i] >= std::max(std::abs(values[i]), 1.0) ? kInfinity : 2 * (worst[i] + move);
+  }
+}
+
 void allow_rounding(Expected& expected, DType half) {
-  const Format format = format_of(half);
+  const DTypeTraits& format = traits_of(half);
   expected.bound = expected.bound.to_host();  // other readers keep theirs
   const std::span<const double> values = elements(expected.values);
   const std::span<double> bound = elements(expected.bound);
@@ -111,10 +107,11 @@ void allow_rounding(Expected& expected, DType half) {
 void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) {
   const Rounding rounding = node.op->rounding;
   if (rounding == Rounding::exact || rounding == Rounding::cast) return;
-  const double unit = format_of(compute_type(output.dtype)).roundoff;
-  const bool elementary = rounding == Rounding::elementary || rounding == Rounding::gated;
+  const double unit = traits_of(compute_type(output.dtype)).roundoff;
+  const bool elementary = rounding == Rounding::elementary || rounding == Rounding::periodic ||
+                          rounding == Rounding::gated;
   const double relative = (elementary ? 64 : 4) * unit;
-  const Format format = format_of(output.dtype);
+  const DTypeTraits& format = traits_of(output.dtype);
   const std::span<const double> values = elements(output.values);
   const std::span<double> bound = bound_of(output);
   const std::span<const double> x =
@@ -162,7 +159,7 @@ void allow_specials_at_borders(const Node& node, const Tensor& second, Expected&
 
 }  // namespace
 
-double underflow_error(DType dtype) { return format_of(dtype).underflow; }
+double underflow_error(DType dtype) { return traits_of(dtype).underflow; }
 
 Expected Expected::exactly(const Tensor& tensor) {
   return {tensor.dtype(), tensor.to_host(is_float(tensor.dtype()) ? DType::f64 : tensor.dtype())};
@@ -173,7 +170,7 @@ std::vector<Tensor> Oracle::evaluate(const Node& node, const std::vector<Tensor>
 }
 
 Expected Oracle::as_read(Expected expected) const {
-  if (!leeway_.flushes_subnormals || !is_float(expected.dtype)) return expected;
+  if (!declared_.flushes_subnormals || !is_float(expected.dtype)) return expected;
   const double least = underflow_error(compute_type(expected.dtype));
   const auto is_subnormal = [&](double value) { return value != 0 && std::abs(value) < least; };
   const std::span<const double> values = elements(expected.values);
@@ -186,7 +183,7 @@ Expected Oracle::as_read(Expected expected) const {
 }
 
 Expected Oracle::as_written(Expected expected) const {
-  if (!leeway_.flushes_subnormals || !is_float(expected.dtype)) return expected;
+  if (!declared_.flushes_subnormals || !is_float(expected.dtype)) return expected;
   const double least = underflow_error(compute_type(expected.dtype));
   const std::span<const double> values = elements(expected.values);
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -281,7 +278,7 @@ void Oracle::add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& in
   weighted = magnitudes(weighted);
   const Tensor total = op(operands)[0];
   const std::span<const double> totals = elements(total);
-  const Format format = format_of(output.dtype);
+  const DTypeTraits& format = traits_of(output.dtype);
   const std::span<const double> values = elements(output.values);
   const std::span<double> bound = bound_of(output);
   for (std::size_t i = 0; i < bound.size(); ++i) {
@@ -308,18 +305,18 @@ void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>
     }
   };
 
-  const Format format = format_of(compute_type(output.dtype));
+  const DTypeTraits& format = traits_of(compute_type(output.dtype));
   Shapes shapes;
   for (const Expected& input : inputs) shapes.push_back(input.values.shape());
   const auto terms =
       static_cast<double>(node.op->terms(shapes, output.values.shape(), node.attributes));
-  const bool winograd = leeway_.winograd && node.op->name == "conv2d";
+  const bool winograd = declared_.winograd && node.op->name == "conv2d";
   const Tensor total = op(winograd ? std::vector{sizes[0], largest_taps(sizes[1])} : sizes)[0];
   constexpr double kMostRoundings = 160;
   const double worst = std::min(8 + terms, kMostRoundings);
   add(total, worst * format.roundoff);
   output.pessimism = std::max(1.0, worst / (8 + 2 * std::sqrt(terms))) * (winograd ? 3 : 1);
-  output.tf32 = leeway_.tf32 && output.dtype == DType::f32 && inputs.size() == 2;
+  output.tf32 = declared_.tf32 && output.dtype == DType::f32 && inputs.size() == 2;
   if (output.tf32) {
     add(total, 0x1p-9);  // each factor keeps ten bits, and may be cut off and not rounded
     output.pessimism = std::max(1.0, std::sqrt(terms) / 4);
@@ -371,6 +368,7 @@ void Oracle::add_propagated_error(ReferenceOp& op, const std::vector<Expected>& 
       operands[index] = probe;
       widen(worst, operands);
     }
+    if (node.op->rounding == Rounding::periodic) allow_turns(inputs[index], exact, worst);
     for (std::size_t i = 0; i < bound.size(); ++i) bound[i] += worst[i];
   }
 

@@ -21,13 +21,13 @@ struct Expected {
 };
 
 /// The further rounding that some steps have declared.
-struct Leeway {
+struct DeclaredRounding {
   bool tf32 = false;
   bool winograd = false;
   bool flushes_subnormals = false;
 
-  Leeway() = default;
-  Leeway(const StepInfo& step, const PlanOptions& options)
+  DeclaredRounding() = default;
+  DeclaredRounding(const StepInfo& step, const PlanOptions& options)
       : flushes_subnormals(options.flush_subnormals) {
     add(step);
   }
@@ -35,14 +35,14 @@ struct Leeway {
     tf32 = tf32 || step.tf32;
     winograd = winograd || step.winograd;
   }
-  auto operator<=>(const Leeway&) const = default;
+  auto operator<=>(const DeclaredRounding&) const = default;
 };
 
 /// Evaluates one node at a time in float64. docs/numerics.md derives the bounds.
 class Oracle {
  public:
-  explicit Oracle(Backend backend, Leeway leeway = {})
-      : backend_(std::move(backend)), leeway_(leeway) {}
+  explicit Oracle(Backend backend, DeclaredRounding declared = {})
+      : backend_(std::move(backend)), declared_(declared) {}
 
   [[nodiscard]] std::vector<Tensor> evaluate(const Node& node,
                                              const std::vector<Tensor>& inputs) const;
@@ -66,7 +66,7 @@ class Oracle {
                                    std::size_t which, Expected& output);
 
   Backend backend_;
-  Leeway leeway_;
+  DeclaredRounding declared_;
 };
 
 /// Each output of the graph, with every node computed in float64 on its own.

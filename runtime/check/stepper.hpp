@@ -1,6 +1,6 @@
 #pragma once
 
-#include "check/referee.hpp"
+#include "check/step_checker.hpp"
 #include "plan/execution.hpp"
 
 namespace kbay::detail {

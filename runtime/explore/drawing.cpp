@@ -1,7 +1,7 @@
 #include <set>
 
 #include "base/access.hpp"
-#include "explore/survey.hpp"
+#include "explore/engine_report.hpp"
 #include "plan/plan_data.hpp"
 
 namespace kbay::detail {
@@ -19,6 +19,12 @@ Report drawing_of(const Plan& handle) {
   std::map<StorageId, int> last_writer;
   for (StorageId id = 0; id < std::ssize(plan.inputs); ++id)
     last_writer[id] = add(plan.inputs[id].name, plan.inputs[id].spec, nullptr, {});
+  for (const DerivedInput& derived : plan.derived) {
+    const auto id = static_cast<StorageId>(nodes.size());
+    last_writer[id] = add(derived.port.name, derived.port.spec, nullptr,
+                          {derived.sources.begin(), derived.sources.end()});
+  }
+  const auto inputs_end = std::ssize(nodes);
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
     const auto first = static_cast<int>(nodes.size());
@@ -39,7 +45,7 @@ Report drawing_of(const Plan& handle) {
   }
   for (const auto& [id, writer] : last_writer) {
     const Storage& storage = plan.storages[id];
-    if (storage.kind == Storage::Kind::temporary || writer < std::ssize(plan.inputs)) continue;
+    if (storage.kind == Storage::Kind::temporary || writer < inputs_end) continue;
     const Port& port =
         (storage.kind == Storage::Kind::output ? plan.outputs : plan.inputs)[storage.index];
     add(port.name, port.spec, nullptr, {writer});

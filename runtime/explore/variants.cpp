@@ -7,6 +7,7 @@
 #include "base/layout.hpp"
 #include "check/oracle.hpp"
 #include "graph/autocast.hpp"
+#include "graph/parse.hpp"
 #include "plan/plan_data.hpp"
 
 namespace kbay::detail {
@@ -18,26 +19,13 @@ Graph copy_of(const Graph& graph) {
   return Access::make<Graph>(std::make_shared<GraphData>(*Access::data(graph)));
 }
 
-}  // namespace
-
-Graph in_mixed_precision(const Graph& plain, std::string_view text, DType low) {
-  if (!Access::data(plain)->gradients.empty()) {
-    std::map<std::string, TensorSpec> known;
-    for (const Port& port : plain.inputs()) known[port.name] = port.spec;
-    Graph mixed = parse_with_mixed_losses(text, known, low);
-    GraphData& data = *Access::data(mixed);
-    for (GraphPort& output : data.outputs) {
-      if (const auto found = data.mixed_losses.find(output.value); found != data.mixed_losses.end())
-        output.value = found->second;
-    }
-    return mixed;
-  }
-  Graph mixed = copy_of(plain);
+/// Constant inputs are replaced by inputs of the low dtype.
+void autocast_outputs(Graph& mixed, DType low) {
   const std::shared_ptr<GraphData>& data = Access::data(mixed);
   std::vector<Value> results;
   for (const GraphPort& output : data->outputs)
     results.push_back(Access::value(data, output.value));
-  if (results.empty()) return mixed;
+  if (results.empty()) return;
   results = autocast(results, low, [&](const Value& input, DType) {
     Port port = data->inputs[data->values[Access::id(input)].input].port;
     if (!port.spec.constant) return cast(input, low);
@@ -45,16 +33,43 @@ Graph in_mixed_precision(const Graph& plain, std::string_view text, DType low) {
                        {.dtype = low, .shape = port.spec.shape, .constant = true});
   });
   for (std::size_t i = 0; i < results.size(); ++i) data->outputs[i].value = Access::id(results[i]);
-  return mixed;
 }
 
-std::vector<std::string> weights_of(const Graph& graph) {
-  const GraphData& data = *Access::data(graph);
+}  // namespace
+
+AnalyzedGraph analyze(std::string_view text, const std::vector<Port>& inputs,
+                      const std::map<std::string, std::int64_t>& sizes, std::optional<DType> low) {
+  std::map<std::string, TensorSpec> known;
+  for (const Port& port : inputs) known[port.name] = port.spec;
+  AnalyzedGraph analyzed;
+  std::map<ValueId, Value> mixed_losses;
+  const auto apply_grad = [&](std::vector<Value> operands) {
+    if (low) {
+      const auto [entry, added] = mixed_losses.try_emplace(Access::id(operands[0]));
+      if (added) entry->second = kbay::autocast(operands[0], *low);
+      operands[0] = entry->second;
+    }
+    std::vector<Value> gradients = apply_all("grad", operands);
+    for (std::size_t i = 0; i < gradients.size(); ++i)
+      analyzed.gradients.emplace_back(operands[i + 1], gradients[i]);
+    return gradients;
+  };
+  analyzed.graph =
+      parse_text(text, {.find = among(known), .sizes = sizes, .apply_grad = apply_grad});
+  if (low && analyzed.gradients.empty()) autocast_outputs(analyzed.graph, *low);
+  for (GraphPort& output : Access::data(analyzed.graph)->outputs) {
+    if (const auto found = mixed_losses.find(output.value); found != mixed_losses.end())
+      output.value = Access::id(found->second);
+  }
+  return analyzed;
+}
+
+std::vector<std::string> weights_of(const AnalyzedGraph& analyzed) {
+  std::set<ValueId> sources;
+  for (const auto& [source, gradient] : analyzed.gradients) sources.insert(Access::id(source));
   std::vector<std::string> names;
-  for (const auto& [port, value] : data.inputs) {
-    if (port.spec.constant ||
-        std::ranges::count(data.gradients, value, &std::pair<ValueId, ValueId>::first) > 0)
-      names.push_back(port.name);
+  for (const auto& [port, value] : Access::data(analyzed.graph)->inputs) {
+    if (port.spec.constant || sources.contains(value)) names.push_back(port.name);
   }
   return names;
 }
@@ -75,25 +90,28 @@ std::int64_t bytes_in_use(const Plan& handle) {
   for (const StorageId id : used) {
     const Storage& storage = plan.storages[id];
     if (storage.kind != Storage::Kind::input && storage.kind != Storage::Kind::output) continue;
-    const TensorSpec& spec =
-        (storage.kind == Storage::Kind::input ? plan.inputs : plan.outputs)[storage.index].spec;
+    const TensorSpec& spec = storage.kind == Storage::Kind::input
+                                 ? plan.input_port(storage.index).spec
+                                 : plan.outputs[storage.index].spec;
     bytes += bytes_of({spec.dtype, spec.shape});
   }
   return bytes;
 }
 
-std::optional<TrainingMemory> training_memory(const Backend& backend, const Graph& graph,
+std::optional<TrainingMemory> training_memory(const Backend& backend, const AnalyzedGraph& analyzed,
                                               const PlanOptions& options) {
-  Graph passes = copy_of(graph);
+  Graph passes = copy_of(analyzed.graph);
   GraphData& data = *Access::data(passes);
-  if (data.gradients.empty()) return std::nullopt;
+  if (analyzed.gradients.empty()) return std::nullopt;
   // Without the update, and with the gradients as outputs, the workspace is the activations.
   TrainingMemory memory;
   std::set<ValueId> parameters;
   NodeId last = kNone;
   data.outputs.clear();
   data.output_names.clear();
-  for (const auto& [source, gradient] : std::vector(data.gradients)) {
+  for (const auto& pair : analyzed.gradients) {
+    const ValueId source = Access::id(pair.first);
+    const ValueId gradient = Access::id(pair.second);
     if (data.values[source].input == kNone || !parameters.insert(source).second) continue;
     memory.parameters += bytes_of(data.values[source].type);
     memory.gradients += bytes_of(data.values[gradient].type);

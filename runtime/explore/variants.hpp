@@ -1,5 +1,4 @@
-// What `kbay advise` and `kbay roofline` ask of a graph. Like survey.hpp, it is no part of the
-// interface.
+// What `kbay advise` and `kbay roofline` ask of a graph. Exported for the `kbay` command alone.
 #pragma once
 
 #include <kbay/backend.hpp>
@@ -9,11 +8,19 @@ namespace kbay::detail {
 /// Ends the name of the half copy that takes the place of a constant input.
 constexpr std::string_view kLowSuffix = ".low";
 
-/// `plain`, which is `text` parsed, under autocast. With a `grad`, its backward pass is mixed too.
-KBAY_API Graph in_mixed_precision(const Graph& plain, std::string_view text, DType low);
+/// A graph, with what its calls of `grad` differentiate.
+struct AnalyzedGraph {
+  Graph graph;
+  std::vector<std::pair<Value, Value>> gradients;  ///< each source, with its gradient
+};
+
+/// Parses `text` for the given inputs. With `low` it runs under autocast, its backward pass too.
+KBAY_API AnalyzedGraph analyze(std::string_view text, const std::vector<Port>& inputs,
+                               const std::map<std::string, std::int64_t>& sizes,
+                               std::optional<DType> low = {});
 
 /// The names of the inputs that are constant, or sources of a `grad`.
-KBAY_API std::vector<std::string> weights_of(const Graph& graph);
+KBAY_API std::vector<std::string> weights_of(const AnalyzedGraph& analyzed);
 
 /// Each output in float64, from inputs in the graph's order.
 KBAY_API std::vector<Tensor> exact_outputs(const Graph& graph, std::span<const Tensor> inputs,
@@ -29,7 +36,8 @@ struct TrainingMemory {
   std::int64_t optimizer_state = 0;
 };
 /// Nothing, if the graph has no `grad`.
-KBAY_API std::optional<TrainingMemory> training_memory(const Backend& backend, const Graph& graph,
+KBAY_API std::optional<TrainingMemory> training_memory(const Backend& backend,
+                                                       const AnalyzedGraph& analyzed,
                                                        const PlanOptions& options);
 
 struct Work {

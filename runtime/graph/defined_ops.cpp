@@ -4,6 +4,7 @@
 #include <kbay/custom_op.hpp>
 #include <mutex>
 
+#include "base/access.hpp"
 #include "base/fork.hpp"
 
 namespace kbay {
@@ -40,13 +41,16 @@ Defined& defined() {
 std::string_view space_of(std::string_view name) { return name.substr(0, name.find('.')); }
 
 Attribute converted(const OpDef& op, const AttributeDef& wanted, const AttributeValue& given) {
+  using enum AttributeKind;
   const auto* const whole = std::get_if<std::int64_t>(&given);
-  if (whole != nullptr && wanted.kind == AttributeKind::integers) return Shape{*whole};
-  if (whole != nullptr && wanted.kind == AttributeKind::number) return static_cast<double>(*whole);
+  if (whole != nullptr && wanted.kind == integers) return Shape{*whole};
+  if (whole != nullptr && wanted.kind == number) return *whole;
+  // In the order of both AttributeKind and AttributeValue.
   constexpr const char* kKinds[] = {"true or false", "an integer", "a number", "a list of integers",
                                     "a type"};
-  if (given.index() != wanted.fallback->index())
-    refuse(op.name, ": ", wanted.name, " has to be ", kKinds[wanted.fallback->index()]);
+  const auto expected = static_cast<std::size_t>(wanted.kind == tensor ? boolean : wanted.kind);
+  if (given.index() != expected)
+    refuse(op.name, ": ", wanted.name, " has to be ", kKinds[expected]);
   return std::visit([](const auto& held) { return Attribute(held); }, given);
 }
 
@@ -89,6 +93,14 @@ const OpDef* detail::find_defined_op(std::string_view name) {
 }
 
 std::string detail::why_undefined(std::string_view name) {
+  if (name.find('.') == std::string_view::npos) {
+    std::vector<std::string> similar;
+    for (const std::string_view op : op_names()) {
+      if (op.substr(0, 2) == name.substr(0, 2)) similar.emplace_back(op);
+    }
+    return cat("unknown function ", quote(name),
+               similar.empty() ? "" : "; similar: ", join(similar, ", "));
+  }
   const std::scoped_lock lock(defined().mutex);
   std::vector<std::string> hints;
   for (const auto& [known, op] : defined().ops) {
@@ -111,9 +123,10 @@ void register_op(const kbay_op& definition) {
   if (held.definition != op.definition) refuse("the op ", quote(op.name), " is already defined");
 }
 
-std::vector<Value> call_op(std::string_view name, const std::vector<Value>& inputs,
+std::vector<Value> call_op(const Graph& graph, std::string_view name,
+                           const std::vector<Value>& inputs,
                            const std::map<std::string, AttributeValue>& attributes) {
-  const OpDef* const op = find_defined_op(name);
+  const OpDef* const op = find_op(name);
   if (op == nullptr) refuse(why_undefined(name));
   Attributes given;
   for (const auto& [key, value] : attributes) {
@@ -121,7 +134,15 @@ std::vector<Value> call_op(std::string_view name, const std::vector<Value>& inpu
     if (wanted == op->attributes.end()) refuse(name, " has no attribute ", quote(key));
     given.set(wanted->name, converted(*op, *wanted, value));
   }
-  return apply_all(name, inputs, given);
+  return apply(Access::data(graph), *op, inputs, given);
+}
+
+std::vector<Value> call_op(std::string_view name, const std::vector<Value>& inputs,
+                           const std::map<std::string, AttributeValue>& attributes) {
+  const auto tensor = std::ranges::find_if(
+      inputs, [](const Value& input) { return Access::graph(input) != nullptr; });
+  if (tensor == inputs.end()) refuse(name, ": needs an operand that belongs to a graph");
+  return call_op(tensor->graph(), name, inputs, attributes);
 }
 
 }  // namespace kbay

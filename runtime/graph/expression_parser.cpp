@@ -23,14 +23,11 @@ std::string_view comparison_op(const Token& token) {
   return {};
 }
 
-std::string unknown_function(std::string_view name) {
-  if (name.find('.') != std::string_view::npos) return why_undefined(name);
-  std::vector<std::string> similar;
-  for (const std::string_view op : op_names()) {
-    if (op.substr(0, 2) == name.substr(0, 2)) similar.emplace_back(op);
-  }
-  return cat("unknown function ", quote(name),
-             similar.empty() ? "" : "; similar: ", join(similar, ", "));
+/// Whether a keyword in a call means this attribute. PyTorch has both spellings of each of these.
+bool names_attribute(std::string_view keyword, std::string_view attribute) {
+  constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+      {"axis", "axes"}, {"axes", "axis"}, {"keepdim", "keepdims"}};
+  return keyword == attribute || std::ranges::count(kAliases, std::pair(keyword, attribute)) > 0;
 }
 
 }  // namespace
@@ -144,7 +141,7 @@ Value ExpressionParser::number(const Token& token) const {
 
 ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
   const OpDef* op = find_op(name.text);
-  if (op == nullptr) lexer_.fail_at(name, unknown_function(name.text));
+  if (op == nullptr) lexer_.fail_at(name, why_undefined(name.text));
   std::vector<Value> inputs;
   Attributes attributes;
   std::map<const AttributeDef*, Value> optional_inputs;
@@ -156,8 +153,11 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
     auto def = op->attributes.end();
     if (start.kind == TokenKind::name && ahead.take_if("=")) {
       lexer_ = ahead;
-      def = std::find_if(op->attributes.begin(), def,
-                         [&](const AttributeDef& known) { return start.is(known.name); });
+      def = std::ranges::find(op->attributes, start.text, &AttributeDef::name);
+      if (def == op->attributes.end() && op->definition == nullptr)
+        def = std::ranges::find_if(op->attributes, [&](const AttributeDef& known) {
+          return names_attribute(start.text, known.name);
+        });
       if (def == op->attributes.end()) {
         std::vector<std::string> names;
         for (const AttributeDef& known : op->attributes) names.emplace_back(known.name);
@@ -185,7 +185,16 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
     if (const std::optional<Value> folded = fold(op->name, inputs)) return {name, {*folded}};
   }
   for (const auto& [def, value] : optional_inputs) inputs.push_back(value);
-  return {name, at(name, [&] { return apply(graph_, *op, std::move(inputs), attributes); })};
+  // Before `barrier` was an op, text spelled it as a reshape to the operand's own shape.
+  if (const Attribute* shape = attributes.find("shape");
+      op->name == "reshape" && inputs.size() == 1 && shape != nullptr &&
+      std::get<Shape>(*shape) == inputs[0].shape())
+    op = &op_named("barrier");
+  return {name, at(name, [&] {
+            return op->name == "grad" && apply_grad_
+                       ? apply_grad_(std::move(inputs))
+                       : apply(graph_, *op, std::move(inputs), attributes);
+          })};
 }
 
 Attribute ExpressionParser::attribute(AttributeKind kind) {
@@ -211,6 +220,10 @@ Number ExpressionParser::plain_number() {
 std::int64_t ExpressionParser::integer() {
   const Token start = lexer_.peek();
   const Number value = plain_number();
+  // A quotient of sizes, such as D / 2, is a double.
+  if (const auto* real = std::get_if<double>(&value);
+      real != nullptr && *real == std::trunc(*real) && std::abs(*real) < 0x1p53)
+    return static_cast<std::int64_t>(*real);
   if (!std::holds_alternative<std::int64_t>(value)) lexer_.fail_at(start, "expected an integer");
   return std::get<std::int64_t>(value);
 }
@@ -231,7 +244,7 @@ DType ExpressionParser::dtype() {
   const std::optional<DType> parsed = parse_dtype(token.text);
   if (!parsed) {
     lexer_.fail_at(token,
-                   cat("expected a type (f64, f32, f16, bf16, i64, i32, u8 or bool) but found ",
+                   cat("expected a type (f64, f32, f16, bf16, i64, i32, i8, u8 or bool) but found ",
                        token.describe()));
   }
   return *parsed;

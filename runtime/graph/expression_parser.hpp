@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "graph/lexer.hpp"
-#include "graph/op.hpp"
+#include "graph/parse.hpp"
 
 namespace kbay::detail {
 
@@ -12,8 +12,12 @@ class ExpressionParser {
  public:
   using Lookup = std::function<Value(const Token& name)>;
 
-  ExpressionParser(Lexer& lexer, std::shared_ptr<GraphData> graph, Lookup lookup)
-      : lexer_(lexer), graph_(std::move(graph)), lookup_(std::move(lookup)) {}
+  ExpressionParser(Lexer& lexer, std::shared_ptr<GraphData> graph, Lookup lookup,
+                   ApplyGrad apply_grad)
+      : lexer_(lexer),
+        graph_(std::move(graph)),
+        lookup_(std::move(lookup)),
+        apply_grad_(std::move(apply_grad)) {}
 
   /// More than one value only where the whole expression is a call with several results.
   std::vector<Value> results();
@@ -53,6 +57,7 @@ class ExpressionParser {
   Lexer& lexer_;
   std::shared_ptr<GraphData> graph_;
   Lookup lookup_;
+  ApplyGrad apply_grad_;
   int depth_ = 0;
 };
 

@@ -1,8 +1,11 @@
 #include "graph/folding.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/access.hpp"
+#include "graph/ops/pointwise_table.hpp"
+#include "graph/promotion.hpp"
 
 namespace kbay::detail {
 namespace {
@@ -26,43 +29,68 @@ std::optional<std::int64_t> fold_integers(std::string_view op, std::int64_t a, s
   return exact ? std::optional(result) : std::nullopt;
 }
 
-std::optional<double> fold_reals(std::string_view op, double a, double b) {
-  if (op == "add") return a + b;
-  if (op == "sub") return a - b;
-  if (op == "mul") return a * b;
-  if (op == "div") return a / b;
-  if (op == "pow") return std::pow(a, b);
-  if (op == "maximum") return a > b || std::isnan(a) ? a : b;
-  if (op == "minimum") return a < b || std::isnan(a) ? a : b;
-  if (op == "neg") return -a;
-  if (op == "abs") return std::abs(a);
-  if (op == "sqrt") return std::sqrt(a);
-  if (op == "rsqrt") return 1 / std::sqrt(a);
-  if (op == "exp") return std::exp(a);
-  if (op == "log") return std::log(a);
-  if (op == "tanh") return std::tanh(a);
-  if (op == "erf") return std::erf(a);
+/// Python's // and %, for a divisor that is not 0.
+std::optional<std::int64_t> fold_division(std::string_view op, std::int64_t a, std::int64_t b) {
+  if (b == 0 || b == -1) return std::nullopt;
+  const bool borrows = a % b != 0 && (a % b < 0) != (b < 0);
+  if (op == "floor_divide") return a / b - (borrows ? 1 : 0);
+  if (op == "remainder") return a % b + (borrows ? b : 0);
+  return std::nullopt;
+}
+
+constexpr bool is_arithmetic(DTypeRule rule) {
+  using enum DTypeRule;
+  return rule == any || rule == numbers || rule == power || rule == real || rule == wide_real ||
+         rule == choice;
+}
+
+std::optional<double> fold_reals(std::string_view op, double first, double second, double third) {
+  using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::ceil,
+      std::cos, std::cosh, std::erf, std::exp, std::expm1, std::fabs, std::floor, std::fmod,
+      std::log, std::log1p, std::pow, std::rint, std::sin, std::sinh, std::sqrt, std::tan,
+      std::tanh, std::trunc, std::isfinite, std::isinf;
+  [[maybe_unused]] constexpr double none = 0;  // NOLINT(readability-identifier-naming)
+#define TYPED(function) function
+#define KBAY_POINTWISE(name, operands, rule, rounding, cost, domain, derivatives, parts, real, \
+                       ...)                                                                    \
+  if (op == #name)                                                                             \
+    return []<class T>([[maybe_unused]] T a, [[maybe_unused]] T b,                             \
+                       [[maybe_unused]] T c) -> std::optional<T> {                             \
+      if constexpr (is_arithmetic(DTypeRule::rule) && (cost) > 0) return (real);               \
+      return std::nullopt;                                                                     \
+    }(first, second, third);
+#include "graph/ops/pointwise_table.inc"
+#undef KBAY_POINTWISE
+#undef TYPED
   return std::nullopt;
 }
 
 }  // namespace
 
 std::optional<Value> fold(std::string_view op, const std::vector<Value>& operands) {
-  if (operands.empty()) return std::nullopt;
-  const Number* a = Access::number(operands.front());
-  const Number* b = Access::number(operands.back());
-  if (a == nullptr || b == nullptr || std::holds_alternative<bool>(*a) ||
-      std::holds_alternative<bool>(*b))
-    return std::nullopt;
-  const auto* i = std::get_if<std::int64_t>(a);
-  const auto* j = std::get_if<std::int64_t>(b);
-  if (i != nullptr && j != nullptr) {
-    if (const std::optional<std::int64_t> whole = fold_integers(op, *i, *j)) return *whole;
-  }
-  const auto real = [](const Number& number) {
-    return std::visit([](auto plain) { return static_cast<double>(plain); }, number);
+  const auto is_plain = [](const Value& operand) {
+    return Access::number(operand) != nullptr && operand.dtype() != DType::boolean;
   };
-  if (const std::optional<double> result = fold_reals(op, real(*a), real(*b))) return *result;
+  if (operands.empty() || !std::ranges::all_of(operands, is_plain)) return std::nullopt;
+  if (common_type(operands) == DType::i64) {
+    const auto a = std::get<std::int64_t>(*Access::number(operands.front()));
+    const auto b = std::get<std::int64_t>(*Access::number(operands.back()));
+    if (const std::optional<std::int64_t> whole = fold_integers(op, a, b)) return *whole;
+    if (const std::optional<std::int64_t> whole = fold_division(op, a, b)) return *whole;
+    // Only an overflow, or a real function, turns integers into a double.
+    const PointwiseRow* const row = find_pointwise_row(op);
+    const bool may_overflow = op == "sub" || op == "neg" || op == "abs";
+    if (row == nullptr || row->rule == DTypeRule::choice ||
+        (row->rule == DTypeRule::numbers && !may_overflow))
+      return std::nullopt;
+  }
+  const auto real = [&](std::size_t i) {
+    return std::visit([](auto plain) { return static_cast<double>(plain); },
+                      *Access::number(operands[i]));
+  };
+  if (const std::optional<double> result =
+          fold_reals(op, real(0), real(operands.size() / 2), real(operands.size() - 1)))
+    return *result;
   return std::nullopt;
 }
 

@@ -85,7 +85,7 @@ class Differentiation {
     const OpDef& op = *backward.node.op;
     if (op.decompose == nullptr) refuse("grad: ", op.name, " has no gradient");
     Values inputs = backward.inputs();
-    for (Value& input : inputs) input = fence(input);  // one value may be several of them
+    for (Value& input : inputs) input = barrier(input);  // one value may be several of them
     return pull_back(op.decompose(inputs, backward.node.attributes), backward.seeds, inputs);
   }
 
@@ -94,7 +94,12 @@ class Differentiation {
     const NodeId producer = graph_->values[id].producer;
     Value value = Access::value(graph_, id);
     if (producer == kNone || graph_->nodes[producer].op->kind == OpKind::literal) return value;
-    return fence(is_in(id, group) ? Access::value(graph_, recomputed(id, group)) : value);
+    return barrier(is_in(id, group) ? Access::value(graph_, recomputed(id, group)) : value);
+  }
+
+  Value behind_barrier(ValueId id) {
+    const Value value = Access::value(graph_, id);
+    return graph_->values[id].input == kNone ? saved(id, 0) : barrier(value);
   }
 
   [[nodiscard]] bool is_in(ValueId id, int group) const {
@@ -112,8 +117,9 @@ class Differentiation {
       const std::vector<ValueId> originals = std::exchange(node.outputs, {});
       std::vector<Type> types;
       for (const ValueId output : originals) types.push_back(graph_->values[output].type);
+      // The barriers keep the copy from being merged with the original.
       for (ValueId& input : node.inputs)
-        input = is_in(input, group) ? copies_.at(input) : Access::id(saved(input, 0));
+        input = is_in(input, group) ? copies_.at(input) : Access::id(behind_barrier(input));
       node.marks.recomputed = 0;
       const Node& copy = graph_->add(std::move(node), std::move(types));
       for (std::size_t i = 0; i < originals.size(); ++i) copies_[originals[i]] = copy.outputs[i];
@@ -176,8 +182,6 @@ Values Backward::inputs() const {
 }
 
 bool is_tensor(const Value& value) { return Access::graph(value) != nullptr; }
-
-Value fence(const Value& x) { return reshape(x, x.shape()); }
 
 Value zeros_like(const Value& sibling, const Shape& shape) {
   return broadcast(literal(Access::graph(sibling), 0.0, sibling.dtype()), shape);

@@ -39,8 +39,6 @@ Values pull_back(const Values& results, const Values& seeds, const Values& sourc
 /// False for an empty Value and for a number.
 bool is_tensor(const Value& value);
 
-/// The same values as a view. No step fuses across one, so work that is written later stays later.
-Value fence(const Value& x);
 Value zeros_like(const Value& sibling, const Shape& shape);
 /// `sum` of equal shapes, which is quicker for the parts that slices and gathers give back.
 Value total_of(const Values& parts);

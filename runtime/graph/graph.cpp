@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/access.hpp"
+#include "base/key.hpp"
 #include "base/layout.hpp"
 #include "graph/graph_data.hpp"
 
@@ -24,19 +25,13 @@ std::vector<Port> ports_of(const std::vector<GraphPort>& ports) {
 
 /// Tells the input that a node's indices come from, if they come straight from one.
 void limit_indices(GraphData& graph, const Node& node) {
-  constexpr int kMostHops = 8;  // keeps building linear
   Shapes shapes;
   for (const ValueId input : node.inputs) shapes.push_back(graph.values[input].type.shape);
   const std::optional<IndexInput> indices = node.op->indices(shapes, node.attributes);
   if (!indices) return;
-  const ValueData* value = &graph.values[node.inputs[indices->input]];
-  for (int hop = 0; hop < kMostHops && value->producer != kNone; ++hop) {
-    const Node& producer = graph.nodes[value->producer];
-    if (producer.op->kind != OpKind::view && producer.op->name != "cast") return;
-    value = &graph.values[producer.inputs[0]];
-  }
-  if (value->input == kNone) return;
-  std::int64_t& limit = graph.inputs[value->input].port.index_limit;
+  const int input = graph.input_behind(node.inputs[indices->input]);
+  if (input == kNone) return;
+  std::int64_t& limit = graph.inputs[input].port.index_limit;
   limit = limit == 0 ? indices->limit : std::min(limit, indices->limit);
 }
 
@@ -79,6 +74,16 @@ const Node& GraphData::add(Node node, std::vector<Type> output_types) {
   return nodes.emplace_back(std::move(node));
 }
 
+int GraphData::input_behind(ValueId value) const {
+  constexpr int kMostHops = 8;  // keeps building linear
+  for (int hop = 0; hop < kMostHops && values[value].producer != kNone; ++hop) {
+    const Node& producer = nodes[values[value].producer];
+    if (producer.op->kind != OpKind::view && producer.op->name != "cast") break;
+    value = producer.inputs[0];
+  }
+  return values[value].input;
+}
+
 std::vector<bool> GraphData::live_nodes() const {
   std::vector<bool> live(nodes.size());
   const auto need = [&](ValueId value) {
@@ -105,6 +110,15 @@ std::vector<NodeId> GraphData::ancestors(std::vector<ValueId> results,
   return {found.begin(), found.end()};
 }
 
+void detail::append_call_key(std::string& key, const Node& node) {
+  append_key(key, reinterpret_cast<std::uintptr_t>(node.op));
+  append_key(key, node.inputs);
+  for (const auto& [name, attribute] : node.attributes) {
+    key += static_cast<char>(attribute.index());
+    std::visit([&](const auto& value) { append_key(key, value); }, attribute);
+  }
+}
+
 const Node* detail::producer_of(const Value& value, std::string_view op) {
   const GraphData& graph = *Access::graph(value);
   const NodeId producer = graph.values[Access::id(value)].producer;
@@ -128,6 +142,11 @@ DType Value::dtype() const {
 }
 
 Shape Value::shape() const { return id_ == kNumber ? Shape{} : type_in(graph_, id_).shape; }
+
+Graph Value::graph() const {
+  if (!graph_) refuse("this Value belongs to no graph");
+  return Access::make<Graph>(graph_);
+}
 
 Graph::Graph() : data_(std::make_shared<GraphData>()) {}
 

@@ -19,6 +19,8 @@ struct Marks {
   bool keeps_precision = false;
   int recomputed = 0;  ///< the group whose values the backward pass computes again, or 0
   std::optional<DType> precision{};  ///< in place of autocast's own low type
+  std::string_view written_as{};     ///< the shorthand op that the node is a part of, if any
+  bool has_checked_indices = false;  ///< another node reports any bad index, with the user's limit
 };
 
 struct Node {
@@ -51,14 +53,14 @@ struct GraphData {
   std::unordered_set<std::string> output_names;
   std::unordered_set<ValueId> overwritten;
   int current_line = 0;  ///< given to new nodes, while text is being parsed
-
-  Marks marks;  ///< given to new nodes
-  std::vector<std::pair<ValueId, ValueId>>
-      gradients;                        ///< the sources of `grad`, each with its result
-  std::optional<DType> loss_precision;  ///< `grad` first applies autocast to its loss
-  std::unordered_map<ValueId, ValueId> mixed_losses;  ///< what those losses have become
+  Marks marks;           ///< given to new nodes
+  /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of a loss
+  /// scale that is too high, so no engine may lose one.
+  bool needs_exact_specials = false;
 
   const Node& add(Node node, std::vector<Type> output_types);
+  /// The place of the input that `value` is a view or a cast of; or kNone.
+  [[nodiscard]] int input_behind(ValueId value) const;
   /// For each node, whether an output, an overwrite or a collective depends on it.
   [[nodiscard]] std::vector<bool> live_nodes() const;
   /// In ascending order, the producers of `results` and of their inputs, as far as `passes` lets.
@@ -80,20 +82,18 @@ class MarkScope {
   Marks outer_;
 };
 
+/// Whether it is a reshape, a permute or a transpose, which show each element once.
+bool only_reorders(const Node& node);
+/// The op and attributes of the view that undoes such a node, whose operand has `shape`.
+Node inverse_of_view(const Node& node, const Shape& shape);
+
+/// Appends bytes that are equal for two nodes with the same op, operands and attributes.
+void append_call_key(std::string& key, const Node& node);
+
 /// The node that gives `value` if it is this op, until the graph next grows; or null.
 const Node* producer_of(const Value& value, std::string_view op);
 /// The number, if `value` is a literal.
 std::optional<double> number_in(const Value& value);
-
-/// Gives the tensor of a name that graph text takes as an input, if there is one. It is also told
-/// the dtype that the text declares.
-using FindInput = std::function<std::optional<TensorSpec>(const std::string& name,
-                                                          std::optional<DType> declared)>;
-/// Graph::parse, for inputs that are read only if they are used. Exported for `kbay` alone.
-KBAY_API Graph parse_lazily(std::string_view text, const FindInput& find, std::string_view source);
-/// Graph::parse, with GraphData::loss_precision set.
-Graph parse_with_mixed_losses(std::string_view text, const std::map<std::string, TensorSpec>& known,
-                              DType low);
 
 bool starts_name(char c);
 bool continues_name(char c);

@@ -7,6 +7,7 @@
 #include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "graph/defined_ops.hpp"
+#include "graph/error_context.hpp"
 #include "graph/graph_data.hpp"
 
 namespace kbay::detail {
@@ -16,9 +17,11 @@ const std::map<std::string_view, OpDef>& registry() {
   // Never destroyed, because a static plan that points into it may outlive it.
   static const auto* const ops = [] {
     auto* all = new std::map<std::string_view, OpDef>;
-    for (auto family : {matrix_ops, pointwise_ops, reduce_ops, view_ops, assemble_ops, state_ops,
-                        index_ops, normalize_ops, convolution_ops, pooling_ops, attention_ops,
-                        row_gradient_ops, training_ops, collective_ops}) {
+    for (auto family :
+         {matrix_ops,     pointwise_ops,    reduce_ops,    view_ops,        assemble_ops,
+          state_ops,      index_ops,        normalize_ops, convolution_ops, pooling_ops,
+          attention_ops,  row_gradient_ops, training_ops,  collective_ops,  pointwise_shorthand_ops,
+          statistics_ops, sorting_ops,      rearrange_ops, creation_ops,    gather_ops}) {
       for (OpDef& op : family()) all->emplace(op.name, std::move(op));
     }
     return all;
@@ -44,6 +47,58 @@ void check_inputs(const Call& call) {
   }
 }
 
+/// The parts of a shorthand op do its checking.
+std::vector<Type> no_types(Call& call) {
+  const auto is_number = [](const Value& input) { return Access::number(input) != nullptr; };
+  if (!call.inputs.empty() && std::ranges::all_of(call.inputs, is_number))
+    call.convert(0, call.inputs[0].dtype());
+  return {};
+}
+
+std::vector<Value> add_call(Call& call) {
+  const OpDef& op = call.op;
+  GraphData& graph = *call.graph;
+  check_inputs(call);
+  std::vector<Type> types = op.infer(call);
+  for (const Type& type : types) {
+    try {
+      validate_shape(type.shape);
+    } catch (const Error& error) {
+      fail(error.code(), op.name, ": ", error.what());
+    }
+  }
+
+  if (op.expand != nullptr) {
+    Marks marks = graph.marks;
+    if (marks.written_as.empty() && op.name != "grad" && op.name != "autocast")
+      marks.written_as = op.name;
+    const MarkScope scope(graph, marks);
+    if (std::vector<Value> results = op.expand(call); !results.empty()) return results;
+  }
+
+  Node node{.op = &op,
+            .attributes = std::move(call.attributes),
+            .line = graph.current_line,
+            .marks = graph.marks};
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    if (Access::number(call.inputs[i]) != nullptr) call.convert(i, call.inputs[i].dtype());
+    node.inputs.push_back(Access::id(call.inputs[i]));
+  }
+  std::vector<Value> outputs;
+  for (const ValueId id : graph.add(std::move(node), std::move(types)).outputs)
+    outputs.push_back(Access::value(call.graph, id));
+  return outputs;
+}
+
+/// Ops apply other ops, and only the call that the user made describes an error.
+struct CallDepth {
+  static inline thread_local int depth = 0;
+  CallDepth() { ++depth; }
+  CallDepth(const CallDepth&) = delete;
+  CallDepth& operator=(const CallDepth&) = delete;
+  ~CallDepth() { --depth; }
+};
+
 }  // namespace
 
 const Attribute* Attributes::find(std::string_view name) const {
@@ -61,6 +116,22 @@ void Attributes::set(std::string_view name, Attribute value) {
     }
   }
   entries_.emplace_back(name, std::move(value));
+}
+
+OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,
+                decltype(OpDef::expand) expand) {
+  return {.name = name,
+          .min_inputs = inputs,
+          .max_inputs = inputs,
+          .attributes = std::move(attributes),
+          .infer = no_types,
+          .expand = expand};
+}
+
+std::optional<std::size_t> carries_all_but_axis(std::size_t, std::size_t axis, const Shapes&,
+                                                const Attributes& attributes) {
+  if (std::cmp_equal(axis, attributes.get<std::int64_t>("axis"))) return std::nullopt;
+  return axis;
 }
 
 const OpDef* find_op(std::string_view name) {
@@ -119,6 +190,17 @@ double Call::real(std::string_view name, double otherwise) {
   return value;
 }
 
+Value Call::number(std::string_view name) const {
+  const Attribute& given = *attributes.find(name);
+  if (const auto* whole = std::get_if<std::int64_t>(&given)) return *whole;
+  if (const auto* flag = std::get_if<bool>(&given)) return *flag;
+  return std::get<double>(given);
+}
+
+std::int64_t Call::own_axis() const {
+  return static_cast<std::int64_t>(axis(attributes.get<std::int64_t>("axis"), type(0).shape));
+}
+
 Value widened(const Value& x) { return cast(x, compute_type(x.dtype())); }
 
 Value along_axis(const Value& x, std::size_t axis, std::size_t rank) {
@@ -151,34 +233,17 @@ std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& o
     }
   }
 
-  check_inputs(call);
-
-  std::vector<Type> types = op.infer(call);
-  for (const Type& type : types) {
-    try {
-      validate_shape(type.shape);
-    } catch (const Error& error) {
-      fail(error.code(), op.name, ": ", error.what());
-    }
+  const CallDepth nested;
+  try {
+    return add_call(call);
+  } catch (const Error& error) {
+    if (CallDepth::depth > 1) throw;
+    const bool names_a_part =
+        op.infer == no_types && !std::string_view(error.what()).starts_with(cat(op.name, ":"));
+    // Graph text shows the line itself.
+    fail(error.code(), names_a_part ? cat(op.name, ": ") : "", error.what(),
+         graph->current_line == 0 ? context_of(call) : "");
   }
-
-  if (op.expand != nullptr) {
-    if (std::vector<Value> results = op.expand(call); !results.empty()) return results;
-  }
-
-  Node node{.op = &op,
-            .attributes = std::move(call.attributes),
-            .line = graph->current_line,
-            .marks = graph->marks};
-  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-    if (Access::number(call.inputs[i]) != nullptr) call.convert(i, call.inputs[i].dtype());
-    node.inputs.push_back(Access::id(call.inputs[i]));
-  }
-  std::vector<Value> outputs;
-  for (const ValueId id : graph->add(std::move(node), std::move(types)).outputs) {
-    outputs.push_back(Access::value(graph, id));
-  }
-  return outputs;
 }
 
 std::vector<Value> apply_all(std::string_view op, std::vector<Value> inputs,

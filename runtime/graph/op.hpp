@@ -92,6 +92,10 @@ struct Call {
   void convert_indices(std::size_t input, std::string_view name);
   /// Makes a number attribute a double. `false` stands for one that was not given.
   double real(std::string_view name, double otherwise = 0);
+  /// A number attribute as a plain number.
+  [[nodiscard]] Value number(std::string_view name) const;
+  /// The attribute `axis`, counted from the front of the first input.
+  [[nodiscard]] std::int64_t own_axis() const;
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const;
 };
@@ -116,6 +120,7 @@ enum class Rounding {
   cast,
   arithmetic,
   elementary,
+  periodic,  ///< as elementary, but the result need not be monotonic between two near inputs
   gated,
   accumulated,
   as_decomposed,
@@ -183,7 +188,14 @@ struct OpDef {
   bool rounds_between_products = false;
   /// All ranks run it together, so it is never fused, raced, reordered or dropped.
   bool is_collective = false;
+  /// Engines usually fuse the pointwise ops that follow it.
+  bool takes_epilogue = false;
   const kbay_op* definition = nullptr;  ///< of an op that is not the runtime's own
+
+  /// Whether an engine runs it.
+  [[nodiscard]] bool computes() const {
+    return kind == OpKind::pointwise || kind == OpKind::compute;
+  }
 };
 
 template <class... Parts>
@@ -209,6 +221,20 @@ std::vector<OpDef> attention_ops();
 std::vector<OpDef> row_gradient_ops();
 std::vector<OpDef> training_ops();
 std::vector<OpDef> collective_ops();
+std::vector<OpDef> pointwise_shorthand_ops();
+std::vector<OpDef> statistics_ops();
+std::vector<OpDef> sorting_ops();
+std::vector<OpDef> rearrange_ops();
+std::vector<OpDef> creation_ops();
+std::vector<OpDef> gather_ops();
+
+/// An op that always expands into others as the graph is built, so no engine ever sees it.
+OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,
+                decltype(OpDef::expand) expand);
+
+/// OpDef::carries, for an op that mixes elements only along its attribute `axis`.
+std::optional<std::size_t> carries_all_but_axis(std::size_t input, std::size_t axis,
+                                                const Shapes& inputs, const Attributes& attributes);
 
 /// Adds a node to `graph`.
 std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& op,
@@ -229,11 +255,14 @@ Value iota(const Value& sibling, std::int64_t size);
 Value random_bits(const Value& key, const Value& counter);
 /// `indices`, after a run has made sure that they are below `limit`.
 Value checked_indices(const Value& indices, std::int64_t limit);
+/// `gather`, for indices that are known to be in range.
+Value gather_unchecked(const Value& x, const Value& index, std::int64_t axis);
+/// `index_copy` with a list of indices for each index of the first axis.
+Value batched_index_copy(const Call& call);
 /// `x`, of rank 1, with axes of size 1 around it.
 Value along_axis(const Value& x, std::size_t axis, std::size_t rank);
 /// `x` in the type in which it is computed.
 Value widened(const Value& x);
-Value is_nan(const Value& x);
 /// Appends an optional operand, and sets its attribute.
 void add_operand(std::vector<Value>& inputs, Attributes& attributes, std::string_view name,
                  const std::optional<Value>& operand);

@@ -1,5 +1,8 @@
 // The statements of graph text.
+#include "graph/parse.hpp"
+
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 #include "graph/expression_parser.hpp"
 #include "graph/graph_data.hpp"
 
@@ -13,14 +16,16 @@ constexpr std::int64_t kTextVersion = 1;
 
 class StatementParser {
  public:
-  StatementParser(std::string_view text, FindInput find, std::string_view source)
-      : find_(std::move(find)),
-        lexer_(text, source),
-        expressions_(lexer_, Access::data(graph_),
-                     [this](const Token& name) { return use(name); }) {}
+  StatementParser(std::string_view text, const ParseOptions& options)
+      : find_(options.find ? options.find : [](auto&&...) { return std::nullopt; }),
+        sizes_(options.sizes),
+        lexer_(text, options.source),
+        start_(lexer_),
+        expressions_(
+            lexer_, Access::data(graph_), [this](const Token& name) { return use(name); },
+            options.apply_grad) {}
 
-  Graph parse(std::optional<DType> loss_precision = {}) {
-    Access::data(graph_)->loss_precision = loss_precision;
+  Graph parse() {
     bool returned = false;
     for (bool first = true; skip_empty_statements(); first = false) {
       if (returned) lexer_.fail_at(lexer_.peek(), "nothing may follow 'return'");
@@ -78,7 +83,9 @@ class StatementParser {
     TensorSpec spec;
     spec.constant = lexer_.take_if("const");
     spec.dtype = expressions_.dtype();
+    in_declared_shape_ = true;
     if (lexer_.peek().is("[")) spec.shape = expressions_.integers();
+    in_declared_shape_ = false;
     if (lexer_.take_if("strides")) spec.strides = expressions_.integers();
     if (lexer_.take_if("align")) spec.alignment = expressions_.integer();
 
@@ -87,7 +94,7 @@ class StatementParser {
       if (actual.dtype != spec.dtype || actual.shape != spec.shape) {
         lexer_.fail_at(name,
                        cat(quote(name.text), " is declared as ", spec,
-                           ", but the tensor given for it is ", actual),
+                           ", but the tensor given for it is ", actual, describe_sizes()),
                        ErrorCode::invalid_argument);
       }
       if (!actual.strides.empty()) spec.strides = actual.strides;
@@ -95,6 +102,45 @@ class StatementParser {
       spec.constant = spec.constant || actual.constant;
     }
     declare(name, spec);
+  }
+
+  [[nodiscard]] std::string describe_sizes() const {
+    std::vector<std::string> parts;
+    for (const auto& [name, size] : sizes_) parts.push_back(cat(name, "=", size));
+    return parts.empty() ? "" : cat("; the sizes are ", join(parts, ", "));
+  }
+
+  /// The named sizes that the given tensors fix, from the declarations of the whole text.
+  [[nodiscard]] std::map<std::string, std::int64_t> sizes_of_given_tensors() const {
+    std::map<std::string, std::int64_t> found;
+    Token previous;
+    for (Lexer ahead = start_; ahead.peek().kind != TokenKind::end_of_text;) {
+      const Token name = std::exchange(previous, ahead.take());
+      if (!previous.is(":") || name.kind != TokenKind::name) continue;
+      ahead.take_if("const");
+      const std::optional<TensorSpec> given = find_(name.name(), parse_dtype(ahead.take().text));
+      if (!given || !ahead.take_if("[")) continue;
+      const auto ends_size = [&] {
+        return ahead.peek().is(",") || ahead.peek().is("]") || ahead.peek().ends_statement();
+      };
+      for (const std::int64_t size : given->shape) {
+        const Token first = ahead.take();
+        if (first.kind == TokenKind::name && ends_size()) found.emplace(first.name(), size);
+        while (!ends_size()) ahead.take();
+        if (!ahead.take_if(",")) break;
+      }
+    }
+    return found;
+  }
+
+  Value bind_size(const Token& name) {
+    if (!given_sizes_) given_sizes_ = sizes_of_given_tensors();
+    const auto found = given_sizes_->find(name.name());
+    if (found == given_sizes_->end()) {
+      lexer_.fail_at(name, cat("the size ", quote(name.text), " is not known: give a tensor that ",
+                               "has it, or --dim ", name.name(), "=NUMBER"));
+    }
+    return sizes_.insert(*found).first->second;
   }
 
   void assignment() {
@@ -156,6 +202,7 @@ class StatementParser {
   }
 
   void require_unbound(const std::string& name, const Token& token) const {
+    if (sizes_.contains(name)) lexer_.fail_at(token, cat(quote(name), " is the name of a size"));
     if (const auto earlier = bindings_.find(name); earlier != bindings_.end()) {
       lexer_.fail_at(token, cat(quote(name), " already has a value, from line ",
                                 earlier->second.token.line, "; a name is assigned once"));
@@ -179,6 +226,8 @@ class StatementParser {
       bound->second.used = true;
       return bound->second.value;
     }
+    if (const auto size = sizes_.find(name.name()); size != sizes_.end()) return size->second;
+    if (in_declared_shape_) return bind_size(name);
     const std::optional<TensorSpec> given = find_(name.name(), std::nullopt);
     if (!given) {
       lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (",
@@ -188,34 +237,41 @@ class StatementParser {
   }
 
   FindInput find_;
+  std::map<std::string, std::int64_t> sizes_;
+  std::optional<std::map<std::string, std::int64_t>> given_sizes_;
+  bool in_declared_shape_ = false;
   Graph graph_;
   Lexer lexer_;
+  const Lexer start_;
   ExpressionParser expressions_;
   std::unordered_map<std::string, Binding> bindings_;
   std::vector<std::string> assigned_;
 };
 
-FindInput among(const std::map<std::string, TensorSpec>& known) {
+}  // namespace
+
+FindInput detail::among(const std::map<std::string, TensorSpec>& known) {
   return [&known](const std::string& name, std::optional<DType>) {
     const auto found = known.find(name);
     return found == known.end() ? std::nullopt : std::optional(found->second);
   };
 }
 
-}  // namespace
-
-Graph detail::parse_lazily(std::string_view text, const FindInput& find, std::string_view source) {
-  return StatementParser(text, find, source).parse();
-}
-
-Graph detail::parse_with_mixed_losses(std::string_view text,
-                                      const std::map<std::string, TensorSpec>& known, DType low) {
-  return StatementParser(text, among(known), {}).parse(low);
+Graph detail::parse_text(std::string_view text, const ParseOptions& options) {
+  for (const auto& [name, size] : options.sizes) {
+    if (size < 0) refuse("the size ", quote(name), " is negative");
+  }
+  return StatementParser(text, options).parse();
 }
 
 Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
                    std::string_view source) {
-  return StatementParser(text, among(known), source).parse();
+  return parse(text, known, source, {});
+}
+
+Graph Graph::parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
+                   std::string_view source, const std::map<std::string, std::int64_t>& sizes) {
+  return parse_text(text, {.find = among(known), .sizes = sizes, .source = source});
 }
 
 }  // namespace kbay

@@ -101,7 +101,11 @@ class Printer {
   void print_node(const Node& node) {
     std::vector<std::string> names;
     for (const ValueId output : node.outputs) names.push_back(name_of(output));
-    text_ += cat(join(names, ", "), " = ", call_of(node), "\n");
+    // In text, a reshape to the operand's own shape is an older spelling of `barrier`.
+    const bool is_alias = node.op->name == "reshape" &&
+                          graph_.values[node.inputs[0]].type == graph_.values[node.outputs[0]].type;
+    text_ +=
+        cat(join(names, ", "), " = ", is_alias ? name_of(node.inputs[0]) : call_of(node), "\n");
   }
 
   const GraphData& graph_;

@@ -17,8 +17,24 @@ int kind_of(DType dtype) {
 }  // namespace
 
 DType promote(DType a, DType b) {
-  if (a != b && is_half(a) && is_half(b)) return DType::f32;
-  return std::min(a, b);  // the enumeration runs from the widest type to the narrowest
+  using enum DType;
+  // PyTorch's table, but for i8 with u8, where it has i16.
+  // clang-format off
+  constexpr DType kPromoted[][std::size(kDTypes)] = {
+      //          f64  f32  f16  bf16  i64   i32   u8    bool     i8
+      /* f64  */ {f64, f64, f64, f64,  f64,  f64,  f64,  f64,     f64},
+      /* f32  */ {f64, f32, f32, f32,  f32,  f32,  f32,  f32,     f32},
+      /* f16  */ {f64, f32, f16, f32,  f16,  f16,  f16,  f16,     f16},
+      /* bf16 */ {f64, f32, f32, bf16, bf16, bf16, bf16, bf16,    bf16},
+      /* i64  */ {f64, f32, f16, bf16, i64,  i64,  i64,  i64,     i64},
+      /* i32  */ {f64, f32, f16, bf16, i64,  i32,  i32,  i32,     i32},
+      /* u8   */ {f64, f32, f16, bf16, i64,  i32,  u8,   u8,      i32},
+      /* bool */ {f64, f32, f16, bf16, i64,  i32,  u8,   boolean, i8},
+      /* i8   */ {f64, f32, f16, bf16, i64,  i32,  i32,  i8,      i8},
+  };
+  // clang-format on
+  static_assert(std::size(kPromoted) == std::size(kDTypes));
+  return kPromoted[index_of(a)][index_of(b)];
 }
 
 DType common_type(std::span<const Value> operands) {

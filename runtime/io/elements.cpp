@@ -3,8 +3,10 @@
 #include <optional>
 #include <utility>
 
+#include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "io/formats.hpp"
+#include "tensor/tensor_data.hpp"
 
 namespace kbay::detail {
 namespace {
@@ -18,22 +20,19 @@ Tensor widened(const Tensor& raw, const Shape& shape) {
   auto* to = static_cast<Wide*>(result.mutable_data());
   for (std::int64_t i = 0, count = result.size(); i < count; ++i) {
     if (!std::in_range<Wide>(from[i])) bad_file("the value ", from[i], " does not fit in i64");
-    to[i] = static_cast<Wide>(from[i]);  // NOLINT(bugprone-signed-char-misuse): these are numbers
+    to[i] = static_cast<Wide>(from[i]);
   }
   return result;
 }
 
+}  // namespace
+
 std::optional<DType> own_type(StoredType type) {
-  constexpr std::pair<char, DType> kKinds[] = {
-      {'f', DType::f64}, {'f', DType::f32}, {'f', DType::f16}, {'B', DType::bf16},
-      {'i', DType::i64}, {'i', DType::i32}, {'u', DType::u8},  {'b', DType::boolean}};
-  for (const auto& [kind, dtype] : kKinds) {
-    if (kind == type.kind && size_of(dtype) == type.bytes) return dtype;
+  for (const DTypeTraits& traits : kDTypes) {
+    if (traits.kind == type.kind && traits.bytes == type.bytes) return traits.dtype;
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type,
                      const Shape& shape) {
@@ -54,12 +53,22 @@ Tensor read_elements(const ByteSource& source, std::int64_t available, StoredTyp
     std::reverse(data + i, data + i + type.bytes);
   if (dtype) return dtype == DType::boolean ? raw.to_host() : raw;
 
-  if (type.kind == 'i')
-    return type.bytes == 1 ? widened<std::int8_t, std::int32_t>(raw, shape)
-                           : widened<std::int16_t, std::int32_t>(raw, shape);
+  if (type.kind == 'i') return widened<std::int16_t, std::int32_t>(raw, shape);
   if (type.bytes == 2) return widened<std::uint16_t, std::int32_t>(raw, shape);
   return type.bytes == 4 ? widened<std::uint32_t, std::int64_t>(raw, shape)
                          : widened<std::uint64_t, std::int64_t>(raw, shape);
+}
+
+Tensor map_elements(const InputFile& file, std::int64_t start, StoredType type,
+                    const Shape& shape) {
+  // A small tensor is read, which also aligns it.
+  constexpr std::int64_t kLeastMappedBytes = std::int64_t{64} << 10;
+  const std::optional<DType> dtype = own_type(type);
+  const std::int64_t bytes = element_count(shape) * type.bytes;
+  if (!dtype || dtype == DType::boolean || type.big_endian || start % type.bytes != 0 ||
+      bytes < kLeastMappedBytes)
+    return {};
+  return make_mapped_constant(std::make_shared<MappedBytes>(file, start, bytes), {*dtype, shape});
 }
 
 Tensor dense_on_host(const Tensor& tensor) {

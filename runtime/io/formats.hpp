@@ -17,6 +17,11 @@ struct StoredType {
   bool big_endian = false;
 };
 
+/// The dtype whose elements are stored so, if there is one.
+std::optional<DType> own_type(StoredType type);
+/// A constant over the file's own bytes from `start` on. Empty if they are not aligned, need a
+/// conversion, or are too few to be worth a mapping.
+Tensor map_elements(const InputFile& file, std::int64_t start, StoredType type, const Shape& shape);
 /// Checks `available` against the shape before it allocates. Integers that have no type of their
 /// own are widened.
 Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type,

@@ -27,14 +27,14 @@ Format format_of(const std::string& path) {
 
 TensorFile open_npy(const std::string& path) {
   (void)InputFile(path);  // opened again when it is read, since there may be thousands
-  const auto read = [path](std::optional<DType> declared) {
+  const auto read = [path](const ReadRequest& request) {
     const InputFile file(path);
     std::int64_t position = 0;
     const ByteSource source = [&](void* to, std::int64_t bytes) {
       file.read(position, to, bytes);
       position += bytes;
     };
-    return read_npy(source, file.size(), declared);
+    return read_npy(source, file.size(), request.dtype);
   };
   return {{std::filesystem::path(path).stem().string(), read}};
 }
@@ -44,7 +44,9 @@ TensorFile open_safetensors(const std::string& path) {
   const auto reader = std::make_shared<SafetensorsReader>(*file);
   TensorFile tensors;
   for (const std::string& name : reader->names())
-    tensors[name] = [file, reader, name](std::optional<DType>) { return reader->read(name); };
+    tensors[name] = [file, reader, name](const ReadRequest& request) {
+      return request.maps ? reader->map(name) : reader->read(name);
+    };
   return tensors;
 }
 
@@ -62,12 +64,12 @@ TensorFile open_shards(const std::string& path) {
     if (file.empty() || file.is_absolute() || std::ranges::count(file, "..") > 0)
       bad_file("the shard of ", quote(item.key()), " is not a file in the index's folder");
     const std::string shard = (std::filesystem::path(path).parent_path() / file).string();
-    tensors[item.key()] = [shards, shard, name = item.key()](std::optional<DType> declared) {
+    tensors[item.key()] = [shards, shard, name = item.key()](const ReadRequest& request) {
       return within(cat("shard '", shard, "'"), [&] {
         TensorFile& held = (*shards)[shard];
         if (held.empty()) held = open_safetensors(shard);
         if (!held.contains(name)) bad_file("it has no tensor ", quote(name));
-        return held[name](declared);
+        return held[name](request);
       });
     };
   }
@@ -85,8 +87,13 @@ TensorFile detail::open_tensors(const std::string& path) {
     return format == Format::npz ? open_npz(path) : open_safetensors(path);
   });
   for (auto& [name, read] : tensors) {
-    read = [context, plain = std::move(read)](std::optional<DType> declared) {
-      return within(context, [&] { return plain(declared); });
+    read = [context, plain = std::move(read)](const ReadRequest& request) {
+      return within(context, [&] {
+        const Tensor tensor = plain(request);
+        // Programs that were written before there was an i8 expect int8 files as i32.
+        const bool widens = tensor.dtype() == DType::i8 && request.dtype != DType::i8;
+        return widens ? tensor.to_host(DType::i32) : tensor;
+      });
     };
   }
   return tensors;
@@ -104,6 +111,17 @@ NamedTensors load_tensors(const std::string& path,
   NamedTensors tensors;
   for (const auto& [name, read] : open_tensors(path)) {
     if (!is_wanted || is_wanted(name)) tensors[name] = read({});
+  }
+  return tensors;
+}
+
+NamedTensors map_tensors(const std::string& path,
+                         const std::function<bool(const std::string&)>& is_wanted) {
+  NamedTensors tensors;
+  for (const auto& [name, read] : open_tensors(path)) {
+    if (is_wanted && !is_wanted(name)) continue;
+    const Tensor tensor = read({.dtype = DType::i8, .maps = true});
+    tensors[name] = tensor.spec().constant ? tensor : tensor.as_constant();
   }
   return tensors;
 }

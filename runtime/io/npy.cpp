@@ -2,6 +2,7 @@
 #include <charconv>
 #include <optional>
 
+#include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "io/formats.hpp"
 
@@ -83,9 +84,9 @@ StoredType stored_type(std::string_view descr, std::optional<DType> declared) {
   return {code[0], code[1] - '0', descr[0] == '>'};
 }
 
-std::string_view descr_of(DType dtype) {
-  constexpr std::string_view kDescrs[] = {"<f8", "<f4", "<f2", "", "<i8", "<i4", "|u1", "|b1"};
-  return kDescrs[static_cast<int>(dtype) - 1];
+std::string descr_of(DType dtype) {
+  const DTypeTraits& traits = traits_of(dtype);
+  return cat(traits.bytes == 1 ? '|' : '<', traits.kind, traits.bytes);
 }
 
 /// Reads the header's text, and takes what it has read off `size`.

@@ -94,9 +94,9 @@ TensorFile open_npz(const std::string& path) {
     if (!name.ends_with(kEnding) || name.starts_with("__MACOSX/")) continue;
     name.resize(name.size() - kEnding.size());
     if (tensors.contains(name)) bad_file("it holds ", quote(name), " twice");
-    tensors[name] = [shared, name, index](std::optional<DType> declared) {
+    tensors[name] = [shared, name, index](const ReadRequest& request) {
       return within(cat("array ", quote(name)),
-                    [&] { return read_member(*shared, index, declared); });
+                    [&] { return read_member(*shared, index, request.dtype); });
     };
   }
   return tensors;

@@ -12,7 +12,6 @@ namespace {
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::string_view kMetadata = "__metadata__";
 
-// The first eight are in the order of DType.
 constexpr std::pair<std::string_view, StoredType> kTypes[] = {
     {"F64", {'f', 8}}, {"F32", {'f', 4}}, {"F16", {'f', 2}},  {"BF16", {'B', 2}}, {"I64", {'i', 8}},
     {"I32", {'i', 4}}, {"U8", {'u', 1}},  {"BOOL", {'b', 1}}, {"I16", {'i', 2}},  {"I8", {'i', 1}},
@@ -35,6 +34,11 @@ const StoredType* type_named(std::string_view name) {
     if (known == name) return &type;
   }
   return nullptr;
+}
+
+std::string_view name_in_file(DType dtype) {
+  return std::ranges::find(kTypes, dtype, [](const auto& entry) { return own_type(entry.second); })
+      ->first;
 }
 
 // The JSON library would keep the last, and another reader perhaps the first.
@@ -151,6 +155,13 @@ Tensor SafetensorsReader::read(const std::string& name, std::int64_t first,
                 [&] { return read_elements(source, count * type.bytes, type, {count}); });
 }
 
+Tensor SafetensorsReader::map(const std::string& name) const {
+  const Entry& entry = entries_.at(name);
+  const StoredType type = readable_type(name);
+  Tensor mapped = map_elements(file_, entry.start, type, entry.shape);
+  return mapped ? mapped : read(name).as_constant();
+}
+
 SafetensorsWriter::SafetensorsWriter(AtomicFile& file,
                                      const std::map<std::string, TensorSpec>& specs)
     : file_(file) {
@@ -165,7 +176,7 @@ SafetensorsWriter::SafetensorsWriter(AtomicFile& file,
   for (const auto& [name, spec] : order) {
     if (name == kMetadata) bad_file("the format reserves the name ", quote(name));
     const std::int64_t end = offset + element_count(spec.shape) * size_of(spec.dtype);
-    header[name] = {{"dtype", kTypes[static_cast<int>(spec.dtype) - 1].first},
+    header[name] = {{"dtype", name_in_file(spec.dtype)},
                     {"shape", spec.shape},
                     {"data_offsets", {offset, end}}};
     offsets_[name] = std::exchange(offset, end);

@@ -13,6 +13,8 @@ class SafetensorsReader {
   [[nodiscard]] bool holds(const std::string& name) const { return entries_.contains(name); }
   [[nodiscard]] TensorSpec spec(const std::string& name) const;
   [[nodiscard]] Tensor read(const std::string& name) const;
+  /// A constant, which lies in the file itself if its bytes need no conversion.
+  [[nodiscard]] Tensor map(const std::string& name) const;
   /// Some consecutive elements, as a list.
   [[nodiscard]] Tensor read(const std::string& name, std::int64_t first, std::int64_t count) const;
 

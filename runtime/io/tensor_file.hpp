@@ -7,8 +7,13 @@
 
 namespace kbay::detail {
 
-/// Reads one tensor of a file. The dtype that a graph declares for it tells what untyped bytes are.
-using ReadTensor = std::function<Tensor(std::optional<DType> declared)>;
+struct ReadRequest {
+  /// What a graph declares. It tells what untyped bytes are, and i8 keeps int8 from being widened.
+  std::optional<DType> dtype{};
+  bool maps = false;  ///< the result may be a constant that lies in the file itself
+};
+/// Reads one tensor of a file.
+using ReadTensor = std::function<Tensor(const ReadRequest&)>;
 using TensorFile = std::map<std::string, ReadTensor>;
 
 /// Lists a file's tensors. Only those that are then read have to be readable.

@@ -60,7 +60,8 @@ Device::Device(std::shared_ptr<Host> host, const Plugin& provider, std::string n
 
 Device::~Device() {
   if (is_inherited()) return;
-  for (const auto& [thread, word] : fault_words_) api_.release(device_, word, kFaultBytes, stream_);
+  for (const auto& [thread, fault] : fault_words_)
+    api_.release(device_, fault.word, kFaultBytes, stream_);
   PluginError ignored;
   api_.synchronize(device_, stream_, ignored.get());
   api_.destroy_stream(device_, stream_);
@@ -163,14 +164,15 @@ Device::Handle Device::create_fault_word() {
   return word;
 }
 
-void Device::raise_fault(void* word, kbay_stream stream) const {
+void Device::raise_fault(void* word, kbay_stream stream, const DescribeFault& describe) const {
   std::int32_t fault = KBAY_FAULT_NONE;
   download(&fault, {word, 0}, kFaultBytes, stream);
   if (fault == KBAY_FAULT_NONE) return;
   const std::int32_t none = KBAY_FAULT_NONE;
   upload({word, 0}, &none, kFaultBytes, stream);
   fail(ErrorCode::data_fault, name_, ": a kernel met ",
-       fault == KBAY_FAULT_BAD_INDEX ? "an index out of range" : "a value that it cannot take");
+       fault == KBAY_FAULT_BAD_INDEX ? "an index out of range" : "a value that it cannot take",
+       describe());
 }
 
 // Not a Handle, which would keep the device open from within.
@@ -182,22 +184,25 @@ void* Device::allocate_fault_word() {
   return word;
 }
 
-void* Device::thread_fault_word() {
+void* Device::thread_fault_word(const std::string& suspects) {
+  constexpr std::size_t kLongestText = 2000;
   const std::scoped_lock lock(mutex_);
-  void*& word = fault_words_[std::this_thread::get_id()];
-  if (word == nullptr) word = allocate_fault_word();
-  return word;
+  ThreadFault& own = fault_words_[std::this_thread::get_id()];
+  if (own.suspects.size() < kLongestText && own.suspects.find(suspects) == std::string::npos)
+    own.suspects += suspects;
+  if (own.word == nullptr) own.word = allocate_fault_word();
+  return own.word;
 }
 
-void Device::synchronize_thread() {
+void Device::synchronize_thread(const DescribeFault& describe) {
   synchronize(stream_);
   std::unique_lock lock(mutex_);
   const auto entry = fault_words_.extract(std::this_thread::get_id());
   lock.unlock();
-  if (entry.empty() || entry.mapped() == nullptr) return;
-  const Handle word(entry.mapped(),
+  if (entry.empty() || entry.mapped().word == nullptr) return;
+  const Handle word(entry.mapped().word,
                     [this](void* owned) { api_.release(device_, owned, kFaultBytes, stream_); });
-  raise_fault(word.get(), stream_);
+  raise_fault(word.get(), stream_, [&] { return describe ? describe() : entry.mapped().suspects; });
 }
 
 // A driver may be gone during exit, or after fork, and then there is nothing to let go of.

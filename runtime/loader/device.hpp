@@ -57,12 +57,15 @@ class Device : public std::enable_shared_from_this<Device> {
 
   /// A cleared word for kbay_run.fault.
   Handle create_fault_word();
+  /// Returns lines that say where a fault may have come from.
+  using DescribeFault = std::function<std::string()>;
   /// Throws if a kernel has set the word, and clears it. The stream's work is complete.
-  void raise_fault(void* word, kbay_stream stream) const;
+  void raise_fault(void* word, kbay_stream stream, const DescribeFault& describe) const;
   /// The word for what this thread puts on the device's own stream, until it next synchronizes.
-  void* thread_fault_word();
+  /// `suspects` are the lines for a fault in that work.
+  void* thread_fault_word(const std::string& suspects);
   /// Waits for the device's own stream, and raises this thread's fault.
-  void synchronize_thread();
+  void synchronize_thread(const DescribeFault& describe = {});
 
   /// For a failure in a destructor.
   void report_on_release(const Error& error) const;
@@ -101,7 +104,11 @@ class Device : public std::enable_shared_from_this<Device> {
   kbay_stream stream_ = nullptr;
   int generation_ = process_generation();
   Mutex mutex_;
-  std::map<std::thread::id, void*> fault_words_;
+  struct ThreadFault {
+    void* word = nullptr;
+    std::string suspects;
+  };
+  std::map<std::thread::id, ThreadFault> fault_words_;
 };
 
 }  // namespace kbay::detail

@@ -38,7 +38,6 @@ class Chooser {
     plan_ = std::make_shared<PlanData>();
     plan_->backend = planner.backend;
     plan_->device = planner.backend->device;
-    plan_->source = graph;
     plan_->options.flush_subnormals = planner.options.flush_subnormals;  // for a trial's runs too
   }
 
@@ -72,8 +71,11 @@ class Chooser {
     return estimate_;
   }
 
-  std::shared_ptr<PlanData> plan() {
+  /// `source` is the graph as it was written.
+  std::shared_ptr<PlanData> plan(const GraphData& source, std::vector<DerivedInput> derived = {}) {
     choose();
+    plan_->source = source;
+    plan_->derived = std::move(derived);
     finish_plan(*plan_, graph_);
     return plan_;
   }
@@ -172,7 +174,7 @@ class Chooser {
       if (composite && loses_to_decomposition(offer, neighbourhood)) break;
       // Node 0 and its tensors have the same numbers alone as in the neighbourhood.
       if (try_offer(decision, Choice::of(offer),
-                    Candidate(graph_, offer, neighbourhood, decision.members)))
+                    PendingStep(graph_, offer, neighbourhood, decision.members)))
         return;
       replace_fusion(offer, next + 1);
     }
@@ -207,22 +209,22 @@ class Chooser {
     std::vector<NodeId> members;
     for (const int node : choice.nodes) members.push_back(decision.members[node]);
     return try_offer(decision, choice,
-                     Candidate(graph_, *planner_.engines.find(neighbourhood, choice),
-                               neighbourhood.subset(choice.nodes), members));
+                     PendingStep(graph_, *planner_.engines.find(neighbourhood, choice),
+                                 neighbourhood.subset(choice.nodes), members));
   }
 
-  bool try_offer(Decision& decision, const Choice& choice, Candidate candidate) {
+  bool try_offer(Decision& decision, const Choice& choice, PendingStep pending) {
     if (std::ranges::count(decision.banned, choice.engine) > 0) {
       decision.reasons.push_back(cat(choice.engine, ": it was rejected in a race"));
       return false;
     }
-    if (decision.is_copy && std::count(candidate.moved.begin(), candidate.moved.end(), true) > 0) {
+    if (decision.is_copy && std::count(pending.moved.begin(), pending.moved.end(), true) > 0) {
       decision.reasons.push_back(cat(choice.engine, ": it cannot take these layouts"));
       return false;
     }
     std::shared_ptr<const Kernel> kernel;
     try {
-      if (plan_) kernel = planner_.engines.build(candidate.offer, candidate.region);
+      if (plan_) kernel = planner_.engines.build(pending.offer, pending.region);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::out_of_memory) throw;
       // A library may learn only now that it has nothing for this step, which is no fault.
@@ -234,14 +236,14 @@ class Chooser {
       return false;
     }
     if (kernel &&
-        std::exchange(candidate.info.workspace_bytes, kernel->workspace_bytes) !=
+        std::exchange(pending.info.workspace_bytes, kernel->workspace_bytes) !=
             kernel->workspace_bytes &&
-        planner_.options.accept && !planner_.options.accept(candidate.info)) {
+        planner_.options.accept && !planner_.options.accept(pending.info)) {
       decision.reasons.push_back(cat(choice.engine, ": the caller does not accept it as built"));
       return false;
     }
     const int place = remember(decision, choice);
-    commit(std::move(candidate), std::move(kernel));
+    commit(std::move(pending), std::move(kernel));
     if (plan_) plan_->steps.back().choice = place;
     return true;
   }
@@ -257,54 +259,54 @@ class Chooser {
 
   bool loses_to_decomposition(const Offer& offer, const Region& neighbourhood) {
     // Nothing beats an offer that is already at the device's limits.
-    if (offer.standing == Standing::named ||
-        (offer.standing == Standing::trusted && offer.saving >= 0))
+    if (offer.priority == Priority::named ||
+        (offer.priority == Priority::trusted && offer.saving >= 0))
       return false;
     const Estimate& parts = planner_.decomposition(neighbourhood);
     if (!parts.failure.empty()) return false;
-    if (parts.standing != offer.standing) return parts.standing < offer.standing;
+    if (parts.priority != offer.priority) return parts.priority < offer.priority;
     return neighbourhood.ideal_seconds(0, device_.info()) - parts.seconds > offer.saving;
   }
 
-  [[nodiscard]] Placement place(const Candidate& candidate, std::size_t index) {
-    const RegionTensor& tensor = candidate.region.tensors[index];
+  [[nodiscard]] Placement place(const PendingStep& pending, std::size_t index) {
+    const RegionTensor& tensor = pending.region.tensors[index];
     if (!tensor.has_memory()) return {};
-    if (!candidate.moved[index]) {
+    if (!pending.moved[index]) {
       const WorkValue& value = graph_.values[tensor.value];
       if (tensor.is_input()) return value.place;
-      if (value.home && candidate.may_write_home(graph_, index)) return value.home;
-      if (const Placement spent = candidate.spent_operand(graph_)) return spent;
+      if (value.home && pending.may_write_home(graph_, index)) return value.home;
+      if (const Placement spent = pending.spent_operand(graph_)) return spent;
     }
     Placement temporary =
         graph_.new_temporary({tensor.spec.dtype, tensor.spec.shape}, tensor.spec.strides);
-    if (tensor.is_input()) copy_to(tensor.value, temporary, candidate.region.nodes[0].line);
+    if (tensor.is_input()) copy_to(tensor.value, temporary, pending.region.nodes[0].line);
     return temporary;
   }
 
-  void commit(Candidate candidate, std::shared_ptr<const Kernel> kernel) {
+  void commit(PendingStep pending, std::shared_ptr<const Kernel> kernel) {
     std::vector<Placement> places;
-    for (std::size_t i = 0; i < candidate.moved.size(); ++i) places.push_back(place(candidate, i));
-    for (const NodeId node : candidate.nodes) graph_.nodes[node].done = true;
+    for (std::size_t i = 0; i < pending.moved.size(); ++i) places.push_back(place(pending, i));
+    for (const NodeId node : pending.nodes) graph_.nodes[node].done = true;
     for (std::size_t i = 0; i < places.size(); ++i) {
-      if (candidate.region.tensors[i].escapes)
-        graph_.settle(candidate.region.tensors[i].value, places[i]);
+      if (pending.region.tensors[i].escapes)
+        graph_.settle(pending.region.tensors[i].value, places[i]);
     }
-    estimate_.seconds += candidate.offer.seconds;
-    estimate_.standing = std::max(estimate_.standing, candidate.offer.standing);
-    if (purpose_ == Purpose::plan) log_choice(candidate);
-    if (plan_) add_step(*plan_, graph_, std::move(candidate), places, std::move(kernel));
+    estimate_.seconds += pending.offer.seconds;
+    estimate_.priority = std::max(estimate_.priority, pending.offer.priority);
+    if (purpose_ == Purpose::plan) log_choice(pending);
+    if (plan_) add_step(*plan_, graph_, std::move(pending), places, std::move(kernel));
   }
 
-  void log_choice(const Candidate& candidate) {
-    const Offer& offer = candidate.offer;
+  void log_choice(const PendingStep& pending) {
+    const Offer& offer = pending.offer;
     const Host& host = device_.host();
-    if (offer.standing == Standing::last_resort && warned_.insert(offer.name()).second)
-      host.log(LogLevel::warning, cat("only the slow engine ", offer.name(), " can run ",
-                                      candidate.region.describe(0)));
+    if (offer.priority == Priority::last_resort && warned_.insert(offer.name()).second)
+      host.log(LogLevel::warning,
+               cat("only the slow engine ", offer.name(), " can run ", pending.region.describe(0)));
     if (!host.logs(LogLevel::info)) return;
     host.log(LogLevel::info, cat(offer.selector(), " takes ", offer.nodes.size(), " op(s) from ",
-                                 candidate.region.describe(0), ": ",
-                                 command_for("bench", candidate.region, *planner_.backend,
+                                 pending.region.describe(0), ": ",
+                                 command_for("bench", pending.region, *planner_.backend,
                                              planner_.options, offer.selector())));
   }
 
@@ -328,9 +330,35 @@ Planner::Planner(std::shared_ptr<const BackendData> target, const PlanOptions& w
 
 std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor) {
   warn_of_idle_exclusions(*this);
-  std::shared_ptr<PlanData> made = Chooser(graph, *this, Purpose::plan, advisor).plan();
-  require_named_engines(*made, *this);
+  const Host& host = backend->device->host();
+  // The oracle evaluates a graph as it is written.
+  const RewrittenGraph rewritten =
+      backend->device->name() == "reference" ? RewrittenGraph() : run_passes(graph, options);
+  std::shared_ptr<PlanData> made;
+  if (!rewritten.rewrites.empty()) {
+    for (const auto& [pass, count] : rewritten.rewrites)
+      host.log(LogLevel::info, cat("the pass ", pass, " makes ", count, " rewrite(s)"));
+    try {
+      made = Chooser(*rewritten.graph, *this, Purpose::plan, advisor)
+                 .plan(graph, derive(rewritten.folded));
+      require_named_engines(*made, *this);
+      made->origin.rewrites = rewritten.rewrites;
+    } catch (const Error& error) {
+      // The device, or an engine that is named, may run only the ops that were written.
+      if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::invalid_argument)
+        throw;
+      host.log(LogLevel::info,
+               cat("the graph is planned as written, because with the passes ", error.what()));
+      made = nullptr;
+    }
+  }
+  const bool drops_rewrites = !made && !rewritten.rewrites.empty();
+  if (!made) {
+    made = Chooser(graph, *this, Purpose::plan, advisor).plan(graph);
+    require_named_engines(*made, *this);
+  }
   made->options = options;
+  if (drops_rewrites) made->options.skip_passes = {"all"};  // so that a saved plan loads alike
   made->options.accept = {};
   made->options.on_race = {};
   // One step is launched as quickly as its recording would be.
@@ -339,11 +367,29 @@ std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor
   return made;
 }
 
+std::vector<DerivedInput> Planner::derive(const std::vector<FoldedConstant>& folded) {
+  std::vector<DerivedInput> derived;
+  std::map<std::string, std::shared_ptr<const Recipe>> recipes;
+  for (const auto& [graph, sources] : folded) {
+    const std::string key = cat(backend->device->name(), options.allow_tf32 ? " tf32" : "",
+                                options.flush_subnormals ? " flushed" : "",
+                                options.deterministic ? " deterministic" : "",
+                                options.exact_specials ? " exact " : " ", graph.to_text());
+    std::shared_ptr<const Recipe>& recipe = recipes[key];
+    const GraphData& data = *Access::data(graph);
+    if (!recipe)
+      recipe =
+          std::make_shared<Recipe>(Recipe{key, Chooser(data, *this, Purpose::trial).plan(data)});
+    derived.push_back({{}, recipe, sources});
+  }
+  return derived;
+}
+
 std::shared_ptr<PlanData> Planner::trial(const GraphData& graph, const Choice& first,
                                          const std::vector<std::string>& banned) {
   Chooser chooser(graph, *this, Purpose::trial);
   chooser.start_with(first, banned);
-  return chooser.plan();
+  return chooser.plan(graph);
 }
 
 const Estimate& Planner::decomposition(const Region& neighbourhood) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "graph/passes/passes.hpp"
 #include "plan/plan_data.hpp"
 
 namespace kbay::detail {
@@ -23,7 +24,7 @@ class Advisor {
 
 struct Estimate {
   double seconds = 0;
-  Standing standing = Standing::trusted;  ///< the worst among the steps
+  Priority priority = Priority::trusted;  ///< the worst among the steps
   std::string failure{};                  ///< not empty if some node has no engine
 };
 
@@ -32,6 +33,7 @@ class Planner {
  public:
   Planner(std::shared_ptr<const BackendData> target, const PlanOptions& wishes);
 
+  /// Runs the graph passes first.
   std::shared_ptr<PlanData> plan(const GraphData& graph, Advisor* advisor = nullptr);
   /// For a Standalone: its first step is given, and the estimates choose any others, from
   /// the engines that are not `banned`.
@@ -48,6 +50,8 @@ class Planner {
   Engines engines;
 
  private:
+  std::vector<DerivedInput> derive(const std::vector<FoldedConstant>& folded);
+
   std::unordered_map<std::string, Estimate> decompositions_;
 };
 

@@ -109,7 +109,7 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
     ran_out_of_memory |= collector.collect(target, graph) == KBAY_OUT_OF_MEMORY;
     for (Offer& offer : collector.offers) {
       for (const std::string& selector : options_.engines) {
-        if (selects(selector, offer.name(), offer.knobs)) offer.standing = Standing::named;
+        if (selects(selector, offer.name(), offer.knobs)) offer.priority = Priority::named;
       }
       offer.saving = -offer.seconds;
       for (const int node : offer.nodes)

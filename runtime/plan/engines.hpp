@@ -33,7 +33,7 @@ struct Choice {
 };
 
 inline bool is_better(const Offer& a, const Offer& b) {
-  return a.standing != b.standing ? a.standing < b.standing : a.saving > b.saving;
+  return a.priority != b.priority ? a.priority < b.priority : a.saving > b.saving;
 }
 
 /// Asks a backend's plugins for offers and kernels, and remembers the answers for one plan.

@@ -4,6 +4,8 @@
 
 #include "base/access.hpp"
 #include "base/subnormals.hpp"
+#include "plan/derived.hpp"
+#include "plan/faults.hpp"
 #include "plan/host_lane.hpp"
 
 namespace kbay::detail {
@@ -16,23 +18,6 @@ bool are_same(std::span<const Tensor> tensors, const std::vector<std::uint64_t>&
                     });
 }
 
-/// The first few ops that take indices, since a fault does not say which it came from.
-std::string index_takers(const PlanData& plan) {
-  constexpr std::size_t kMostShown = 4;
-  std::vector<std::string> lines;
-  for (const Step& step : plan.steps) {
-    const Node& node = step.region.nodes[0];
-    if (node.op->indices == nullptr) continue;
-    const std::optional<IndexInput> taken =
-        node.op->indices(step.region.input_shapes(node), node.attributes);
-    if (!taken) continue;
-    std::string line = cat("\n  ", step.region.describe(0), " takes 0 to ", taken->limit - 1);
-    if (lines.size() < kMostShown && std::ranges::count(lines, line) == 0)
-      lines.push_back(std::move(line));
-  }
-  return join(lines, "");
-}
-
 }  // namespace
 
 Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
@@ -43,6 +28,7 @@ Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
       bases_(plan_->storages.size()),
       output_storages_(plan_->outputs.size(), kNone),
       packed_(plan_->packs.size()),
+      derived_from_(plan_->derived.size()),
       input_serials_(plan_->inputs.size()),
       output_serials_(plan_->outputs.size()),
       replayer_(device_) {
@@ -121,20 +107,63 @@ void Execution::bind_inputs(std::span<const Tensor> inputs) {
     input_serials_[i] = Access::data(inputs[i])->serial;
     bases_[i] = Access::data(inputs[i])->buffer;
   }
-  for (std::size_t i = 0; i < packed_.size(); ++i) {
-    const TensorData& input = *Access::data(inputs[plan_->packs[i].input]);
-    if (packed_[i].identity != input.packed.get() || packed_[i].offset != input.buffer.offset)
-      find_packed(i, input);
+  for (const int pack : plan_->packing_order) {
+    if (plan_->packs[pack].input >= std::ssize(inputs)) continue;
+    const TensorData& input = *Access::data(inputs[plan_->packs[pack].input]);
+    if (!packed_[pack].original.is(input)) find_packed(pack, input);
   }
+  for (std::size_t i = 0; i < derived_from_.size(); ++i) {
+    const auto is_same = [&](const ConstantId& id, int source) {
+      return id.is(*Access::data(inputs[source]));
+    };
+    if (!std::ranges::equal(derived_from_[i], plan_->derived[i].sources, is_same))
+      derive(i, inputs);
+  }
+}
+
+void Execution::derive(std::size_t index, std::span<const Tensor> inputs) {
+  const DerivedInput& derived = plan_->derived[index];
+  const std::size_t place = plan_->inputs.size() + index;
+  for (const int source : derived.sources) checker_.check_input(source, inputs[source]);
+  bound_ = false;
+  derived_from_[index].clear();
+
+  const std::shared_ptr<DerivedConstant> entry = find_derived(derived, inputs);
+  const std::scoped_lock lock(entry->mutex);
+  const auto require_value = [&] {
+    if (!entry->value)
+      entry->value = with_packed_forms(compute_derived(*plan_, derived, inputs), entry->packed);
+    bases_[place] = data_of(entry->value).buffer;
+  };
+  entry->keeps_value = entry->keeps_value || keeps_derived_values_ || plan_->read_unpacked[place];
+  if (entry->keeps_value) require_value();
+  for (const int pack : derived.packs) {
+    // Only the holder of the entry's lock touches its forms.
+    if (!entry->packed->forms[form_key(pack, 0)]) {
+      require_value();
+      find_packed(pack, data_of(entry->value));
+    }
+    packed_[pack].handle = entry->packed->forms[form_key(pack, 0)].get();
+  }
+  if (!entry->keeps_value) entry->value = {};
+  for (const int source : derived.sources)
+    derived_from_[index].push_back(ConstantId::of(*Access::data(inputs[source])));
+}
+
+std::string Execution::form_key(std::size_t pack, std::int64_t offset) const {
+  return cat(plan_->packs[pack].key, "+", offset);
 }
 
 void Execution::find_packed(std::size_t index, const TensorData& input) {
   const Pack& pack = plan_->packs[index];
   const std::scoped_lock lock(input.packed->mutex);
-  Device::Handle& form = input.packed->forms[cat(pack.key, "+", input.buffer.offset)];
-  if (!form && input.only_packed) refuse_unpacked(plan_->inputs[pack.input]);
-  if (!form) form = make_packed(pack);
-  packed_[index] = {input.packed, input.packed.get(), input.buffer.offset, form.get()};
+  Device::Handle& form = input.packed->forms[form_key(index, input.buffer.offset)];
+  if (!form) {
+    if (input.only_packed) refuse_unpacked(plan_->inputs[pack.input]);
+    form = make_packed(pack);
+    input.evict_mapping();
+  }
+  packed_[index] = {ConstantId::of(input), form.get()};
 }
 
 // Complete on return, because any stream may use the result.
@@ -194,7 +223,12 @@ void Execution::launch_all() {
 
 void Execution::launch_steps(kbay_stream stream) {
   if (plan_->lanes > 1) return device_.is_host() ? run_on_threads() : launch_on_lanes(stream);
-  for (const Step& step : plan_->steps) launch(step, stream, buffers_);
+  for (const Step& step : plan_->steps) {
+    launch(step, stream, buffers_);
+    if (step.may_fault && device_.is_host() && faulty_step_ == nullptr &&
+        *static_cast<const std::int32_t*>(fault_) != KBAY_FAULT_NONE)
+      faulty_step_ = &step;
+  }
 }
 
 void Execution::run_on_threads() {
@@ -238,12 +272,14 @@ void Execution::launch_on_lanes(kbay_stream main) {
 
 void Execution::synchronize() {
   device_.synchronize(stream_);
-  try {
-    if (own_fault_) device_.raise_fault(own_fault_.get(), stream_);
-  } catch (const Error& error) {
-    fail(error.code(), error.what(),
-         error.code() == ErrorCode::data_fault ? index_takers(*plan_) : "");
-  }
+  if (own_fault_)
+    device_.raise_fault(own_fault_.get(), stream_, [&] { return take_fault_description(); });
+}
+
+std::string Execution::take_fault_description() {
+  const Step* const step = std::exchange(faulty_step_, nullptr);
+  const std::string own = step == nullptr ? "" : describe_index_range(*plan_, *step);
+  return own.empty() ? describe_index_ranges(*plan_) : own;
 }
 
 }  // namespace kbay::detail

@@ -107,7 +107,7 @@ std::string objection(const Offer& offer, const Region& region, const BackendDat
   const bool is_essential =
       offer.plugin->device_api && offer.nodes.size() == 1 && !region.nodes[0].op->decompose;
   if (options.exact_specials && offer.has(KBAY_NOTE_INEXACT_SPECIALS) && !is_essential &&
-      offer.standing != Standing::named)
+      offer.priority != Priority::named)
     return "it may lose a NaN or an infinity";
   for (const std::string& selector : options.exclude) {
     if (selects(selector, offer.name(), offer.knobs)) return "it is excluded";

@@ -3,7 +3,9 @@
 #include <mutex>
 
 #include "base/access.hpp"
+#include "plan/captures.hpp"
 #include "plan/execution.hpp"
+#include "plan/faults.hpp"
 
 namespace kbay::detail {
 
@@ -11,11 +13,14 @@ namespace kbay::detail {
 /// Workspaces serve every signature, so memory follows the largest plan and not their number.
 class PlanCache {
  public:
-  PlanCache(Backend backend, Tracer tracer, PlanOptions options)
+  PlanCache(Backend backend, Tracer tracer, PlanOptions options, NamedTensors weights)
       : backend_(std::move(backend)),
         device_(Access::data(backend_)->device),
         tracer_(std::move(tracer)),
-        options_(std::move(options)) {}
+        options_(std::move(options)),
+        held_(backend_, std::move(weights)) {
+    if (options_.max_cached_plans == 0) refuse("max_cached_plans has to be at least 1");
+  }
 
   Plan plan_for(const std::vector<TensorSpec>& arguments) {
     std::vector<TensorSpec> specs(arguments.size());
@@ -31,6 +36,12 @@ class PlanCache {
     for (const Tensor& argument : arguments) specs.push_back(&argument.spec());
     const std::shared_ptr<Entry> entry = entry_for(specs);
     const Plan plan = planned(*entry, specs);
+    std::vector<Tensor> with_captured;
+    if (!entry->captured.empty()) {
+      with_captured.assign(arguments.begin(), arguments.end());
+      with_captured.insert(with_captured.end(), entry->captured.begin(), entry->captured.end());
+      arguments = with_captured;
+    }
     std::vector<Tensor> outputs = plan.make_outputs(arguments);
 
     std::unique_ptr<Execution> execution = take(entry->idle);
@@ -38,28 +49,29 @@ class PlanCache {
       execution = std::make_unique<Execution>(Access::data(plan), device_->own_stream());
     Tensor workspace = workspace_of(plan.workspace_bytes());
     const bool may_fault = execution->plan().may_fault;
-    if (may_fault) execution->use_fault_word(device_->thread_fault_word());
+    if (may_fault) execution->use_fault_word(device_->thread_fault_word(entry->index_ranges));
     execution->use_workspace(workspace);
     execution->bind(arguments, outputs);
     execution->launch_all();
     execution->use_workspace({});
+    if (may_fault && device_->is_host())
+      device_->synchronize_thread([&] { return execution->take_fault_description(); });
     {
       // All calls share one stream, so the next may reuse these while the work is pending.
       const std::scoped_lock lock(mutex_);
       entry->idle.push_back(std::move(execution));
       if (workspace) workspaces_.push_back(std::move(workspace));
     }
-    if (may_fault && device_->is_host()) device_->synchronize_thread();
     return outputs;
   }
 
  private:
-  static constexpr std::size_t kMaxPlans = 256;
-
   struct Entry {
     std::string key;
     Mutex planning;
     std::optional<Plan> plan;
+    std::vector<Tensor> captured;  ///< the inputs that follow the arguments
+    std::string index_ranges;      ///< for a fault that a device raises later
     std::vector<std::unique_ptr<Execution>> idle;
   };
   using Recency = std::list<std::shared_ptr<Entry>>;
@@ -89,7 +101,7 @@ class PlanCache {
       recency_.splice(recency_.begin(), recency_, found->second);
       return recency_.front();
     }
-    if (entries_.size() == kMaxPlans) {
+    if (entries_.size() == options_.max_cached_plans) {
       evicted = std::move(recency_.back());
       entries_.erase(evicted->key);
       recency_.pop_back();
@@ -100,7 +112,7 @@ class PlanCache {
     return recency_.front();
   }
 
-  Plan planned(Entry& entry, const std::vector<const TensorSpec*>& specs) const {
+  Plan planned(Entry& entry, const std::vector<const TensorSpec*>& specs) {
     const std::scoped_lock lock(entry.planning);
     if (entry.plan) return *entry.plan;
     Graph graph;
@@ -110,9 +122,13 @@ class PlanCache {
       spec.alignment = useful_alignment(spec);
       arguments.push_back(graph.input(cat("argument", arguments.size()), spec));
     }
+    CaptureScope scope(held_, graph, device_->info().alignment);
     const std::vector<Value> results = tracer_(arguments);
     for (std::size_t i = 0; i < results.size(); ++i) graph.output(cat("result", i), results[i]);
-    return entry.plan.emplace(backend_.plan(graph, options_));
+    const Plan plan = backend_.plan(graph, options_);
+    entry.captured = std::move(scope.tensors);
+    if (!device_->is_host()) entry.index_ranges = describe_index_ranges(*Access::data(plan));
+    return entry.plan.emplace(plan);
   }
 
   template <class T>
@@ -134,6 +150,7 @@ class PlanCache {
   std::shared_ptr<Device> device_;
   Tracer tracer_;
   PlanOptions options_;
+  HeldTensors held_;
   Mutex mutex_;
   std::vector<Tensor> workspaces_;
   Recency recency_;
@@ -141,7 +158,12 @@ class PlanCache {
 };
 
 FunctionBase::FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options)
-    : cache_(std::make_shared<PlanCache>(backend, std::move(tracer), options)) {}
+    : FunctionBase(backend, std::move(tracer), options, {}) {}
+
+FunctionBase::FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options,
+                           NamedTensors weights)
+    : cache_(std::make_shared<PlanCache>(backend, std::move(tracer), options, std::move(weights))) {
+}
 
 Plan FunctionBase::plan_for(const std::vector<TensorSpec>& arguments) const {
   return cache_->plan_for(arguments);

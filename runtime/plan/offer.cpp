@@ -39,6 +39,13 @@ LayoutRequest read_layout(const kbay_layout& layout, const Region& region, const
     }
     request.packed_format = cat(plugin.status.name, "/", layout.packed_format);
     request.packed_bytes = layout.packed_bytes;
+    request.packed_rank = layout.packed_rank;
+    const std::int64_t leading = std::ssize(spec.shape) - layout.packed_rank;
+    if (layout.packed_rank < 0 || leading < 0) refuse("its packed_rank is out of range");
+    for (std::int64_t axis = 0; layout.packed_rank > 0 && axis < leading; ++axis) {
+      if (spec.shape[axis] > 1 && spec.strides[axis] != 0)
+        refuse("its packed_rank leaves out an axis along which the tensor does not repeat");
+    }
     return request;
   }
   if (layout.strides != nullptr)
@@ -83,8 +90,8 @@ Offer read_offer(const kbay_offer& raw, const Plugin& plugin, const Region& regi
   for (int i = 0; i < raw.layout_count; ++i)
     offer.layouts.push_back(read_layout(read_sized(*raw.layouts[i]), region, plugin));
   const bool is_own_op = std::ranges::count(plugin.status.ops, region.nodes[0].op->name) > 0;
-  if (!plugin.shipped && !plugin.device_api && !is_own_op) offer.standing = Standing::third_party;
-  if (offer.has(KBAY_NOTE_LAST_RESORT)) offer.standing = Standing::last_resort;
+  if (!plugin.shipped && !plugin.device_api && !is_own_op) offer.priority = Priority::third_party;
+  if (offer.has(KBAY_NOTE_LAST_RESORT)) offer.priority = Priority::last_resort;
   return offer;
 }
 

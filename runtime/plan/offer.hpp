@@ -11,10 +11,11 @@ struct LayoutRequest {
   std::int64_t alignment = 0;
   std::string packed_format{};
   std::int64_t packed_bytes = 0;
+  std::int64_t packed_rank = 0;
 };
 
 /// An offer of a better standing wins whatever its estimate.
-enum class Standing { named, trusted, third_party, last_resort };
+enum class Priority { named, trusted, third_party, last_resort };
 
 struct Offer {
   const Plugin* plugin = nullptr;
@@ -26,7 +27,7 @@ struct Offer {
   int lane = 0;
   double seconds = 0;
   std::int64_t workspace_bytes = 0;
-  Standing standing = Standing::trusted;
+  Priority priority = Priority::trusted;
   double saving = 0;  ///< seconds, against running each of its nodes alone at the device's limits
   int variant = 0;    ///< among the offers with the same engine, knobs and nodes
 

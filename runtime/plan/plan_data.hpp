@@ -20,6 +20,7 @@ struct Step {
   std::vector<int> waits{};  ///< events that lane 0 waits for before this step starts
   int choice = kNone;        ///< among the plan's
   int event = kNone;         ///< recorded after it
+  bool may_fault = false;
 };
 
 /// A packed form of an input, and a step whose kernel can make it.
@@ -31,20 +32,39 @@ struct Pack {
   int tensor = 0;
 };
 
+struct PlanData;
+
+/// How to compute a value from constant inputs alone.
+struct Recipe {
+  std::string key;  ///< all that determines the result, but for the inputs' memory
+  std::shared_ptr<const PlanData> plan;
+};
+
+/// An input that the caller does not give: the plan derives it from constant inputs.
+struct DerivedInput {
+  Port port;
+  std::shared_ptr<const Recipe> recipe;
+  std::vector<int> sources;  ///< for each input of the recipe, an input of the plan
+  std::vector<int> packs{};  ///< of this input, among the plan's
+};
+
 struct PlanData {
   std::shared_ptr<Device> device;
   std::shared_ptr<const BackendData> backend;
-  GraphData source;
+  GraphData source;  ///< as it was written
   PlanOptions options;
   PlanOrigin origin;
   std::vector<std::pair<Region, Choice>> choices;  ///< for each distinct neighbourhood
   std::vector<Port> inputs;
+  std::vector<DerivedInput> derived;  ///< their storages follow those of the inputs
   std::vector<Port> outputs;
-  std::vector<bool> overwritten;  ///< for each input
-  std::vector<bool> read_unpacked;
+  std::vector<bool> overwritten;    ///< for each input
+  std::vector<bool> read_unpacked;  ///< for each input, and then for each that is derived
   std::vector<Storage> storages;
   std::vector<Step> steps;
   std::vector<Pack> packs;
+  /// The largest first, so that its original and the other packed forms never coexist in memory.
+  std::vector<int> packing_order;
   std::string collectives;  ///< a line for each, which the ranks compare before a run
   Device::Handle literals;
   bool may_fault = false;
@@ -56,6 +76,11 @@ struct PlanData {
   int lanes = 1;
   int events = 0;
   std::vector<int> final_waits;
+
+  /// Of an input, given or derived.
+  [[nodiscard]] const Port& input_port(std::size_t index) const {
+    return index < inputs.size() ? inputs[index] : derived[index - inputs.size()].port;
+  }
 };
 
 /// Orders the lanes with events. Returns, for each step, the last step that may overlap with it.

@@ -2,25 +2,14 @@
 
 #include <algorithm>
 
+#include "base/key.hpp"
 #include "base/layout.hpp"
 
 namespace kbay::detail {
 namespace {
 
-static_assert(static_cast<int>(DType::f64) == KBAY_F64 &&
-              static_cast<int>(DType::boolean) == KBAY_BOOL);
+static_assert(static_cast<int>(DType::f64) == KBAY_F64 && static_cast<int>(DType::i8) == KBAY_I8);
 static_assert(kMaxRank == KBAY_MAX_RANK && kMaxAlignment == KBAY_BUFFER_ALIGNMENT);
-
-template <class T>
-void put(std::string& key, const T& value) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
-template <class T>
-void put(std::string& key, const std::vector<T>& list) {
-  put(key, static_cast<std::uint32_t>(list.size()));
-  for (const T& value : list) put(key, value);
-}
 
 std::uint32_t flags_of(const RegionTensor& tensor) {
   return (tensor.spec.constant ? KBAY_TENSOR_CONSTANT : 0) |
@@ -156,22 +145,19 @@ Region Region::subset(const std::vector<int>& members) const {
 
 std::string Region::key() const {
   std::string key;
-  put(key, nodes.size());
+  append_key(key, nodes.size());
   for (const Node& node : nodes) {
-    put(key, reinterpret_cast<std::uintptr_t>(node.op));
-    put(key, node.inputs);
-    put(key, node.outputs);
-    for (const auto& [name, attribute] : node.attributes)
-      std::visit([&](const auto& value) { put(key, value); }, attribute);
+    append_call_key(key, node);
+    append_key(key, node.outputs);
   }
   for (const RegionTensor& tensor : tensors) {
-    put(key, tensor.spec.dtype);
-    put(key, tensor.spec.shape);
-    put(key, tensor.spec.strides);
-    put(key, tensor.spec.alignment);
-    put(key, flags_of(tensor));
-    put(key, tensor.literal.has_value());
-    if (tensor.literal) put(key, *tensor.literal);
+    append_key(key, tensor.spec.dtype);
+    append_key(key, tensor.spec.shape);
+    append_key(key, tensor.spec.strides);
+    append_key(key, tensor.spec.alignment);
+    append_key(key, flags_of(tensor));
+    append_key(key, tensor.literal.has_value());
+    if (tensor.literal) append_key(key, *tensor.literal);
   }
   return key;
 }

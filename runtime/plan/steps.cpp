@@ -1,5 +1,8 @@
 #include "plan/steps.hpp"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/layout.hpp"
 
 namespace kbay::detail {
@@ -7,7 +10,11 @@ namespace {
 
 int add_pack(PlanData& plan, const WorkGraph& graph, const Step& step, std::size_t tensor,
              const LayoutRequest& request) {
-  const TensorSpec& spec = step.region.tensors[tensor].spec;
+  TensorSpec spec = step.region.tensors[tensor].spec;
+  if (request.packed_rank > 0) {
+    spec.shape.erase(spec.shape.begin(), spec.shape.end() - request.packed_rank);
+    spec.strides.erase(spec.strides.begin(), spec.strides.end() - request.packed_rank);
+  }
   const Operand& operand = step.operands[tensor];
   plan.packs.push_back({graph.storages[operand.storage].index,
                         cat(plan.device->name(), " ", request.packed_format, " ", spec,
@@ -19,17 +26,17 @@ int add_pack(PlanData& plan, const WorkGraph& graph, const Step& step, std::size
 
 }  // namespace
 
-void add_step(PlanData& plan, WorkGraph& graph, Candidate candidate,
+void add_step(PlanData& plan, WorkGraph& graph, PendingStep pending,
               const std::vector<Placement>& places, std::shared_ptr<const Kernel> kernel) {
-  const Offer& offer = candidate.offer;
+  const Offer& offer = pending.offer;
   Step step{.kernel = std::move(kernel),
-            .info = std::move(candidate.info),
-            .region = std::move(candidate.region),
+            .info = std::move(pending.info),
+            .region = std::move(pending.region),
             .operands = {}};
   for (std::size_t i = 0; i < places.size(); ++i) {
     step.operands.push_back({places[i].storage, places[i].offset});
     if (step.region.tensors[i].packed)
-      step.operands[i].pack = add_pack(plan, graph, step, i, *candidate.requests[i]);
+      step.operands[i].pack = add_pack(plan, graph, step, i, *pending.requests[i]);
   }
 
   if (step.info.workspace_bytes > 0)
@@ -44,7 +51,8 @@ void add_step(PlanData& plan, WorkGraph& graph, Candidate candidate,
                               element_count(step.region.tensors[node.inputs[i]].spec.shape));
     plan.collectives += '\n';
   }
-  plan.may_fault = plan.may_fault || offer.has(KBAY_NOTE_MAY_FAULT);
+  step.may_fault = offer.has(KBAY_NOTE_MAY_FAULT);
+  plan.may_fault = plan.may_fault || step.may_fault;
   plan.capturable = plan.capturable && offer.has(KBAY_NOTE_CAPTURABLE);
   plan.steps.push_back(std::move(step));
 }
@@ -61,6 +69,18 @@ void finish_plan(PlanData& plan, WorkGraph& graph) {
     }
   }
   plan.inputs = std::move(graph.inputs);
+  for (auto derived = plan.derived.rbegin(); derived != plan.derived.rend(); ++derived) {
+    derived->port = std::move(plan.inputs.back());
+    plan.inputs.pop_back();
+  }
+  for (int pack = 0; pack < std::ssize(plan.packs); ++pack) {
+    if (const auto index = plan.packs[pack].input - std::ssize(plan.inputs); index >= 0)
+      plan.derived[index].packs.push_back(pack);
+  }
+  plan.packing_order.resize(plan.packs.size());
+  std::iota(plan.packing_order.begin(), plan.packing_order.end(), 0);
+  std::ranges::stable_sort(plan.packing_order, std::greater(),
+                           [&](int pack) { return plan.packs[pack].bytes; });
   plan.outputs = std::move(graph.outputs);
   plan.storages = std::move(graph.storages);
   if (!graph.literals.empty()) {

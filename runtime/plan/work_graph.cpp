@@ -16,10 +16,6 @@ Port with_alignment(Port port, std::int64_t preferred) {
   return port;
 }
 
-bool computes(const Node& node) {
-  return node.op->kind == OpKind::pointwise || node.op->kind == OpKind::compute;
-}
-
 }  // namespace
 
 std::uint64_t literal_bits(const Node& node) {
@@ -43,7 +39,8 @@ Graph decomposition_of(const Node& node, const std::vector<TensorSpec>& inputs) 
   for (Value result : node.op->decompose(operands, node.attributes)) {
     const GraphData& data = *Access::data(graph);
     const NodeId producer = data.values[Access::id(result)].producer;
-    if (producer == kNone || !computes(data.nodes[producer])) result = apply_one("copy", {result});
+    if (producer == kNone || !data.nodes[producer].op->computes())
+      result = apply_one("copy", {result});
     graph.output(cat("out", count++), result);
   }
   return graph;
@@ -153,22 +150,29 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
   values[value].place = {entry->second};
 }
 
-// Only a node's own result can be written straight into its home. Anything else gets a copy, which
-// is then ordered like any other reader.
+// A node's result can be written straight into its home, through reshapes and permutations too.
+// Anything else gets a copy, which is then ordered like any other reader.
 ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
-  const bool dense = is_dense(values[value].type.shape, home.strides);
+  constexpr int kMostViews = 8;  // keeps planning linear
   ValueId source = value;
-  constexpr int kMostReshapes = 8;  // keeps planning linear
-  for (int hop = 0; dense && hop < kMostReshapes; ++hop) {
+  Strides strides = home.strides;
+  for (int hop = 0; hop < kMostViews; ++hop) {
     const NodeId producer = values[source].producer;
-    if (producer == kNone || nodes[producer].op->name != "reshape") break;
+    if (producer == kNone || !only_reorders(nodes[producer])) break;
+    const Type& viewed = values[nodes[producer].inputs[0]].type;
+    const Node inverse = inverse_of_view(nodes[producer], viewed.shape);
+    const std::optional<ViewLayout> layout =
+        inverse.op->view(values[source].type.shape, strides, viewed.shape, inverse.attributes);
+    if (!layout) break;
     source = nodes[producer].inputs[0];
+    strides = normalized({viewed.dtype, viewed.shape, layout->strides}).strides;
   }
-  if (values[source].producer == kNone || !computes(nodes[values[source].producer]) ||
+  if (values[source].producer == kNone || !nodes[values[source].producer].op->computes() ||
       values[source].home) {
     value = source = add_copy(value, line);
+  } else {
+    home.strides = std::move(strides);
   }
-  if (dense) home.strides = dense_strides(values[source].type.shape);
   values[source].home = std::move(home);
   return value;
 }

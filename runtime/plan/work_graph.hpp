@@ -38,7 +38,6 @@ struct WorkNode : Node {
 
 /// The graph as the planner consumes it. Dead nodes are gone and broadcasts are explicit. Views,
 /// literals and overwrites have become placements and homes, so engines see none of them.
-/// Equal nodes are never merged: whoever computes a thing twice may mean to.
 class WorkGraph {
  public:
   WorkGraph(const GraphData& graph, std::int64_t preferred_alignment);

@@ -3,7 +3,7 @@
 #include <kbay/dlpack.hpp>
 
 #include "base/access.hpp"
-#include "base/message.hpp"
+#include "base/dtype.hpp"
 #include "tensor/tensor_data.hpp"
 
 namespace kbay {
@@ -12,24 +12,21 @@ using namespace detail;
 
 namespace {
 
-constexpr std::pair<DType, DLDataTypeCode> kCodes[] = {
-    {DType::f64, kDLFloat},   {DType::f32, kDLFloat},   {DType::f16, kDLFloat},
-    {DType::bf16, kDLBfloat}, {DType::i64, kDLInt},     {DType::i32, kDLInt},
-    {DType::u8, kDLUInt},     {DType::boolean, kDLBool}};
+DLDataType to_code(DType dtype) {
+  constexpr std::pair<char, DLDataTypeCode> kCodes[] = {
+      {'f', kDLFloat}, {'B', kDLBfloat}, {'i', kDLInt}, {'u', kDLUInt}, {'b', kDLBool}};
+  const DTypeTraits& traits = traits_of(dtype);
+  const auto* entry = std::ranges::find(kCodes, traits.kind, [](auto pair) { return pair.first; });
+  return {static_cast<std::uint8_t>(entry->second), static_cast<std::uint8_t>(8 * traits.bytes), 1};
+}
 
 DType from_code(const DLDataType& type) {
-  for (const auto& [dtype, code] : kCodes) {
-    if (type.code == code && type.bits == 8 * size_of(dtype) && type.lanes == 1) return dtype;
+  for (const DTypeTraits& traits : kDTypes) {
+    const DLDataType own = to_code(traits.dtype);
+    if (type.code == own.code && type.bits == own.bits && type.lanes == 1) return traits.dtype;
   }
   fail(ErrorCode::unsupported, "from_dlpack: no element type has code ", type.code, ", ", type.bits,
        " bits and ", type.lanes, " lanes");
-}
-
-DLDataType to_code(DType dtype) {
-  const auto* entry = std::find_if(std::begin(kCodes), std::end(kCodes),
-                                   [&](const auto& known) { return known.first == dtype; });
-  return {static_cast<std::uint8_t>(entry->second), static_cast<std::uint8_t>(8 * size_of(dtype)),
-          1};
 }
 
 struct Export {

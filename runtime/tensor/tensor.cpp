@@ -1,7 +1,7 @@
 #include <kbay/backend.hpp>
 
 #include "base/access.hpp"
-#include "base/message.hpp"
+#include "base/file.hpp"
 #include "host/memory.hpp"
 #include "tensor/tensor_data.hpp"
 
@@ -52,6 +52,7 @@ Tensor detail::packed_forms_of(const Tensor& constant) {
   data.buffer.handle = nullptr;
   data.extent = {};
   data.owner.reset();
+  data.mapping = nullptr;
   return Access::make<Tensor>(std::make_shared<const TensorData>(std::move(data)));
 }
 
@@ -65,6 +66,25 @@ Tensor detail::make_tensor(const std::shared_ptr<Device>& device, kbay_buffer bu
   data.owner = std::move(owner);
   if (spec.constant) data.packed = std::make_shared<PackedForms>();
   data.read_only = read_only || spec.constant;
+  return finish(std::move(data));
+}
+
+Tensor detail::make_mapped_constant(const std::shared_ptr<MappedBytes>& mapping,
+                                    const TensorSpec& spec) {
+  TensorData data = described(Tensor::wrap(mapping->data(), spec, mapping).as_constant());
+  data.mapping = mapping.get();
+  return finish(std::move(data));
+}
+
+void TensorData::evict_mapping() const {
+  if (mapping != nullptr) mapping->evict();
+}
+
+Tensor detail::with_packed_forms(const Tensor& tensor, std::shared_ptr<PackedForms> forms) {
+  TensorData data = data_of(tensor);
+  data.spec.constant = true;
+  data.read_only = true;
+  data.packed = std::move(forms);
   return finish(std::move(data));
 }
 
@@ -142,11 +162,7 @@ Tensor Tensor::view(const Shape& shape, const Strides& strides, std::int64_t off
 }
 
 Tensor Tensor::as_constant() const {
-  TensorData data = data_of(*this);
-  data.spec.constant = true;
-  data.read_only = true;
-  data.packed = std::make_shared<PackedForms>();
-  return finish(std::move(data));
+  return with_packed_forms(*this, std::make_shared<PackedForms>());
 }
 
 Tensor Backend::empty(DType dtype, const Shape& shape) const {

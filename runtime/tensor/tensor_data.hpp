@@ -7,10 +7,15 @@
 
 namespace kbay::detail {
 
-/// The packed forms of one constant, by device, plugin, format and layout.
+class MappedBytes;
+struct DerivedConstant;
+
+/// What has been made from one constant, and lives as long as it does.
 struct PackedForms {
   Mutex mutex;
-  std::map<std::string, Device::Handle> forms;
+  std::map<std::string, Device::Handle> forms;  ///< by device, plugin, format and layout
+  std::map<std::string, std::shared_ptr<DerivedConstant>>
+      derived;  ///< those whose first source it is
 };
 
 /// The bytes that a tensor spans. On a device without addresses, each handle is a space of its own.
@@ -33,6 +38,8 @@ struct TensorData {
   std::shared_ptr<Device> device;  ///< null on the host
   std::shared_ptr<void> owner;
   std::shared_ptr<PackedForms> packed;  ///< set for a constant, and its identity
+  const MappedBytes* mapping =
+      nullptr;  ///< the part of a file that it lies in, which `owner` holds
   bool read_only = false;
   bool only_packed = false;  ///< its own memory is gone
   std::uint64_t serial = 0;  ///< positive, and never given twice
@@ -48,6 +55,8 @@ struct TensorData {
     return {has_address() ? 0 : handle, first + extent.begin, first + extent.end};
   }
   [[nodiscard]] std::string place() const { return device ? device->name() : "the host"; }
+  /// After the values have been copied elsewhere: a mapped file's pages need not stay resident.
+  void evict_mapping() const;
 };
 
 /// Refuses a tensor whose values cannot be read.
@@ -58,6 +67,9 @@ Tensor packed_forms_of(const Tensor& constant);
 /// A tensor over existing memory. `device` is null, or a host device, for host memory.
 Tensor make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer,
                    const TensorSpec& spec, std::shared_ptr<void> owner, bool read_only = false);
+Tensor make_mapped_constant(const std::shared_ptr<MappedBytes>& mapping, const TensorSpec& spec);
+/// `tensor` as a constant that has these packed forms.
+Tensor with_packed_forms(const Tensor& tensor, std::shared_ptr<PackedForms> forms);
 /// New memory with the strides of `spec`.
 Tensor allocate_tensor(const std::shared_ptr<Device>& device, const TensorSpec& spec);
 

@@ -36,7 +36,7 @@ RowCopy row_copy(DType to_type, DType from_type) {
   });
 }
 
-Tensor gather(const char* first, const TensorSpec& spec, DType dtype) {
+Tensor dense_copy(const char* first, const TensorSpec& spec, DType dtype) {
   Tensor result = Tensor::empty(dtype, spec.shape);
   const std::int64_t count = result.size();
   if (count == 0) return result;
@@ -57,7 +57,7 @@ Tensor gather(const char* first, const TensorSpec& spec, DType dtype) {
 }
 
 /// The values of a dense tensor, laid out as `spec` says.
-Tensor scatter(const Tensor& dense, const TensorSpec& spec) {
+Tensor laid_out_copy(const Tensor& dense, const TensorSpec& spec) {
   if (is_dense(spec.shape, normalized(spec).strides)) return dense;
   Tensor result = allocate_tensor(nullptr, spec);
   const std::int64_t element = size_of(spec.dtype);
@@ -77,7 +77,11 @@ Tensor scatter(const Tensor& dense, const TensorSpec& spec) {
 
 Tensor Tensor::to_host(DType dtype) const {
   const TensorData& data = data_of(*this);
-  if (!data.device) return gather(data.address(), data.spec, dtype);
+  if (!data.device) {
+    Tensor copy = dense_copy(data.address(), data.spec, dtype);
+    data.evict_mapping();
+    return copy;
+  }
 
   const Tensor staged = allocate_tensor(nullptr, data.spec);
   char* first = data_of(staged).address();
@@ -87,7 +91,7 @@ Tensor Tensor::to_host(DType dtype) const {
   data.device->synchronize_thread();
   const bool ready =
       dtype == data.spec.dtype && dtype != DType::boolean && is_dense(shape(), strides());
-  return ready ? staged : gather(first, data.spec, dtype);
+  return ready ? staged : dense_copy(first, data.spec, dtype);
 }
 
 Tensor Backend::upload(const Tensor& tensor) const {
@@ -100,6 +104,7 @@ Tensor Backend::upload(const Tensor& tensor) const {
     result = empty(host.dtype(), host.shape());
     device.upload(data_of(result).buffer, host.data(), data_of(host).extent.bytes(),
                   device.own_stream());
+    data_of(host).evict_mapping();
   }
   return tensor.spec().constant ? result.as_constant() : result;
 }
@@ -108,7 +113,7 @@ Tensor Backend::upload(const Tensor& tensor, const TensorSpec& spec) const {
   if (tensor.dtype() != spec.dtype || tensor.shape() != spec.shape)
     refuse("cannot upload ", tensor.spec(), " as ", spec);
   const Tensor values = tensor.to_host();
-  const Tensor staged = scatter(values, spec);
+  const Tensor staged = laid_out_copy(values, spec);
   const TensorData& from = data_of(staged);
   if (may_overlap_itself(spec.shape, staged.strides()) &&
       std::memcmp(staged.to_host().data(), values.data(), data_of(values).extent.bytes()) != 0) {

@@ -95,6 +95,10 @@ void Module::freeze(bool frozen) const {
 }
 
 Value Module::operator()(Trace& trace, const std::vector<Value>& inputs) const {
+  std::optional<ErrorScope> where;
+  if (const auto path = Access::data(trace)->paths.find(this);
+      path != Access::data(trace)->paths.end())
+    where.emplace(cat("the module ", quote(path->second)), nullptr);
   std::shared_ptr<GraphData>& graph = Access::data(trace)->graph;
   if (!graph && !inputs.empty()) graph = Access::graph(inputs[0]);
   if (!graph) return forward(trace, inputs);
@@ -111,6 +115,14 @@ Value Module::operator()(Trace& trace, const std::vector<Value>& inputs) const {
 
 Trace::Trace(const Module& model, const std::vector<Value>& weights, const TraceOptions& options)
     : data_(new TraceData{options}) {
+  const auto add_paths = [&](const auto& self, const Module& parent,
+                             const std::string& prefix) -> void {
+    for (const auto& [name, child] : parent.children()) {
+      if (data_->paths.emplace(child.get(), prefix + name).second)
+        self(self, *child, prefix + name + ".");
+    }
+  };
+  add_paths(add_paths, model, "");
   const Module::Named<Parameter> parameters = model.parameters();
   if (weights.size() != parameters.size())
     refuse("the model has ", parameters.size(), " parameter(s), and got ", weights.size(),

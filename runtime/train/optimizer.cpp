@@ -87,7 +87,7 @@ Value global_norm(const std::vector<Value>& gradients, const Value& factor) {
   if (gradients.empty()) refuse("global_norm: needs some gradients");
   Values squares;
   for (const Value& gradient : gradients)
-    squares.push_back(sum(pow(cast(fence(gradient), DType::f32) * factor, 2)));
+    squares.push_back(sum(pow(cast(barrier(gradient), DType::f32) * factor, 2)));
   return sqrt(total_of(squares));
 }
 

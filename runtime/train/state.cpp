@@ -14,7 +14,7 @@ Tensor zeros(const Shape& shape) {
 }  // namespace
 
 TrainerState::TrainerState(Backend backend, const Recipe& recipe)
-    : backend_(std::move(backend)), recipe_(recipe), feeder_(backend_) {
+    : backend_(std::move(backend)), recipe_(recipe), uploader_(backend_) {
   const Partition& partition = recipe.partition;
   if (partition.ranks > 1) job_ = Access::data(backend_)->job;
   const auto add_numbers = [&](DType type, std::initializer_list<const char*> names) {
@@ -39,7 +39,7 @@ TrainerState::TrainerState(Backend backend, const Recipe& recipe)
     const auto add_zeros = [&](const std::string& name) {
       ++entry.kind;
       add(name, entry, DType::f32);
-      feeder_.fill(entries_.at(name).held, zeros(entries_.at(name).held.shape()));
+      uploader_.fill(entries_.at(name).held, zeros(entries_.at(name).held.shape()));
     };
     for (const std::string& name : recipe.optimizer_state(weight)) add_zeros(name);
     if (recipe.accumulates_locally(partition.flats[weight.flat])) entry.spread = Spread::terms;
@@ -63,7 +63,7 @@ void TrainerState::add(const std::string& name, Entry entry, DType held_type) {
 void TrainerState::add_low_copy(const std::string& weight) {
   const Entry& master = entries_.at(state::kWeight + weight);
   add(state::kLow + weight, master, recipe_.options.precision);
-  feeder_.fill(entries_.at(state::kLow + weight).held, master.held);
+  uploader_.fill(entries_.at(state::kLow + weight).held, master.held);
 }
 
 Piece TrainerState::wanted_of(const std::string& name) const {
@@ -75,10 +75,10 @@ Piece TrainerState::wanted_of(const std::string& name) const {
 
 void TrainerState::set_wanted(const std::string& name, const Tensor& values) {
   const Entry& entry = entries_.at(name);
-  feeder_.fill(entry.held, values.size() == 0 ? zeros(entry.held.shape()) : values);
+  uploader_.fill(entry.held, values.size() == 0 ? zeros(entry.held.shape()) : values);
   if (!name.starts_with(state::kWeight)) return;
   if (const auto low = entries_.find(state::kLow + entry.weight->name); low != entries_.end())
-    feeder_.fill(low->second.held, values);
+    uploader_.fill(low->second.held, values);
 }
 
 void TrainerState::set(const std::string& name, const Tensor& whole) {

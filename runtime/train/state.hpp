@@ -1,7 +1,7 @@
 #pragma once
 
 #include "loader/job.hpp"
-#include "train/feeder.hpp"
+#include "train/batch_uploader.hpp"
 #include "train/recipe.hpp"
 
 namespace kbay::detail {
@@ -50,7 +50,7 @@ class TrainerState {
               const std::function<void(const std::string&, const Tensor&)>& use) const;
 
   /// As in Feeder.
-  std::vector<Tensor> place(const std::vector<Tensor>& batch) { return feeder_.place(batch); }
+  std::vector<Tensor> place(const std::vector<Tensor>& batch) { return uploader_.place(batch); }
 
  private:
   void add(const std::string& name, Entry entry, DType held_type);
@@ -60,7 +60,7 @@ class TrainerState {
   const Recipe& recipe_;
   std::optional<Job> job_;
   std::map<std::string, Entry> entries_;
-  Feeder feeder_;
+  BatchUploader uploader_;
 };
 
 }  // namespace kbay::detail

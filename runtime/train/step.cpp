@@ -52,7 +52,7 @@ class StepBuilder {
   Value accumulated(int index, const Value& gradient) {
     const auto sum = state_.find(state::kAccumulated + partition_.weights[index].name);
     if (sum == state_.end() || !is_tensor(gradient)) return gradient;
-    const Value own = widened(fence(gradient));
+    const Value own = widened(barrier(gradient));
     return overwrite(sum->second, options_.accumulation_steps == 1
                                       ? own
                                       : where(is_first_, own, own + sum->second));
@@ -62,7 +62,7 @@ class StepBuilder {
   void keep(int index, const Value& gradient, int copies = 1) {
     if (!is_tensor(gradient) || element_count(gradient.shape()) == 0) return;
     gradients_[index] = gradient;
-    const Value squares = sum(pow(cast(fence(gradient), DType::f32) * unscaling_, 2));
+    const Value squares = sum(pow(cast(barrier(gradient), DType::f32) * unscaling_, 2));
     squares_.push_back(copies > 1 ? squares / copies : squares);
   }
 
@@ -153,7 +153,7 @@ class StepBuilder {
       const std::string& name = partition_.weights[i].name;
       const std::vector<std::string> kept = recipe_.optimizer_state(partition_.weights[i]);
       const Value& master = at(state::kWeight + name);
-      Optimizer::Slot slot{name, master, widened(fence(gradients_[i])) * factor};
+      Optimizer::Slot slot{name, master, widened(barrier(gradients_[i])) * factor};
       for (const std::string& part : kept) slot.state.push_back(at(part));
       rule(slot);
       if (slot.state.size() != kept.size())

@@ -14,6 +14,7 @@ struct TraceData {
   std::map<const ParameterData*, Value> values{};
   std::int64_t seeds = 0;
   Precisions precisions{};
+  std::map<const nn::Module*, std::string> paths{};  ///< such as "blocks.0.attention", for errors
 };
 
 /// Equal for parameters that are tied.

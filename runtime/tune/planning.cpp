@@ -11,9 +11,10 @@ using namespace detail;
 
 namespace {
 
-class Follower : public Advisor {
+class SavedPlanAdvisor : public Advisor {
  public:
-  Follower(const SavedChoices& saved, Advisor* otherwise) : saved_(saved), otherwise_(otherwise) {}
+  SavedPlanAdvisor(const SavedChoices& saved, Advisor* otherwise)
+      : saved_(saved), otherwise_(otherwise) {}
 
   const Advice& advise(Planner& planner, const Region& neighbourhood, double progress) override {
     const auto [advice, added] = advice_.try_emplace(neighbourhood.key());
@@ -48,29 +49,25 @@ class Follower : public Advisor {
   std::unordered_map<std::string, Advice> advice_;
 };
 
-/// There a NaN is the only sign that the network has diverged, or that the loss scale is too high.
-bool is_training_step(const GraphData& graph) {
-  return !graph.gradients.empty() || std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.op->name == "unscale";
-  });
-}
-
 }  // namespace
 
 std::shared_ptr<PlanData> detail::make_plan(const std::shared_ptr<const BackendData>& backend,
                                             const Graph& graph, const PlanOptions& options,
                                             const SavedChoices* saved) {
   PlanOptions stricter = options;
-  stricter.exact_specials |= is_training_step(*Access::data(graph));
+  stricter.exact_specials |= Access::data(graph)->needs_exact_specials;
   Planner planner(backend, stricter);
   std::optional<Tuner> tuner;
-  std::optional<Follower> follower;
+  std::optional<SavedPlanAdvisor> saved_advisor;
   Advisor* advisor = nullptr;
   if (options.tune && !options.deterministic) advisor = &tuner.emplace(planner);
-  if (saved != nullptr) advisor = &follower.emplace(*saved, advisor);
+  if (saved != nullptr) advisor = &saved_advisor.emplace(*saved, advisor);
   std::shared_ptr<PlanData> plan = planner.plan(*Access::data(graph), advisor);
-  if (tuner) plan->origin = tuner->origin;
-  if (follower) plan->origin.replanned = follower->first_departure;
+  if (tuner) {
+    plan->origin.cache = tuner->origin.cache;
+    plan->origin.races = tuner->origin.races;
+  }
+  if (saved_advisor) plan->origin.replanned = saved_advisor->first_departure;
   return plan;
 }
 

@@ -3,143 +3,148 @@
 #include <chrono>
 
 #include "base/access.hpp"
-#include "tune/course.hpp"
-#include "tune/scrutiny.hpp"
+#include "tune/subgraph.hpp"
+#include "tune/validation.hpp"
 
 namespace kbay::detail {
 namespace {
 
-using Fate = Entrant::Fate;
+using Status = Candidate::Status;
 
 constexpr std::size_t kFewestRounds = 7;
 constexpr std::size_t kMostRounds = 101;
 
-Entrants with_fate(Entrants entrants, Fate fate) {
-  std::erase_if(entrants, [&](const Entrant* entrant) { return entrant->fate != fate; });
-  return entrants;
+Candidates with_status(Candidates candidates, Status status) {
+  std::erase_if(candidates,
+                [&](const Candidate* candidate) { return candidate->status != status; });
+  return candidates;
 }
 
-void time_in_turn(Entrants running, const Track& track, double budget) {
+void time_in_turn(Candidates running, const ScratchTensors& scratch, double budget) {
   using Clock = std::chrono::steady_clock;
   std::int64_t bytes = 0;
-  for (const Entrant* entrant : running) bytes = std::max(bytes, entrant->plan->workspace_bytes);
+  for (const Candidate* candidate : running)
+    bytes = std::max(bytes, candidate->plan->workspace_bytes);
   Tensor workspace;
-  std::map<const Entrant*, Runner> runners;
-  for (Entrant* entrant : running) {
-    entrant->attempt([&] {
-      const std::shared_ptr<Device>& device = entrant->plan->device;
+  std::map<const Candidate*, Runner> runners;
+  for (Candidate* candidate : running) {
+    candidate->attempt([&] {
+      const std::shared_ptr<Device>& device = candidate->plan->device;
       if (!workspace) workspace = allocate_tensor(device, {DType::u8, {bytes}});
       device->synchronize(device->own_stream());
-      runners.try_emplace(entrant, entrant->plan, track, workspace);
+      runners.try_emplace(candidate, candidate->plan, scratch, workspace);
     });
   }
 
   const auto deadline = Clock::now() + std::chrono::duration<double>(budget);
   for (std::size_t round = 0;
        round < kMostRounds && (round < kFewestRounds || Clock::now() < deadline); ++round) {
-    for (Entrant* entrant : running)
-      entrant->attempt([&] { runners.at(entrant).run_lap(entrant->laps); });
-    running = with_fate(running, Fate::running);
+    for (Candidate* candidate : running)
+      candidate->attempt([&] { runners.at(candidate).time_once(candidate->timings); });
+    running = with_status(running, Status::running);
     if (running.empty()) return;
-    const Entrant* fastest = *std::ranges::min_element(running, {}, &Entrant::seconds);
-    std::erase_if(
-        running, [&](const Entrant* entrant) { return is_hopeless(entrant->laps, fastest->laps); });
+    const Candidate* fastest = *std::ranges::min_element(running, {}, &Candidate::seconds);
+    std::erase_if(running, [&](const Candidate* candidate) {
+      return is_clearly_slower(candidate->timings, fastest->timings);
+    });
     if (running.size() == 1) return;
     std::ranges::reverse(running);
   }
 }
 
 /// The winner, and then the others by their times. The incumbent comes in first.
-Entrants ranked(Entrants finishers) {
-  if (finishers.size() < 2) return finishers;
-  const Entrant* winner = finishers[0];
-  for (const Entrant* rival : finishers) {
-    if (clearly_beats(rival->laps, winner->laps)) winner = rival;
+Candidates ranked(Candidates passed) {
+  if (passed.size() < 2) return passed;
+  const Candidate* winner = passed[0];
+  for (const Candidate* challenger : passed) {
+    if (clearly_beats(challenger->timings, winner->timings)) winner = challenger;
   }
-  std::ranges::stable_sort(finishers, {}, [&](const Entrant* entrant) {
-    return entrant == winner ? 0 : entrant->seconds();
+  std::ranges::stable_sort(passed, {}, [&](const Candidate* candidate) {
+    return candidate == winner ? 0 : candidate->seconds();
   });
-  return finishers;
+  return passed;
 }
 
-void run_heat(Planner& planner, const Entrants& entrants, const Course& course) {
-  const Standalone alone(course.region);
+void validate_and_time(Planner& planner, const Candidates& candidates,
+                       const TuningSubgraph& subgraph) {
+  const Standalone alone(subgraph.region);
   const Backend reference = planner.backend->oracle();
-  std::optional<Track> track;
-  for (Entrant* entrant : entrants) {
-    entrant->attempt([&] {
-      entrant->laps.clear();
-      entrant->plan = planner.trial(*Access::data(alone.graph), course.renumbered(entrant->choice),
-                                    entrant->banned);
-      if (!track) track.emplace(course.region, alone, *entrant->plan);
+  std::optional<ScratchTensors> scratch;
+  for (Candidate* candidate : candidates) {
+    candidate->attempt([&] {
+      candidate->timings.clear();
+      candidate->plan = planner.trial(*Access::data(alone.graph),
+                                      subgraph.renumbered(candidate->choice), candidate->banned);
+      if (!scratch) scratch.emplace(subgraph.region, alone, *candidate->plan);
     });
   }
-  const auto check = [&](Entrants checked, Noise noise) {
-    checked = with_fate(checked, Fate::running);
+  const auto check = [&](Candidates checked, RandomInputs noise) {
+    checked = with_status(checked, Status::running);
     if (checked.empty()) return;
     // If there is no memory for the noise, there is none for any of them.
-    checked[0]->attempt([&] { track->fill(noise); });
-    for (Entrant* other : checked) other->reject(checked[0]->fate, checked[0]->rejection);
-    scrutinize(checked, *track, course.sample, reference);
+    checked[0]->attempt([&] { scratch->fill(noise); });
+    for (Candidate* other : checked) other->reject(checked[0]->status, checked[0]->rejection);
+    validate(checked, *scratch, subgraph.sample, reference);
   };
 
-  check(entrants, Noise::normal);
-  if (const Entrants checked = with_fate(entrants, Fate::running); checked.size() > 1)
-    time_in_turn(checked, *track, planner.options.race_seconds);
+  check(candidates, RandomInputs::normal);
+  if (const Candidates checked = with_status(candidates, Status::running); checked.size() > 1)
+    time_in_turn(checked, *scratch, planner.options.race_seconds);
   // This one comes after the timing, so it also shows an engine that is right only at first.
-  check(entrants, Noise::positive);
+  check(candidates, RandomInputs::positive);
   // The parity table holds our own engines to their word on special values.
-  Entrants strangers = with_fate(entrants, Fate::running);
-  std::erase_if(strangers, [](const Entrant* entrant) {
-    return entrant->standing == Standing::trusted ||
-           !std::ranges::all_of(entrant->plan->steps,
+  Candidates third_party = with_status(candidates, Status::running);
+  std::erase_if(third_party, [](const Candidate* candidate) {
+    return candidate->priority == Priority::trusted ||
+           !std::ranges::all_of(candidate->plan->steps,
                                 [](const Step& step) { return step.info.exact_specials; });
   });
-  check(strangers, Noise::special);
+  check(third_party, RandomInputs::special);
 }
 
 /// A fault may be that of a later step, so the entrant gets one more try with other engines there.
-bool pardon(Entrant& entrant) {
-  if (entrant.fate != Fate::faulty || !entrant.plan) return false;
-  for (const Step& step : entrant.plan->steps) {
-    if (step.info.engine != entrant.choice.engine) entrant.banned.push_back(step.info.engine);
+bool reinstate(Candidate& candidate) {
+  if (candidate.status != Status::faulty || !candidate.plan) return false;
+  for (const Step& step : candidate.plan->steps) {
+    if (step.info.engine != candidate.choice.engine) candidate.banned.push_back(step.info.engine);
   }
-  if (!entrant.banned.empty()) entrant.reject(Fate::running, "");
-  return !entrant.banned.empty();
+  if (!candidate.banned.empty()) candidate.reject(Status::running, "");
+  return !candidate.banned.empty();
 }
 
 /// Those that pass, the winner first.
-Entrants run_tier(Planner& planner, const Entrants& entrants, const Course& course) {
-  run_heat(planner, entrants, course);
-  std::map<Entrant*, std::string> pardoned;
-  for (Entrant* entrant : entrants) {
-    if (const std::string rejection = entrant->rejection; pardon(*entrant))
-      pardoned[entrant] = rejection;
+Candidates run_tier(Planner& planner, const Candidates& candidates,
+                    const TuningSubgraph& subgraph) {
+  validate_and_time(planner, candidates, subgraph);
+  std::map<Candidate*, std::string> reinstated;
+  for (Candidate* candidate : candidates) {
+    if (const std::string rejection = candidate->rejection; reinstate(*candidate))
+      reinstated[candidate] = rejection;
   }
-  if (!pardoned.empty()) run_heat(planner, entrants, course);
-  for (const auto& [entrant, rejection] : pardoned) {
-    if (entrant->fate == Fate::unsupported) entrant->reject(Fate::faulty, rejection);
+  if (!reinstated.empty()) validate_and_time(planner, candidates, subgraph);
+  for (const auto& [candidate, rejection] : reinstated) {
+    if (candidate->status == Status::unsupported) candidate->reject(Status::faulty, rejection);
   }
-  const Entrants finishers = with_fate(entrants, Fate::running);
+  const Candidates passed = with_status(candidates, Status::running);
   // Without the memory for a race, those that were not found at fault keep their order.
-  return finishers.empty() ? with_fate(entrants, Fate::out_of_memory) : ranked(finishers);
+  return passed.empty() ? with_status(candidates, Status::out_of_memory) : ranked(passed);
 }
 
-RaceEntrant report(const Entrant& entrant) {
-  RaceEntrant told{.seconds = entrant.seconds(), .rejection = entrant.rejection};
-  if (!entrant.plan) told.steps.push_back({entrant.choice.engine, entrant.choice.knobs});
-  for (std::size_t i = 0; entrant.plan && i < entrant.plan->steps.size(); ++i)
-    told.steps.push_back(entrant.plan->steps[i].info);
+RaceEntrant report(const Candidate& candidate) {
+  RaceEntrant told{.seconds = candidate.seconds(), .rejection = candidate.rejection};
+  if (!candidate.plan) told.steps.push_back({candidate.choice.engine, candidate.choice.knobs});
+  for (std::size_t i = 0; candidate.plan && i < candidate.plan->steps.size(); ++i)
+    told.steps.push_back(candidate.plan->steps[i].info);
   return told;
 }
 
-void log_rejection(const Planner& planner, const Entrant& entrant, const Region& region) {
+void log_rejection(const Planner& planner, const Candidate& candidate, const Region& region) {
   const Device& device = *planner.backend->device;
-  device.host().log(entrant.fate == Fate::unsupported ? LogLevel::info : LogLevel::warning,
-                    cat(entrant.name(), " is out of the race for ", region.describe(0), ": ",
-                        entrant.rejection, "\n  ",
+  device.host().log(candidate.status == Status::unsupported ? LogLevel::info : LogLevel::warning,
+                    cat(candidate.name(), " is out of the race for ", region.describe(0), ": ",
+                        candidate.rejection, "\n  ",
                         command_for("plan --tune", region, *planner.backend, planner.options,
-                                    entrant.choice.engine.empty() ? "" : entrant.name())));
+                                    candidate.choice.engine.empty() ? "" : candidate.name())));
 }
 
 }  // namespace
@@ -148,39 +153,39 @@ Outcome run_race(Planner& planner, const Region& neighbourhood) {
   const Device& device = *planner.backend->device;
   Outcome outcome;
   Result& result = outcome.result;
-  std::vector<Entrant> all = find_entrants(planner, neighbourhood, result.absent);
+  std::vector<Candidate> all = find_candidates(planner, neighbourhood, result.absent);
   // Named engines race among themselves, and last resorts only if all others are rejected.
-  std::map<Standing, Entrants> tiers;
-  for (Entrant& entrant : all)
-    tiers[entrant.standing == Standing::third_party ? Standing::trusted : entrant.standing]
-        .push_back(&entrant);
+  std::map<Priority, Candidates> tiers;
+  for (Candidate& candidate : all)
+    tiers[candidate.priority == Priority::third_party ? Priority::trusted : candidate.priority]
+        .push_back(&candidate);
 
   std::vector<RaceEntrant> rejected;
   std::vector<std::string> reasons;
-  for (const auto& [standing, entrants] : tiers) {
+  for (const auto& [priority, candidates] : tiers) {
     std::set<int> covered;
-    for (const Entrant* entrant : entrants)
-      covered.insert(entrant->choice.nodes.begin(), entrant->choice.nodes.end());
-    const Course course(neighbourhood, covered);
-    if (course.sample.work() > kMostOracleWork) {
-      device.host().log(LogLevel::warning,
-                        cat(course.region.describe(0), " is too large to check, and is not raced"));
+    for (const Candidate* candidate : candidates)
+      covered.insert(candidate->choice.nodes.begin(), candidate->choice.nodes.end());
+    const TuningSubgraph subgraph(neighbourhood, covered);
+    if (subgraph.sample.work() > kMostOracleWork) {
+      device.host().log(LogLevel::warning, cat(subgraph.region.describe(0),
+                                               " is too large to check, and is not raced"));
       return outcome;
     }
-    for (const Entrant* entrant : run_tier(planner, entrants, course)) {
-      if (result.ranking.empty()) result.seconds = entrant->seconds();
-      result.ranking.push_back(entrant->choice);
-      if (entrant->is_running()) outcome.entrants.push_back(report(*entrant));
+    for (const Candidate* candidate : run_tier(planner, candidates, subgraph)) {
+      if (result.ranking.empty()) result.seconds = candidate->seconds();
+      result.ranking.push_back(candidate->choice);
+      if (candidate->is_running()) outcome.entrants.push_back(report(*candidate));
     }
-    for (const Entrant* entrant : entrants) {
-      if (entrant->is_running()) continue;
-      log_rejection(planner, *entrant, course.region);
-      rejected.push_back(report(*entrant));
-      reasons.push_back(cat(entrant->name(), ": ", entrant->rejection));
-      outcome.ran_out_of_memory |= entrant->fate == Fate::out_of_memory;
-      if (entrant->fate == Fate::faulty) result.faulty.push_back(entrant->choice.engine);
+    for (const Candidate* candidate : candidates) {
+      if (candidate->is_running()) continue;
+      log_rejection(planner, *candidate, subgraph.region);
+      rejected.push_back(report(*candidate));
+      reasons.push_back(cat(candidate->name(), ": ", candidate->rejection));
+      outcome.ran_out_of_memory |= candidate->status == Status::out_of_memory;
+      if (candidate->status == Status::faulty) result.faulty.push_back(candidate->choice.engine);
     }
-    if (!result.ranking.empty() || (standing == Standing::named && !result.faulty.empty())) break;
+    if (!result.ranking.empty() || (priority == Priority::named && !result.faulty.empty())) break;
   }
   if (result.ranking.empty() && !all.empty()) {
     std::ranges::copy(planner.engines.propose(neighbourhood).refusals, std::back_inserter(reasons));

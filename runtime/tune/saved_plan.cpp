@@ -21,6 +21,7 @@ struct SavedPlan {
   PlanOptions options;
   Setting setting;
   SavedChoices choices{};
+  bool predates_passes = false;  ///< so its choices are for the graph as it is written
 };
 
 /// The stricter of the saved options and the given ones, but either may allow TF32 or flushing.
@@ -33,6 +34,8 @@ PlanOptions combined(const Json& saved, PlanOptions options) {
   options.replay &= saved.at("replay").get<bool>();
   for (const std::string& name : saved.at("exclude").get<std::vector<std::string>>())
     options.exclude.push_back(name);
+  for (const std::string& name : saved.value("skip_passes", std::vector<std::string>()))
+    options.skip_passes.push_back(name);
   if (const Json& ceiling = saved.at("max_workspace_bytes"); !ceiling.is_null())
     options.max_workspace_bytes = std::min(integer_in<std::int64_t>(ceiling),
                                            options.max_workspace_bytes.value_or(INT64_MAX));
@@ -47,6 +50,7 @@ SavedPlan read_plan(const std::string& path, const PlanOptions& options) try {
   SavedPlan saved{Graph::parse(json.at("graph").get<std::string>(), {}, "its graph"),
                   combined(json.at("options"), options), json.at("setting")};
   for (const auto& [region, choice] : json.at("choices").items()) saved.choices[region] = choice;
+  saved.predates_passes = !json["options"].contains("skip_passes");
   return saved;
 } catch (const Json::exception& error) {
   bad_file("cannot load '", path,
@@ -88,6 +92,7 @@ void Plan::save(const std::string& path) const {
                                          {"fuse", options.fuse},
                                          {"replay", options.replay},
                                          {"exclude", options.exclude},
+                                         {"skip_passes", options.skip_passes},
                                          {"max_workspace_bytes", ceiling}}},
                                        {"setting", setting_of(*data_->backend)},
                                        {"choices", choices}},
@@ -102,7 +107,9 @@ Plan Backend::load_plan(const std::string& path, const PlanOptions& options) con
   if (change.empty() && !options.engines.empty()) change = "other engines are asked for";
   std::shared_ptr<PlanData> plan;
   try {
-    if (change.empty()) plan = make_plan(data_, saved.graph, saved.options, &saved.choices);
+    PlanOptions as_saved = saved.options;
+    if (saved.predates_passes) as_saved.skip_passes = {"all"};
+    if (change.empty()) plan = make_plan(data_, saved.graph, as_saved, &saved.choices);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     change = error.what();  // a saved choice no longer builds

@@ -48,13 +48,13 @@ std::optional<Result> recall(Planner& planner, const Region& neighbourhood, cons
 
 std::string summary_of(const Race& race) {
   std::vector<std::string> parts;
-  for (const RaceEntrant& entrant : race.entrants) {
+  for (const RaceEntrant& candidate : race.entrants) {
     std::vector<std::string> engines;
-    for (const StepInfo& step : entrant.steps)
+    for (const StepInfo& step : candidate.steps)
       engines.push_back(cat(step.engine, step.knobs.empty() ? "" : ":", step.knobs));
     parts.push_back(
         cat(join(engines, " + "), ": ",
-            entrant.rejection.empty() ? cat(entrant.seconds, " s") : entrant.rejection));
+            candidate.rejection.empty() ? cat(candidate.seconds, " s") : candidate.rejection));
   }
   return cat("race for ", race.op, "\n  ", join(parts, "\n  "));
 }

@@ -87,7 +87,7 @@ def test_a_device_and_an_op(kbay, plugin):
     assert "finite differences" in reasons.pop("sloppy.square-1-gradient")
     assert not reasons
     assert "neg on f32" not in report["missing_primitives"]
-    assert report["declined_types"] == ["f64", "f16", "bf16", "i64", "i32", "u8", "bool"]
+    assert report["declined_types"] == ["f64", "f16", "bf16", "i64", "i32", "u8", "i8", "bool"]
 
 
 @pytest.mark.parametrize(

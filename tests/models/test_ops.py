@@ -14,6 +14,12 @@ def attention(q, k, mask, scale=None):
     return f.scaled_dot_product_attention(q, k, k * 2, mask, scale=scale, enable_gqa=True)
 
 
+def rotated(x, angles):
+    first, second = x.chunk(2, -1)
+    turned = torch.complex(first, second) * torch.polar(torch.ones_like(angles), angles)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
 def cases():
     torch.manual_seed(0)
     shapes = {
@@ -59,6 +65,17 @@ def cases():
         "index_select(x, n, axis=2)": x.index_select(2, n),
         "index_copy(g, n, slice(g, 1, 6), axis=1)": g.index_copy(1, n, g[:, 6:]),
         "unfold(x, 2, 4, 3)": x.unfold(2, 4, 3),
+        "softplus(x * 9, 2, 5) + leaky_relu(x, 0.2)": f.softplus(x * 9, 2, 5)
+        + f.leaky_relu(x, 0.2),
+        "group_norm(x, 3, c, -c)": f.group_norm(x, 3, c, -c),
+        "gather(x, unsqueeze(i, 0), axis=1)": x.gather(1, i[None]),
+        "scatter(x, argsort(x, count=3), x * 2, axis=3)": x.scatter(3, x.argsort()[..., :3], x * 2),
+        "scatter_add(x, unsqueeze(i, 1), x, axis=1)": x.scatter_add(1, i[:, None], x),
+        "argsort(i, 1, true)": i.argsort(stable=True, dim=1, descending=True),
+        "argmax(i, axis=2, keepdim=true)": i.argmax(2, keepdim=True),
+        "trunc_divide(i - 3, -2)": torch.div(i - 3, -2, rounding_mode="trunc"),
+        "arange(9, -3, -4) * squeeze(ones([1,3,1]), 0)": torch.arange(9, -3, -4) * torch.ones(3, 1),
+        "rotary(x, cos(slice(g, 1, 4)), sin(slice(g, 1, 4)))": rotated(x, g[:, 4:]),
     }
 
 

@@ -1,3 +1,4 @@
+#include "graph/ops/pointwise_table.hpp"
 #include "parity/harness.hpp"
 
 namespace test {
@@ -26,11 +27,11 @@ TEST_CASE("every case matches the oracle on every backend, in every layout") {
       CHECK(engines == Names{"cpu/assemble", "cpu/attention", "cpu/attention_gradient", "cpu/conv",
                              "cpu/conv_gradient", "cpu/depthwise", "cpu/gemm", "cpu/index",
                              "cpu/integer_matmul", "cpu/pointwise", "cpu/pool", "cpu/row_gradients",
-                             "cpu/rows", "cpu/unscale", "cpu/winograd"});
+                             "cpu/rows", "cpu/scan", "cpu/sort", "cpu/unscale", "cpu/winograd"});
     } else if (backend.name().starts_with("cuda")) {
       CHECK(engines == Names{"cuda/assemble", "cuda/cublaslt", "cuda/cudnn", "cuda/index",
-                             "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/tiled_matmul",
-                             "cuda/unscale"});
+                             "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/scan", "cuda/sort",
+                             "cuda/thin_matmul", "cuda/tiled_matmul", "cuda/unscale"});
     }
   }
 }
@@ -53,7 +54,7 @@ TEST_CASE("one op on ordinary data meets its type's limit") {
   }
 }
 
-TEST_CASE("activations are within their bounds over the whole range of f32") {
+TEST_CASE("elementary functions are within their bounds over the whole range of f32") {
   Floats sweep;
   for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 40009)
     sweep.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
@@ -61,8 +62,9 @@ TEST_CASE("activations are within their bounds over the whole range of f32") {
     sweep.push_back(static_cast<float>(step) / 1000);
   for (const Backend& backend : backends()) {
     const std::vector<Tensor> inputs{backend.upload(floats(sweep))};
-    for (const std::string op :
-         {"exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "rsqrt"}) {
+    for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+      if (row.operands > 1 || row.cost < 4) continue;
+      const std::string op(row.name);
       const Plan plan = backend.plan(Graph::parse("y = " + op + "(x)", {{"x", inputs[0].spec()}}));
       for (const StepCheck& step : check(plan, inputs, plan.make_outputs(inputs), oracle()).steps) {
         CHECK_MESSAGE(step.result.reason == "", backend.name(), " ", op);

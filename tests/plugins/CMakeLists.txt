@@ -8,7 +8,7 @@ function(kbay_place_test_plugin target folder file)
 endfunction()
 
 kbay_add_module(sim_plugin sim_device.cpp sim_engines.cpp)
-target_include_directories(sim_plugin PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_include_directories(sim_plugin PRIVATE ${PROJECT_SOURCE_DIR}/backends ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(sim_plugin PRIVATE kbay_reference_engines Threads::Threads)
 kbay_place_test_plugin(sim_plugin sim kbay-sim)
 

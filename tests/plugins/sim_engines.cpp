@@ -4,6 +4,7 @@
 #include <cstring>
 #include <thread>
 
+#include "graph/ops/pointwise_table.hpp"
 #include "reference/engines.hpp"
 #include "sim_device.hpp"
 
@@ -102,11 +103,8 @@ void propose_primitive(Ask ask) {
   ++control().proposals;
   if (ask.graph.matches(0, {"index_select", "index_add"}, {"axis"}))
     return ask.offer({.seconds = 1e-6, .notes = KBAY_NOTE_MAY_FAULT});
-  const bool pointwise = ask.graph.matches(
-      0, {"add", "sub",  "mul", "div", "neg",  "abs",  "maximum",    "minimum", "where",
-          "eq",  "ne",   "lt",  "le",  "gt",   "ge",   "isfinite",   "sqrt",    "exp",
-          "log", "tanh", "erf", "pow", "copy", "cast", "random_bits"},
-      {"dtype"});
+  const auto* const row = kbay::detail::find_pointwise_row(ask.graph.op(0));
+  const bool pointwise = (row != nullptr && !row->has_decomposition) || ask.graph.op(0) == "cast";
   if (!pointwise && !ask.graph.matches(0, {"matmul", "pad", "sum", "max", "min", "all", "any"},
                                        {"axes", "keepdims", "before", "after"})) {
     return ask.decline("it runs only primitives");

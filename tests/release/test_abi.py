@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 FROZEN = Path(__file__).with_name("abi_v1")
-SILU = Path(__file__).parents[2] / "plugins/silu/silu.c"
+SILU = Path(__file__).parents[2] / "plugins/samples/silu/silu.c"
 
 
 def declarations(include):

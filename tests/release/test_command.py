@@ -11,6 +11,13 @@ def test_run(kbay):
     assert set(step) >= {"engine", "ops", "knobs", "line", "passed", "error", "reason", "unjudged"}
 
 
+def test_bench(kbay):
+    flags = ["--skip-pass", "sink_views", "--dim", "N=1,2", "--seconds", "0", "--json"]
+    runs = json.loads(kbay("bench", "x: f32[N]; y = x * sigmoid(x)", *flags))["runs"]
+    assert set(runs[0]) >= {"dims", "median_us", "steps"}
+    assert runs[0]["passes"] == {"match_activations": 1}
+
+
 def test_conform(kbay):
     flags = ["--seconds", "60", "--rounds", "1", "--seed", "5", "--every", "50", "--json"]
     report = json.loads(kbay("conform", "cpu", GRAPH, *flags))

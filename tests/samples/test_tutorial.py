@@ -20,14 +20,16 @@ def test_the_tutorials_commands(shell, flags):
 
 
 def test_the_smallest_plugins_are_small():
-    assert len((SOURCE / "plugins/silu/silu.c").read_text().splitlines()) < 100
+    assert len((SOURCE / "plugins/samples/silu/silu.c").read_text().splitlines()) < 100
     kernel = (SOURCE / "tools/kbay/templates/kernel.cpp").read_text()
     assert len(kernel.splitlines()) < 40
     assert kernel.replace("@NAME@", "mine") in PAGE
 
 
 def test_a_c_project_and_an_application_with_pkg_config(shell):
-    shell('cmake -S "$SOURCE/plugins/silu" -B b -DCMAKE_PREFIX_PATH="$PREFIX"; cmake --build b')
+    shell(
+        'cmake -S "$SOURCE/plugins/samples/silu" -B b -DCMAKE_PREFIX_PATH="$PREFIX"; cmake --build b'
+    )
     assert shell("nm --dynamic --defined-only -j b/kbay-cpu-silu.so") == "kbay_plugin_entry\n"
     Path("app.cpp").write_text(
         """#include <cstdio>

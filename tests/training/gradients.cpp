@@ -1,6 +1,7 @@
 // grad against finite differences on the oracle, and at the places where those say nothing.
 #include <cmath>
 
+#include "conform/pointwise_calls.hpp"
 #include "support/support.hpp"
 
 namespace test {
@@ -53,28 +54,23 @@ void check_each(const std::string& inputs, const Names& expressions) {
 }
 
 TEST_CASE("the pointwise ops") {
-  check_each("a: f64[3,4]", {"-a",
-                             "abs(a)",
-                             "sqrt(a * a + 1)",
-                             "rsqrt(abs(a) + 1)",
-                             "exp(a)",
-                             "log(abs(a))",
-                             "tanh(a)",
-                             "erf(a)",
-                             "relu(a)",
-                             "sigmoid(a)",
-                             "silu(a)",
-                             "gelu(a * 2)",
-                             "gelu_tanh(a * 2)",
-                             "copy(a)",
-                             "cast(a, f64)",
-                             "pow(a, 0)",
-                             "pow(a, 1)",
-                             "pow(a, 2)",
-                             "pow(a, 3)",
-                             "pow(abs(a), 0.5)",
-                             "pow(2, a)",
-                             "dropout(a, 0.3, seed=7)"});
+  for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+    if (conform::dtypes_of(row.rule)[0] != "f32" || row.rule == detail::DTypeRule::predicate)
+      continue;
+    std::string text;
+    for (const std::string name : {"a", "b", "c"}) {
+      std::string value(row.test_domain);
+      text += name + "0: f64[3,4]; " + name + " = " +
+              value.replace(value.find('x'), 1, name + "0") + "; ";
+    }
+    check_against_differences(text + "y = " + conform::call_of(row));
+  }
+  check_each("a: f64[3,4]",
+             {"sqrt(a * a + 1)", "log(abs(a))", "gelu(a * 2)", "gelu_tanh(a * 2)", "cast(a, f64)",
+              "pow(a, 0)", "pow(a, 1)", "pow(a, 2)", "pow(a, 3)", "pow(abs(a), 0.5)", "pow(2, a)",
+              "dropout(a, 0.3, seed=7)", "softplus(a, beta=3, threshold=2)", "leaky_relu(a, 0.2)",
+              "remainder(a, -0.4)", "floor_divide(a, 0.3) * a",
+              "atan2(a, transpose(a @ transpose(a)) @ a)"});
   for (const std::string shapes :
        {"a: f64[3,4]; b: f64[3,4]", "a: f64[2,1,4]; b: f64[3,1]", "a: f64[]; b: f64[1,3]"})
     check_each(shapes, {"a + b", "a - b", "a * b", "a / b", "pow(abs(a), b)", "maximum(a, b)",
@@ -96,7 +92,23 @@ TEST_CASE("reductions, views and assembly") {
   check_each("a: f64[]", {"sum(a)", "max(a)", "softmax(a) + a"});
 }
 
+TEST_CASE("statistics, scans, sorting and gathering") {
+  check_each("a: f64[2,3,5]", {"prod(a, [0,2])", "prod(relu(a), [1])", "var(a, [1], true)",
+                               "logsumexp(a, [2])", "cumsum(a, 1)", "flip(a, [0,2])", "tril(a, 1)",
+                               "barrier(a) * a", "squeeze(unsqueeze(a, 1))"});
+  check_against_differences("a: f64[3,5]; y, i = sort(a, descending=true)");
+  check_against_differences("a: f64[3,5]; y, i = topk(a, 2, axis=0)");
+  check_against_differences("a: f64[3,5]; p, q = split(a, 3, axis=1); y = p * sum(q)");
+  check_each("a: f64[3,4]; i: i64[2,6]; v: f64[2,6]",
+             {"gather(a, i, axis=1)", "scatter(a, i, v, axis=1)", "scatter_add(a, i, v, axis=1)"});
+  check_each("a: f64[2,4,3]; i: i64[2,2]; v: f64[2,2,3]", {"index_copy(a, i, v, axis=1)"});
+  check_each(
+      "x: f64[2,4,6]; c: f64[4,2]; s: f64[4,2]; g: f64[4]",
+      {"rotary(x, c, s)", "rotary(x, c, s, interleaved=true)", "group_norm(x, 2, g, g * g)"});
+}
+
 TEST_CASE("products") {
+  check_each("a: f64[4]; b: f64[2,4,4]", {"a @ a", "a @ b", "b @ a"});
   check_each("a: f64[2,3,4]; b: f64[4,4]",
              {"a @ b", "a @ transpose(b)", "b @ transpose(a)", "a @ transpose(a)", "a @ b @ b"});
   check_each("a: f64[2,1,3,4]; b: f64[3,4,2]", {"a @ b"});

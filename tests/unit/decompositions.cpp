@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "conform/pointwise_calls.hpp"
 #include "parity/harness.hpp"
 
 namespace test {
@@ -11,9 +12,10 @@ TEST_CASE("on primitives alone, every case of a network's op ends near the oracl
   std::atomic<int> tried = 0;
   for_each_case([&](const Case& row) {
     const auto has = [&](const char* word) { return row.graph.find(word) != std::string::npos; };
-    const bool is_layer = std::ranges::any_of(
-        std::array{"softmax", "norm", "entropy", "index_copy", "conv2d", "pool2d", "attention"},
-        has);
+    const bool is_layer =
+        std::ranges::any_of(std::array{"softmax", "norm", "entropy", "index_copy", "conv2d",
+                                       "pool2d", "attention", "cumsum", "sort", "topk"},
+                            has);
     if (!is_layer || row.data == Data::special || has("f16")) return;
     const Outcome outcome = run_case(sim(), row, Layout::dense);
     CHECK(outcome.failure == "");
@@ -22,6 +24,36 @@ TEST_CASE("on primitives alone, every case of a network's op ends near the oracl
     ++tried;
   });
   if (runs_every_case()) CHECK(tried >= 90);
+}
+
+TEST_CASE("the decomposition of each pointwise op agrees with the op, at special values too") {
+  const Floats sizes{0,    1e-30F, 1e-6F, 0.3F, 0.49999997F, 0.5F, 0.999F, 1,    1.001F, 1.5F,
+                     2.5F, 7,      30,    89,   8388609,     1e9F, 1e30F,  kInf, kNaN};
+  Floats points;
+  for (const float size : sizes) points.insert(points.end(), {size, -size});
+  const Tensor a = floats(points);
+  const NamedTensors inputs{
+      {"a", a}, {"b", a.view({a.size(), 1})}, {"c", a.view({a.size(), 1, 1})}};
+  for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+    // Their bounds have an absolute part, which the whole range of f32 is tested against.
+    if (!row.has_decomposition || row.rule == detail::DTypeRule::floats) continue;
+    const std::string call = conform::call_of(row);
+    const Floats exact = values(run(oracle(), call, inputs)[0]);
+    const Floats found = values(run(sim(), call, inputs)[0]);
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      INFO(call, " at ", points[i % points.size()], " is ", found[i], ", and should be ", exact[i]);
+      CHECK((std::isnan(exact[i]) ? std::isnan(found[i])
+                                  : found[i] == exact[i] || std::abs(found[i] - exact[i]) <=
+                                                                2e-6 * std::abs(exact[i]) + 1e-38));
+    }
+  }
+}
+
+TEST_CASE("a device that has only the first release's primitives names an op that it lacks") {
+  const PlanOptions without_sin{
+      .accept = [](const StepInfo& step) { return step.ops[0] != "sin"; }};
+  CHECK_FAILS(sim().plan(Graph::parse("x: f32[3]; y = sin(x)"), without_sin),
+              "can run sin(f32[3])");
 }
 
 TEST_CASE("attention over very many equal keys keeps its accuracy") {

@@ -8,29 +8,12 @@
 #include <thread>
 
 #include "host/resources.hpp"
+#include "support/counting_allocator.hpp"
 #include "support/heap.hpp"
 #include "support/support.hpp"
 
 namespace test {
 namespace {
-
-struct CountingAllocator : Allocator {
-  std::atomic<std::int64_t> live = 0;
-  std::atomic<std::int64_t> calls = 0;
-  std::int64_t failing_call = -1;
-  std::vector<std::size_t> sizes;
-
-  void* allocate(std::size_t bytes, std::size_t alignment) noexcept override {
-    if (calls++ == failing_call) return nullptr;
-    live += static_cast<std::int64_t>(bytes);
-    sizes.push_back(bytes);
-    return std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
-  }
-  void release(void* memory, std::size_t bytes, std::size_t) noexcept override {
-    live -= static_cast<std::int64_t>(bytes);
-    std::free(memory);
-  }
-};
 
 Value layers(const Value& x, const Value& w) {
   return sum(matmul(gelu_tanh(matmul(x, w) + 1), w) * 0.5, {1});

@@ -4,10 +4,10 @@ find_path(KBAY_CAPSTONE_INCLUDE capstone/capstone.h REQUIRED)
 find_library(KBAY_CAPSTONE_LIBRARY NAMES libcapstone.a capstone REQUIRED)
 
 # The parity table, which the tests share.
-add_library(kbay_trials STATIC conform/cases.cpp conform/guard_pages.cpp conform/guarded.cpp conform/trial.cpp)
+add_library(kbay_trials STATIC conform/cases.cpp conform/guard_pages.cpp conform/trial.cpp)
 kbay_configure(kbay_trials)
 kbay_unite(kbay_trials)
-target_include_directories(kbay_trials PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(kbay_trials PUBLIC . ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(kbay_trials PUBLIC kbay::kbay Threads::Threads)
 target_compile_options(kbay_trials PRIVATE -O1)
 
@@ -16,15 +16,13 @@ add_library(kbay_templates OBJECT EXCLUDE_FROM_ALL templates/kernel.cpp template
 kbay_configure(kbay_templates)
 target_link_libraries(kbay_templates PRIVATE kbay::sdk)
 
-set(base ${PROJECT_SOURCE_DIR}/runtime/base)
 kbay_add_program(kbay-cli
   backends.cpp bench.cpp cache.cpp child.cpp diff.cpp main.cpp new_plugin.cpp print.cpp run.cpp workload.cpp
   conform/command.cpp conform/device_items.cpp conform/graph_items.cpp conform/kit.cpp conform/op_items.cpp
   conform/draw.cpp conform/families.cpp conform/primitives.cpp conform/report.cpp conform/resizable.cpp conform/shrink.cpp
   conform/sweep.cpp conform/workers.cpp
   explore/advise.cpp explore/disassembly.cpp explore/exploration.cpp explore/limits.cpp explore/roofline.cpp
-  explore/server.cpp explore/views.cpp
-  ${base}/abi.cpp ${base}/file.cpp ${base}/message.cpp)
+  explore/server.cpp explore/views.cpp)
 kbay_embed_texts(kbay-cli kbay::cli templates/device.hpp templates/kernel.cpp templates/primitives.cpp templates/project.cmake
   explore/page/code.js explore/page/drawing.js explore/page/editor.js explore/page/page.html explore/page/panes.js
   explore/page/style.css)

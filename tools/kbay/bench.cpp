@@ -5,7 +5,8 @@
 namespace kbay::cli {
 namespace {
 
-void show(const Workload& work, const Options& options, std::optional<double> microseconds) {
+/// Prints the plan, or with --json returns it.
+Json show(const Workload& work, const Options& options, std::optional<double> microseconds) {
   constexpr const char* kCacheUses[] = {"off", "hit", "miss"};
   const PlanOrigin& origin = work.plan.origin();
   const char* cache = kCacheUses[static_cast<int>(origin.cache)];
@@ -16,11 +17,12 @@ void show(const Workload& work, const Options& options, std::optional<double> mi
     json.update({{"cache", cache},
                  {"races", origin.races},
                  {"replanned", origin.replanned},
+                 {"passes", origin.rewrites},
                  {"planning_us", work.planning_seconds * 1e6},
                  {"workspace_bytes", work.plan.workspace_bytes()},
                  {"steps", Json::array()}});
     for (const StepInfo& step : steps) json["steps"].push_back(to_json(step));
-    return print_json(json);
+    return json;
   }
   std::printf("%s: ", work.backend.name().c_str());
   if (microseconds) std::printf("%.3f us (median, warm), ", *microseconds);
@@ -28,15 +30,48 @@ void show(const Workload& work, const Options& options, std::optional<double> mi
               static_cast<long long>(work.plan.workspace_bytes()), cache);
   for (std::size_t i = 0; i < steps.size(); ++i)
     std::printf("  %zu. %s\n", i + 1, describe(steps[i]).c_str());
+  if (!origin.rewrites.empty()) std::printf("  %s\n", describe_passes(origin.rewrites).c_str());
+  return {};
+}
+
+Json time_graph(const Runtime& runtime, const Options& options) {
+  const Workload work = load_workload(runtime, options, Inputs::noise_where_missing);
+  const double microseconds = work.plan.median_seconds(work.inputs, options.seconds) * 1e6;
+  if (!options.profile.empty()) work.plan.save_profile(options.profile, work.inputs);
+  return show(work, options, microseconds);
+}
+
+/// Times every combination of the swept sizes' values, and adds the results to `runs`.
+void sweep_sizes(const Runtime& runtime, Options options, Json& runs) {
+  if (options.swept_sizes.empty()) {
+    if (!options.json) {
+      for (const auto& [name, size] : options.sizes)
+        std::printf("%s=%lld ", name.c_str(), static_cast<long long>(size));
+    }
+    runs.push_back(time_graph(runtime, options));
+    runs.back()["dims"] = options.sizes;
+    return;
+  }
+  const auto swept = options.swept_sizes.extract(options.swept_sizes.begin());
+  for (const std::int64_t size : swept.mapped()) {
+    options.sizes[swept.key()] = size;
+    sweep_sizes(runtime, options, runs);
+  }
 }
 
 }  // namespace
 
 int bench(const Options& options) {
-  const Workload work = load_workload(runtime_for(options), options, Inputs::noise_where_missing);
-  const double microseconds = work.plan.median_seconds(work.inputs, options.seconds) * 1e6;
-  if (!options.profile.empty()) work.plan.save_profile(options.profile, work.inputs);
-  show(work, options, microseconds);
+  const Runtime runtime = runtime_for(options);
+  Json json;
+  if (options.swept_sizes.empty()) {
+    json = time_graph(runtime, options);
+  } else if (options.profile.empty()) {
+    sweep_sizes(runtime, options, json["runs"]);
+  } else {
+    throw UsageError("--profile is for one run, and --dim asks for several");
+  }
+  if (options.json) print_json(json);
   return 0;
 }
 
@@ -45,7 +80,8 @@ int plan(const Options& options) {
     throw UsageError("-o '" + options.output + "': the name has to end in .json");
   const Workload work = load_workload(runtime_for(options), options, Inputs::none);
   if (!options.output.empty()) work.plan.save(options.output);
-  show(work, options, std::nullopt);
+  const Json json = show(work, options, std::nullopt);
+  if (options.json) print_json(json);
   return 0;
 }
 

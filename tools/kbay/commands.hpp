@@ -8,6 +8,9 @@ namespace kbay::cli {
 struct Options {
   std::string graph;
   std::vector<std::string> inputs;
+  std::map<std::string, std::int64_t> sizes;
+  /// For bench: the named sizes that have several values.
+  std::map<std::string, std::vector<std::int64_t>> swept_sizes;
   std::string backend = "auto";
   int threads = 0;
   std::vector<std::string> errata;

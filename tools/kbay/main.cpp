@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <csignal>
 #include <cstring>
 
@@ -20,6 +21,23 @@ void add_runtime_flags(CLI::App& app, Options& options) {
                  "A JSON file of rules that block engines; may be repeated")
       ->allow_extra_args(false);
   app.add_flag("--json", options.json, "Print one JSON object");
+}
+
+/// NAME=N, or NAME=N,N,... for a sweep.
+void add_size(Options& options, const std::string& text) {
+  const std::size_t equals = text.rfind('=');
+  std::vector<std::int64_t> values;
+  for (const std::string& number : CLI::detail::split(text.substr(equals + 1), ',')) {
+    const auto [stop, problem] =
+        std::from_chars(number.data(), number.data() + number.size(), values.emplace_back());
+    if (equals == 0 || equals == std::string::npos || problem != std::errc() ||
+        stop != number.data() + number.size() || values.back() < 0)
+      throw CLI::ValidationError("--dim", "'" + text + "' is not NAME=SIZE, such as M=256");
+  }
+  const std::string name = text.substr(0, equals);
+  if (!options.sizes.emplace(name, values.at(0)).second)
+    throw CLI::ValidationError("--dim", "'" + name + "' is given twice");
+  if (values.size() > 1) options.swept_sizes[name] = values;
 }
 
 void add_common_flags(CLI::App& app, Options& options) {
@@ -50,7 +68,17 @@ void add_common_flags(CLI::App& app, Options& options) {
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
   app.add_flag("--no-fuse{false}", options.plan.fuse, "Give each op a step of its own");
-  app.add_option("--seed", options.seed, "Seed of the noise for inputs that have no file")
+  app.add_option("--skip-pass", options.plan.skip_passes,
+                 "Do not run this graph pass, or 'all'; may be repeated")
+      ->allow_extra_args(false);
+  app.add_option_function<std::vector<std::string>>(
+         "--dim",
+         [&options](const std::vector<std::string>& given) {
+           for (const std::string& text : given) add_size(options, text);
+         },
+         "NAME=SIZE binds a named size; bench also sweeps NAME=64,256; may be repeated")
+      ->allow_extra_args(false);
+  app.add_option("--seed", options.seed, "Seed of the random values for inputs that have no file")
       ->check(CLI::NonNegativeNumber);
 }
 
@@ -144,7 +172,8 @@ int dispatch(int argc, char** argv) {
   CLI::App& run = add_graph_command(app, "run", "Run a graph on tensors from files", options);
   run.add_option("-o,--output", options.output,
                  ".npy for one output; .npz or .safetensors for any number");
-  run.add_flag("--random", options.random, "Fill declared inputs that have no file with noise");
+  run.add_flag("--random", options.random,
+               "Give random values to declared inputs that have no file");
   CLI::Option* check =
       run.add_flag("--check", options.check, "Check every step against the float64 oracle");
   run.add_option("--max-error", options.max_error,
@@ -166,7 +195,7 @@ int dispatch(int argc, char** argv) {
   plan.add_option("-o,--output", options.output, "A .json file, which can then stand for GRAPH");
 
   CLI::App& diff =
-      add_graph_command(app, "diff", "Find the first step at which two backends part", options);
+      add_graph_command(app, "diff", "Find the first step at which two backends differ", options);
   diff.add_option("--against", options.against, "The other backend")->required();
   diff.add_option("-o,--output", options.output,
                   "A new folder for the reproducer; by default kbay-reproducer");
@@ -204,6 +233,8 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCommandLine;
   }
+  if (!options.swept_sizes.empty() && !bench.parsed())
+    throw kbay::cli::UsageError("--dim: only bench takes several values for a size");
   if (backends.parsed()) return kbay::cli::list_backends(options);
   if (run.parsed()) return kbay::cli::run(options);
   if (bench.parsed()) return kbay::cli::bench(options);

@@ -98,6 +98,13 @@ std::string describe(const StepInfo& step) {
   return text;
 }
 
+std::string describe_passes(const std::map<std::string, int>& rewrites) {
+  std::string text = "rewrites:";
+  for (const auto& [pass, count] : rewrites)
+    text += " " + pass + " (" + std::to_string(count) + ")";
+  return text;
+}
+
 void print_tensor(const std::string& name, const Tensor& tensor) {
   const std::string values = tensor.size() == 0 ? "[]"
                                                 : nested_text(Elements(tensor), tensor.shape(), 0,

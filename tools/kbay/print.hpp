@@ -26,6 +26,7 @@ std::string as_markup(const std::string& text);
 /// "cpu/gemm: matmul add"
 std::string describe(const StepInfo& step);
 /// A large tensor is shown by its corners.
+std::string describe_passes(const std::map<std::string, int>& rewrites);
 void print_tensor(const std::string& name, const Tensor& tensor);
 
 }  // namespace kbay::cli

@@ -4,12 +4,16 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/access.hpp"
 #include "graph/graph_data.hpp"
+#include "graph/parse.hpp"
 #include "io/tensor_file.hpp"
 #include "print.hpp"
 
 namespace kbay::cli {
 namespace {
+
+constexpr std::int64_t kUsualAlignment = 64;  // what a plan for the host assumes
 
 struct Given {
   detail::ReadTensor read;
@@ -19,7 +23,7 @@ struct Given {
   Tensor tensor{};           ///< once the graph turns out to use it
 
   const Tensor& load(std::optional<DType> declared) {
-    if (!tensor) tensor = read(declared);
+    if (!tensor) tensor = read({.dtype = declared, .maps = true});
     return tensor;
   }
 };
@@ -63,7 +67,7 @@ std::map<std::string, Given> read_inputs(const std::vector<std::string>& argumen
   return given;
 }
 
-Graph read_graph(const std::string& argument, std::map<std::string, Given>& given) {
+Graph read_graph(const Options& options, std::map<std::string, Given>& given) {
   const auto find = [&](const std::string& name,
                         std::optional<DType> declared) -> std::optional<TensorSpec> {
     const auto found = given.find(name);
@@ -71,8 +75,9 @@ Graph read_graph(const std::string& argument, std::map<std::string, Given>& give
     const Tensor& tensor = found->second.load(declared);
     return TensorSpec{tensor.dtype(), tensor.shape()};
   };
-  return detail::parse_lazily(graph_text(argument), find,
-                              has_ending(argument, ".kb") ? argument : "");
+  const std::string source = has_ending(options.graph, ".kb") ? options.graph : "";
+  return detail::parse_text(graph_text(options.graph),
+                            {.find = find, .sizes = options.sizes, .source = source});
 }
 
 /// With the strides that the graph declares.
@@ -111,6 +116,26 @@ void check_inputs(const std::vector<Port>& ports, std::map<std::string, Given>& 
   }
 }
 
+/// A mapped weight has only the alignment that its file gives it.
+void use_weights_in_place(const Graph& graph, const std::map<std::string, Given>& given) {
+  for (auto& [port, value] : detail::Access::data(graph)->inputs) {
+    const auto file = given.find(port.name);
+    if (port.spec.constant && port.spec.alignment == 0 && file != given.end() &&
+        file->second.tensor.spec().alignment < kUsualAlignment)
+      port.spec.alignment = size_of(port.spec.dtype);
+  }
+}
+
+/// `tensor` as the port wants it.
+Tensor placed(const Backend& backend, const Port& port, Tensor tensor) {
+  // A mapped tensor is constant, and so could not be overwritten.
+  if (tensor.spec().constant && !port.spec.constant) tensor = tensor.to_host();
+  if (tensor.strides() == port.spec.strides) tensor = backend.upload(tensor);
+  if (tensor.strides() != port.spec.strides || tensor.spec().alignment < port.spec.alignment)
+    tensor = backend.upload(tensor, port.spec);
+  return port.spec.constant ? tensor.as_constant() : tensor;
+}
+
 void show_race(const Race& race) {
   std::string text;
   for (const RaceEntrant& entrant : race.entrants) {
@@ -141,7 +166,7 @@ Workload load_workload(const Runtime& runtime, const Options& options, Inputs wa
   std::map<std::string, Given> given = read_inputs(options.inputs);
   std::optional<Graph> graph;
   if (!has_ending(options.graph, ".json")) {
-    graph = read_graph(options.graph, given);
+    graph = read_graph(options, given);
     check_inputs(graph->inputs(), given, wanted);  // before the planning, which may be long
   }
 
@@ -149,6 +174,7 @@ Workload load_workload(const Runtime& runtime, const Options& options, Inputs wa
   if (options.backend == "auto")
     std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(),
                  backend.description().c_str());
+  if (graph && backend.empty(DType::u8, {0}).on_host()) use_weights_in_place(*graph, given);
   PlanOptions planning = options.plan;
   planning.on_race = show_race;
   const Clock::time_point start = Clock::now();
@@ -162,9 +188,7 @@ Workload load_workload(const Runtime& runtime, const Options& options, Inputs wa
     if (wanted == Inputs::none) continue;
     const std::uint64_t seed = options.seed * 1'000'003 + workload.inputs.size();
     const Tensor tensor = file ? file.mapped().tensor : noise_for(backend, port, seed);
-    const Tensor placed = tensor.strides() == port.spec.strides ? backend.upload(tensor)
-                                                                : backend.upload(tensor, port.spec);
-    workload.inputs.push_back(port.spec.constant ? placed.as_constant() : placed);
+    workload.inputs.push_back(placed(backend, port, tensor));
   }
   for (const auto& [name, input] : given) {
     if (input.alone)

@@ -38,7 +38,7 @@ KBAY_INLINE void add_lanes(T* totals, const Vector<T>* sums) {
 /// `Rows` rows against the columns from `first` up to `last`.
 template <class Stored, int Rows>
 [[gnu::flatten]] void dot_rows(const Product& shared, Index first_row, Index first, Index last,
-                               Upcoming next) {
+                               PrefetchRange next) {
   using T = Lane<Stored>;
   using V = Vector<T>;
   const Product product = shared;  // which no store to c can seem to change
@@ -66,8 +66,8 @@ template <class Stored, int Rows>
     Index k = 0;
     for (; k + kWidth<T> <= product.depth; k += kWidth<T>) {
       if (next.step != 0) {
-        unrolled<ceil_div(kCols * kWidth<T> * sizeof(Stored), kLine)>(
-            [&](int i) { fetch(next.start + i * kLine); });
+        unrolled<ceil_div(kCols * kWidth<T> * sizeof(Stored), kCacheLine)>(
+            [&](int i) { prefetch(next.start + i * kCacheLine); });
         next.start += next.step;
       }
       step(k, [](const auto* from) { return load(from); });
@@ -104,7 +104,7 @@ void dot(const Product& product) {
   const Index run_bytes = run * product.b_panel * kBytes;
   for (Index col = 0; col < product.cols; col += run) {
     // Each pass fetches its share of what follows.
-    Upcoming next{
+    PrefetchRange next{
         reinterpret_cast<std::uintptr_t>(product.b) + col * product.b_panel * kBytes +
             product.b_ahead,
         product.b_ahead == 0 ? 0 : ceil_div(kCols * kWidth<Lane<Stored>> * kBytes, passes)};

@@ -19,8 +19,8 @@ KBAY_INLINE void for_each_vector(Stored* out, Index count, At at) {
   Index i = 0;
   if constexpr (Streams) {
     const auto fetching = [](const auto* from) {
-      for (Index offset = 0; offset < 2 * kStep * Index{sizeof(*from)}; offset += kLine)
-        fetch(reinterpret_cast<std::uintptr_t>(from) + kAheadBytes + offset);
+      for (Index offset = 0; offset < 2 * kStep * Index{sizeof(*from)}; offset += kCacheLine)
+        prefetch(reinterpret_cast<std::uintptr_t>(from) + kPrefetchBytes + offset);
       return load(from);
     };
     i = std::min<Index>(count, -reinterpret_cast<std::uintptr_t>(out) / sizeof(Stored) % kStep);

@@ -23,7 +23,7 @@ KBAY_INLINE T combine(T a, T b) {
 // NOLINTEND(misc-redundant-expression)
 
 KBAY_INLINE void fetch_after(const void* values) {
-  fetch(reinterpret_cast<std::uintptr_t>(values) + kAheadBytes);
+  prefetch(reinterpret_cast<std::uintptr_t>(values) + kPrefetchBytes);
 }
 
 /// `count` is at least one, and a multiple of four vectors.
@@ -39,7 +39,7 @@ KBAY_INLINE T fold_run(const T* values, Index count) {
   typename V::batch_bool_type has_nan(false);
   for (const T* const end = values + count; values != end;) {
     unrolled<4>([&](int i) {
-      if (i * sizeof(V) % kLine == 0) fetch_after(values);
+      if (i * sizeof(V) % kCacheLine == 0) fetch_after(values);
       const V next = load(values);
       chains[i] = join(chains[i], next);
       if constexpr (Kind != Reduction::sum) has_nan = has_nan | xsimd::isnan(next);
@@ -81,7 +81,7 @@ void fold(void* totals, const void* lanes, const Block& block) {
       *total = fold_row<Kind>(*total, values, cols);
       continue;
     }
-    constexpr Index kPerLine = kLine / sizeof(T);
+    constexpr Index kPerLine = kCacheLine / sizeof(T);
     const auto add = [&](Index first, Index count) {
 #pragma omp simd
       for (Index col = first; col < first + count; ++col)

@@ -143,9 +143,10 @@ template <class Stored>
                    : reinterpret_cast<std::uintptr_t>(from) + block.ahead;
     Index offset = 0;
     for (Index row = 0; row < block.rows; row += kSide) {
-      for (Index i = 0; block.ahead != 0 && i < kSide * kSide * Index{sizeof(Stored)}; i += kLine) {
-        fetch(run + offset);
-        offset += kLine;
+      for (Index i = 0; block.ahead != 0 && i < kSide * kSide * Index{sizeof(Stored)};
+           i += kCacheLine) {
+        prefetch(run + offset);
+        offset += kCacheLine;
         if (offset < block.rows * Index{sizeof(Stored)}) continue;
         run += stride * sizeof(Stored);
         offset = 0;
@@ -195,12 +196,12 @@ void store_row(Stored* __restrict to, const Lane<Stored>* __restrict from, Index
 template <class Stored>
 void stream_row(Stored* to, const Lane<Stored>* from, Index count, Index stride) {
   if (stride != 1) return store_row(to, from, count, stride);
-  constexpr Index kPerLine = kLine / sizeof(Stored);
+  constexpr Index kPerLine = kCacheLine / sizeof(Stored);
   Index i =
       std::min<Index>(count, -reinterpret_cast<std::uintptr_t>(to) / sizeof(Stored) % kPerLine);
   if (i > 0) store_row(to, from, i, 1);
   while (count - i >= kPerLine) {
-    alignas(kLine) Stored converted[8 * kPerLine];
+    alignas(kCacheLine) Stored converted[8 * kPerLine];
     const void* lines = from + i;
     Index length = (count - i) / kPerLine * kPerLine;
     if constexpr (!std::is_same_v<Stored, Lane<Stored>>) {

@@ -141,25 +141,27 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
     // By the time that the sums are ready, so are their lines of c.
     if (k >= 16)
       each_place([](T* place, int, int v) {
-        if (v * sizeof(V) % kLine == 0) __builtin_prefetch(place, 1);
+        if (v * sizeof(V) % kCacheLine == 0) __builtin_prefetch(place, 1);
       });
     auto line = reinterpret_cast<std::uintptr_t>(a);
     Index stride = 0;
-    Upcoming* upcoming = tiling.upcoming;
-    while (upcoming != nullptr && upcoming->tiles == 0) upcoming = upcoming->then;
-    if (upcoming != nullptr) {
-      --upcoming->tiles;
-      stride = upcoming->step;
-      line = std::exchange(upcoming->start, upcoming->start + upcoming->advance);
+    PrefetchRange* prefetch_range = tiling.prefetch_range;
+    while (prefetch_range != nullptr && prefetch_range->tiles == 0)
+      prefetch_range = prefetch_range->then;
+    if (prefetch_range != nullptr) {
+      --prefetch_range->tiles;
+      stride = prefetch_range->step;
+      line = std::exchange(prefetch_range->start, prefetch_range->start + prefetch_range->advance);
     }
     for (; tiling.b_ahead != 0 && k > 0; --k) {
       constexpr Index kBytes = Vectors * kWidth<T> * sizeof(Stored);
-      unrolled<kBytes / kLine + 1>(
-          [&](int i) { fetch(reinterpret_cast<std::uintptr_t>(b) + tiling.b_ahead + i * kLine); });
+      unrolled<kBytes / kCacheLine + 1>([&](int i) {
+        prefetch(reinterpret_cast<std::uintptr_t>(b) + tiling.b_ahead + i * kCacheLine);
+      });
       step(0);
     }
     for (; stride != 0 && k > 0; --k, line += stride) {
-      fetch(line);
+      prefetch(line);
       step(0);
     }
   }

@@ -32,8 +32,8 @@ template <bool Averages, int Step>
     for (Index tap = 0; tap < windows.tap_count; ++tap) {
       const float* const from = corner + windows.taps[tap];
       unrolled<Step>([&](int part) {
-        fetch(reinterpret_cast<std::uintptr_t>(from) + windows.ahead * sizeof(float) +
-              part * sizeof(Floats));
+        prefetch(reinterpret_cast<std::uintptr_t>(from) + windows.ahead * sizeof(float) +
+                 part * sizeof(Floats));
       });
       const Floats value = spaced<Step>(from, count, std::make_integer_sequence<int, kStep>{});
       total = Averages ? total + value
@@ -46,7 +46,8 @@ template <bool Averages, int Step>
     float* const results = windows.results + run * windows.result_stride;
     Index i = 0;
     if (windows.streams &&
-        (reinterpret_cast<std::uintptr_t>(results) | windows.length * sizeof(float)) % kLine == 0) {
+        (reinterpret_cast<std::uintptr_t>(results) | windows.length * sizeof(float)) % kCacheLine ==
+            0) {
       for (; i < windows.length; i += kStep) stream(results + i, combined(image + i * Step, kStep));
     }
     for (; i + kStep <= windows.length; i += kStep)

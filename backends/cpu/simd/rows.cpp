@@ -38,12 +38,12 @@ KBAY_INLINE void each_vector(Index count, float filler, Body body) {
 
 /// The same, as one pass of a flow. Only a `Last` one may stream.
 template <bool Last = false, class Body>
-KBAY_INLINE void each_vector(Index count, float filler, Flow* flow, Body body) {
-  if (flow == nullptr) return each_vector(count, filler, body);
-  const Flow own = *flow;  // which no store can seem to change
+KBAY_INLINE void each_vector(Index count, float filler, MemoryHints* hints, Body body) {
+  if (hints == nullptr) return each_vector(count, filler, body);
+  const MemoryHints own = *hints;  // which no store can seem to change
   std::uintptr_t next = own.next;
   const auto fetching = [&](auto read, auto write) {
-    fetch(std::exchange(next, next + own.step));
+    prefetch(std::exchange(next, next + own.step));
     body(read, write);
   };
   if (Last && own.streams) {
@@ -53,7 +53,7 @@ KBAY_INLINE void each_vector(Index count, float filler, Flow* flow, Body body) {
   } else {
     each_vector(count, filler, fetching);
   }
-  flow->next = next;
+  hints->next = next;
 }
 
 /// Calls `body(start, count)` for runs that are short enough to add up in f32.
@@ -63,20 +63,20 @@ KBAY_INLINE void each_run(Index count, Body body) {
   for (Index start = 0; start < count; start += kRun) body(start, std::min(kRun, count - start));
 }
 
-[[gnu::flatten]] float largest(const float* in, Index count, Flow* flow) {
+[[gnu::flatten]] float largest(const float* in, Index count, MemoryHints* hints) {
   Floats first(-HUGE_VALF);
   Floats second = first;
-  each_vector(count, -HUGE_VALF, flow,
+  each_vector(count, -HUGE_VALF, hints,
               [&](auto read, auto) { first = xsimd::max(std::exchange(second, first), read(in)); });
   return xsimd::reduce_max(xsimd::max(first, second));
 }
 
 [[gnu::flatten]] double exponentiate(float* out, const float* in, Index count, float shift,
-                                     Flow* flow) {
+                                     MemoryHints* hints) {
   double total = 0;
   each_run(count, [&](Index start, Index run) {
     Floats sum(0.0F);
-    each_vector(run, -HUGE_VALF, flow, [&](auto read, auto write) {
+    each_vector(run, -HUGE_VALF, hints, [&](auto read, auto write) {
       const Floats term = decay(read(in + start) - shift);
       if (out != nullptr) write(out + start, term);
       sum += term;
@@ -87,8 +87,8 @@ KBAY_INLINE void each_run(Index count, Body body) {
 }
 
 [[gnu::flatten]] void affine(float* out, const float* in, Index count, float shift, float factor,
-                             float offset, Flow* flow) {
-  each_vector<true>(count, 0, flow, [&](auto read, auto write) {
+                             float offset, MemoryHints* hints) {
+  each_vector<true>(count, 0, hints, [&](auto read, auto write) {
     write(out, xsimd::fma(read(in) - shift, Floats(factor), Floats(offset)));
   });
 }
@@ -100,12 +100,12 @@ struct Moments {
 
 /// Of in * prescale - centre.
 KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float centre,
-                            Flow* flow) {
+                            MemoryHints* hints) {
   Moments found;
   each_run(count, [&](Index start, Index run) {
     Floats sum(0.0F);
     Floats squares(0.0F);
-    each_vector(run, prescale == 1 ? centre : centre / prescale, flow, [&](auto read, auto) {
+    each_vector(run, prescale == 1 ? centre : centre / prescale, hints, [&](auto read, auto) {
       const Floats x = xsimd::fms(read(in + start), Floats(prescale), Floats(centre));
       sum += x;
       squares = xsimd::fma(x, x, squares);
@@ -119,12 +119,12 @@ KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float 
 /// Brings a row to a mean square of 1, around its mean if it is `centred`.
 class Unit {
  public:
-  KBAY_INLINE Unit(const float* in, Index count, double eps, bool centred, Flow* flow) {
+  KBAY_INLINE Unit(const float* in, Index count, double eps, bool centred, MemoryHints* hints) {
     double variance = 0;
     for (;;) {
       // Far from zero the mean's own rounding is large, and the second pass finds what it left.
-      centre_ = centred ? static_cast<float>(moments(in, count, prescale_, 0, flow).mean) : 0;
-      const Moments around = moments(in, count, prescale_, centre_, flow);
+      centre_ = centred ? static_cast<float>(moments(in, count, prescale_, 0, hints).mean) : 0;
+      const Moments around = moments(in, count, prescale_, centre_, hints);
       const double rest = centred ? around.mean : 0;
       rest_ = static_cast<float>(rest);
       variance = std::max(around.square - rest * rest, 0.0);
@@ -165,9 +165,9 @@ KBAY_INLINE double sum_of_products(const float* a, const float* b, Index count) 
 }
 
 [[gnu::flatten]] void normalize(float* out, const float* in, Index count, const float* scale,
-                                const float* bias, double eps, bool centred, Flow* flow) {
-  const Unit unit(in, count, eps, centred, flow);
-  each_vector<true>(count, 0, flow, [&](auto read, auto write) {
+                                const float* bias, double eps, bool centred, MemoryHints* hints) {
+  const Unit unit(in, count, eps, centred, hints);
+  each_vector<true>(count, 0, hints, [&](auto read, auto write) {
     const Floats x = unit(read(in));
     write(out, bias == nullptr ? x * read(scale) : xsimd::fma(x, read(scale), read(bias)));
   });

@@ -43,9 +43,10 @@ auto visit_lane(kbay_dtype lane, Visitor visitor) {
 
 template <class Visitor>
 auto visit_stored(kbay_dtype dtype, Visitor visitor) {
-  if (dtype <= KBAY_BF16) return visit_float(dtype, visitor);
   if (dtype == KBAY_U8) return visitor(std::uint8_t{});
-  return dtype == KBAY_BOOL ? visitor(Bool{}) : visit_lane(dtype, visitor);
+  if (dtype == KBAY_I8) return visitor(std::int8_t{});
+  if (dtype == KBAY_BOOL) return visitor(Bool{});
+  return dtype == lane_of(dtype) ? visit_lane(dtype, visitor) : visit_float(dtype, visitor);
 }
 
 // xsimd cannot change the width of elements, nor convert halves.

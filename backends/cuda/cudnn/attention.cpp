@@ -214,10 +214,10 @@ void propose_attention(const sdk::Proposal& proposal) {
   if (const char* obstacle = Lowering(proposal.graph).obstacle(device))
     return proposal.decline(obstacle);
   const sdk::Attention op(proposal.graph);
-  Relaid relaid(proposal.graph);
-  sdk::Offer offer = offer_on_aligned_rows(relaid, {op.q, op.k, op.v, op.result},
+  RelayoutGraph relayout(proposal.graph);
+  sdk::Offer offer = offer_on_aligned_rows(relayout, {op.q, op.k, op.v, op.result},
                                            kSlowdown * op.flops(proposal.graph), device);
-  const Lowering lowering(relaid.graph());
+  const Lowering lowering(relayout.graph());
   offer.notes = op.length == kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT};
   offer.workspace_bytes = lowering.own_bytes();
   offer_configurations(proposal, lowering.fusion(device), offer);

@@ -140,12 +140,12 @@ void propose_attention_gradient(const sdk::Proposal& proposal) {
   const kbay_device_info& device = *proposal.target.device;
   const sdk::Attention op(proposal.graph);
   if (const char* reason = obstacle(proposal.graph, op, device)) return proposal.decline(reason);
-  Relaid relaid(proposal.graph);
+  RelayoutGraph relayout(proposal.graph);
   const kbay_node& node = proposal.graph.node(0);
   sdk::Offer offer = offer_on_aligned_rows(
-      relaid, {op.q, op.k, op.v, op.dy, node.outputs[0], node.outputs[1], node.outputs[2]},
+      relayout, {op.q, op.k, op.v, op.dy, node.outputs[0], node.outputs[1], node.outputs[2]},
       kSlowdown * op.flops(proposal.graph), device);
-  const Passes passes(relaid.graph(), device);
+  const Passes passes(relayout.graph(), device);
   offer.notes = KBAY_NOTE_NONDETERMINISTIC;  // it adds up the queries' gradient with atomics
   offer.workspace_bytes = passes.own_bytes;
   offer_configurations(proposal, passes.backward, offer);

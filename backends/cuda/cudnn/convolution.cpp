@@ -5,19 +5,19 @@
 #include "families.hpp"
 #include "function.hpp"
 #include "matmul_rates.hpp"
-#include "relaid.hpp"
+#include "relayout_graph.hpp"
 
 namespace kbay::cuda::cudnn {
 namespace {
 
 /// All but the broadcast operands of the pointwise ops, such as a bias.
-void make_channels_last(Relaid& relaid) {
-  const sdk::Graph graph = relaid.graph();
+void make_channels_last(RelayoutGraph& relayout) {
+  const sdk::Graph graph = relayout.graph();
   for (int id = 0; id < graph.tensor_count(); ++id) {
     const kbay_tensor& tensor = graph.tensor(id);
     const bool operand = std::ranges::count(sdk::inputs(graph.node(0)), id) > 0;
     if (tensor.rank == 4 && (operand || std::ranges::count(sdk::strides(tensor), 0) == 0))
-      relaid.change(sdk::channels_last(graph, id), kAlignment);
+      relayout.change(sdk::channels_last(graph, id), kAlignment);
   }
 }
 
@@ -78,9 +78,9 @@ void propose_convolution(const sdk::Proposal& proposal) {
   }
   if (op.x == op.w || op.x == op.y || op.w == op.y)
     return proposal.decline("it needs two different operands");
-  Relaid relaid(proposal.graph);
-  make_channels_last(relaid);
-  const sdk::Graph graph = relaid.graph();
+  RelayoutGraph relayout(proposal.graph);
+  make_channels_last(relayout);
+  const sdk::Graph graph = relayout.graph();
   const bool tf32 = may_use_tf32(graph, proposal.target);
 
   std::vector<sdk::Nodes> sets{{0}};
@@ -91,7 +91,7 @@ void propose_convolution(const sdk::Proposal& proposal) {
                      .seconds = sdk::estimate_seconds(
                          graph, nodes, op.flops(graph) * slowdown_of(graph, tf32), device),
                      .notes = tf32 ? unsigned{KBAY_NOTE_TF32} : 0U,
-                     .layouts = relaid.requests(nodes)};
+                     .layouts = relayout.requests(nodes)};
     for (sdk::Layout& layout : offer.layouts) {
       const kbay_tensor& tensor = graph.tensor(layout.tensor);
       if (layout.tensor == op.w && sdk::may_pack(proposal.graph, nodes, op.w)) {
@@ -108,10 +108,10 @@ void propose_convolution(const sdk::Proposal& proposal) {
 
 std::unique_ptr<sdk::Kernel> build_convolution(const kbay_step& step) {
   const sdk::Graph graph(*step.graph);
-  Relaid relaid(graph);
-  make_channels_last(relaid);
+  RelayoutGraph relayout(graph);
+  make_channels_last(relayout);
   std::unique_ptr<sdk::Kernel> plan =
-      make_kernel(lowered(relaid.graph(), every_node(graph), *step.target), step);
+      make_kernel(lowered(relayout.graph(), every_node(graph), *step.target), step);
   const int weights = sdk::Convolution(graph).w;
   if ((graph.tensor(weights).flags & KBAY_TENSOR_PACKED) == 0) return plan;
   return std::make_unique<WithPacking>(std::move(plan), graph, weights, *step.target);

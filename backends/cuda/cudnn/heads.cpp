@@ -52,15 +52,15 @@ const char* attention_obstacle(const sdk::Graph& graph, const sdk::Attention& op
   return nullptr;
 }
 
-sdk::Offer offer_on_aligned_rows(Relaid& relaid, const std::vector<int>& heads, double flops,
-                                 const kbay_device_info& device) {
-  const sdk::Graph graph = relaid.graph();
+sdk::Offer offer_on_aligned_rows(RelayoutGraph& relayout, const std::vector<int>& heads,
+                                 double flops, const kbay_device_info& device) {
+  const sdk::Graph graph = relayout.graph();
   for (const int id : heads) {
     if (!has_aligned_rows(graph.tensor(id)))
-      relaid.change(sdk::dense_layout(graph, id), kAlignment);
+      relayout.change(sdk::dense_layout(graph, id), kAlignment);
   }
   sdk::Offer offer{.seconds = sdk::estimate_seconds(graph, {0}, flops, device),
-                   .layouts = relaid.requests({0})};
+                   .layouts = relayout.requests({0})};
   for (const sdk::Layout& layout : offer.layouts)
     offer.seconds += sdk::copy_seconds(graph.tensor(layout.tensor), device);
   return offer;

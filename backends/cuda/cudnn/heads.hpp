@@ -4,7 +4,7 @@
 #include <ops/sequence.hpp>
 
 #include "fusion.hpp"
-#include "relaid.hpp"
+#include "relayout_graph.hpp"
 
 namespace kbay::cuda::cudnn {
 
@@ -20,7 +20,7 @@ int architecture_of(const kbay_device_info& device);
 const char* attention_obstacle(const sdk::Graph& graph, const sdk::Attention& op,
                                const std::vector<int>& heads, const kbay_device_info& device);
 /// Node 0, with a dense layout for each of `heads` whose rows are not aligned.
-sdk::Offer offer_on_aligned_rows(Relaid& relaid, const std::vector<int>& heads, double flops,
-                                 const kbay_device_info& device);
+sdk::Offer offer_on_aligned_rows(RelayoutGraph& relayout, const std::vector<int>& heads,
+                                 double flops, const kbay_device_info& device);
 
 }  // namespace kbay::cuda::cudnn

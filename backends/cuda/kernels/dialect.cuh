@@ -8,6 +8,7 @@ typedef unsigned long long u64;
 typedef unsigned u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
+typedef signed char i8;
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__

@@ -3,6 +3,7 @@
 
 #include "base/abi.hpp"
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "graph/abi_graph.hpp"
 #include "graph/defined_ops.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 using Named = std::map<std::string, Value>;
 
-bool is_dtype(std::int64_t code) { return code >= KBAY_F64 && code <= KBAY_BOOL; }
+bool is_dtype(std::int64_t code) { return code >= 1 && code <= std::ssize(kDTypes); }
 
 bool is_name(std::string_view text) {
   return !text.empty() && starts_name(text[0]) && std::ranges::all_of(text, continues_name);
@@ -26,9 +27,9 @@ std::vector<Type> types_of(const Values& values) {
 }
 
 /// One use of a defined op, as its functions see it.
-class Question {
+class OpCall {
  public:
-  Question(const OpDef& op, const Values& inputs, const Attributes& attributes)
+  OpCall(const OpDef& op, const Values& inputs, const Attributes& attributes)
       : definition_(read_sized(*op.definition)), nodes_{{.op = &op, .attributes = attributes}} {
     for (const Type& type : types_of(inputs)) nodes_[0].inputs.push_back(add(type, kNone));
     std::vector<kbay_tensor> found(definition_.output_count, abi_tensor({}, 0, 0));
@@ -114,20 +115,20 @@ std::vector<Type> infer(Call& call) {
   for (const AttributeDef& attribute : call.op.attributes) {
     if (attribute.kind == AttributeKind::number) call.real(attribute.name);
   }
-  return Question(call.op, call.inputs, call.attributes).outputs;
+  return OpCall(call.op, call.inputs, call.attributes).outputs;
 }
 
 Values decompose(const OpDef& op, const Values& inputs, const Attributes& attributes) {
-  const Question question(op, inputs, attributes);
+  const OpCall op_call(op, inputs, attributes);
   const Named known = numbered(inputs);
-  const Graph piece = question.ask(&kbay_op::decompose, "decomposition", known);
+  const Graph piece = op_call.ask(&kbay_op::decompose, "decomposition", known);
   for (const Node& node : Access::data(piece)->nodes) {
     if (node.op->definition != nullptr)
       fail(ErrorCode::plugin, "the decomposition of ", op.name, " uses ", node.op->name,
            ", which is not the runtime's own");
   }
   Values results = inlined(piece, known);
-  if (types_of(results) != question.outputs)
+  if (types_of(results) != op_call.outputs)
     fail(ErrorCode::plugin, "the decomposition of ", op.name,
          " and its shape rule give different types or shapes");
   return results;
@@ -143,7 +144,7 @@ Values gradient(const Backward& backward) {
         Access::graph(backward.seeds[i]) ? backward.seeds[i] : zeros_like(result, result.shape());
   }
   const Graph piece =
-      Question(*node.op, inputs, node.attributes).ask(&kbay_op::gradient, "gradient", known);
+      OpCall(*node.op, inputs, node.attributes).ask(&kbay_op::gradient, "gradient", known);
   const Values results = inlined(piece, known);
   Values gradients(inputs.size());
   for (std::size_t i = 0; const Port& port : piece.outputs()) {

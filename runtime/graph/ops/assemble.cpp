@@ -100,12 +100,7 @@ std::vector<OpDef> detail::assemble_ops() {
        .attributes = {{"axis", integer, std::int64_t{0}}},
        .infer = infer_concat,
        .decompose = decompose_concat,
-       .carries =
-           [](std::size_t, std::size_t axis, const Shapes&, const Attributes& attributes) {
-             return std::cmp_equal(axis, attributes.get<std::int64_t>("axis"))
-                        ? std::nullopt
-                        : std::optional(axis);
-           },
+       .carries = carries_all_but_axis,
        .flops_per_term = 0,
        .order = MemoryOrder::channels_as_inputs,
        .gradient = concat_gradient,

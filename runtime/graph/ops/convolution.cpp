@@ -158,6 +158,7 @@ Values weight_grad_gradient(const Backward& at) {
 }
 
 OpDef convolution(OpDef op) {
+  op.takes_epilogue = op.name == "conv2d";
   using enum AttributeKind;
   op.min_inputs = op.max_inputs = 2;
   op.attributes.insert(op.attributes.end(), {{"stride", integers, Shape{1}},

@@ -38,8 +38,23 @@ std::vector<Type> infer_select(Call& call) {
   return {x};
 }
 
+/// The slices of an index_copy that has a list of indices for each index of the first axis.
+Type infer_batched_slices(Call& call) {
+  Type x = call.type(0);
+  const std::int64_t axis = call.own_axis();
+  call.attributes.set("axis", axis);
+  call.convert_indices(1, "the index");
+  const Shape index = call.type(1).shape;
+  if (axis == 0 || index[0] != x.shape[0])
+    call.refuse("an index of ", index, " needs a row for each index of the first axis of ", x.shape,
+                ", and another axis to copy along");
+  x.shape[axis] = index[1];
+  return x;
+}
+
 std::vector<Type> infer_copy(Call& call) {
-  const Type slices = infer_select(call)[0];
+  const bool is_batched = call.op.name == "index_copy" && call.type(1).shape.size() == 2;
+  const Type slices = is_batched ? infer_batched_slices(call) : infer_select(call)[0];
   const Type values = call.type(2);
   if (values.shape != slices.shape)
     call.refuse("shape mismatch: the values are ", values.shape,
@@ -155,6 +170,10 @@ std::vector<OpDef> detail::index_ops() {
        .max_inputs = 3,
        .attributes = {axis},
        .infer = infer_copy,
+       .expand =
+           [](const Call& call) {
+             return call.type(1).shape.size() == 2 ? Values{batched_index_copy(call)} : Values();
+           },
        .decompose = decompose_copy,
        .carries = carries_other_axes,
        .indices = indices,

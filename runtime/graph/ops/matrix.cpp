@@ -1,6 +1,7 @@
 #include <kbay/ops.hpp>
 
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "graph/gradient.hpp"
 #include "graph/promotion.hpp"
@@ -20,25 +21,48 @@ Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
   return batch;
 }
 
+/// The shape of a product. A list on the left is a row, and on the right a column.
+Shape product_shape(const Call& call) {
+  Shape a = call.type(0).shape;
+  Shape b = call.type(1).shape;
+  const auto shapes = [&] { return cat(call.type(0).shape, " @ ", call.type(1).shape); };
+  if (a.empty() || b.empty()) call.refuse("needs 1D+ operands, and got ", shapes());
+  if (a.size() == 1) a.insert(a.begin(), 1);
+  if (b.size() == 1) b.push_back(1);
+  if (a.back() != rows_of(b)) {
+    call.refuse("shape mismatch: ", shapes(), ": the left operand has ", a.back(),
+                " columns and the right has ", rows_of(b), " rows");
+  }
+  std::optional<Shape> shape = broadcast_shapes(batch_of(a), batch_of(b));
+  if (!shape) call.refuse("shape mismatch: ", shapes(), ": the batch dimensions do not broadcast");
+  if (call.type(0).shape.size() > 1) shape->push_back(rows_of(a));
+  if (call.type(1).shape.size() > 1) shape->push_back(b.back());
+  return *shape;
+}
+
 std::vector<Type> infer_matmul(Call& call) {
-  const Type a = call.type(0);
-  const Type b = call.type(1);
-  const auto shapes = [&] { return cat(a.shape, " @ ", b.shape); };
-  if (a.shape.size() < 2 || b.shape.size() < 2) {
-    call.refuse("needs 2D+ operands, and got ", shapes());
-  }
-  if (a.shape.back() != rows_of(b.shape)) {
-    call.refuse("shape mismatch: ", shapes(), ": the left operand has ", a.shape.back(),
-                " columns and the right has ", rows_of(b.shape), " rows");
-  }
-  const std::optional<Shape> batch = broadcast_shapes(batch_of(a.shape), batch_of(b.shape));
-  if (!batch) call.refuse("shape mismatch: ", shapes(), ": the batch dimensions do not broadcast");
-  if (a.dtype != b.dtype) {
-    call.refuse("type mismatch: ", a.dtype, " @ ", b.dtype,
-                ": cast one operand to the other's type");
-  }
-  if (a.dtype == DType::boolean) call.refuse("does not take bool: cast the operands");
-  return {{a.dtype, with_matrix(*batch, rows_of(a.shape), b.shape.back())}};
+  Shape shape = product_shape(call);
+  const DType a = call.type(0).dtype;
+  const DType b = call.type(1).dtype;
+  if (a != compute_type(b) && a != b)
+    call.refuse("type mismatch: ", a, " @ ", b, ": cast one operand to the other's type");
+  if (a == DType::boolean) call.refuse("does not take bool: cast the operands");
+  call.convert(1, a);  // the pass half_weights takes this cast out again
+  return {{a, std::move(shape)}};
+}
+
+std::vector<Type> infer_mixed_matmul(Call& call) {
+  (void)call.floating(1);
+  return {{call.floating(0).dtype, product_shape(call)}};
+}
+
+// Engines see only matrices.
+Values expand_vectors(const Call& call) {
+  Values operands = call.inputs;
+  if (operands[0].shape().size() > 1 && operands[1].shape().size() > 1) return {};
+  if (operands[0].shape().size() == 1) operands[0] = unsqueeze(operands[0], 0);
+  if (operands[1].shape().size() == 1) operands[1] = unsqueeze(operands[1], 1);
+  return {reshape(apply_one(call.op.name, operands), product_shape(call))};
 }
 
 Value as_rows(const Value& x) {
@@ -65,11 +89,12 @@ Values matmul_gradient(const Backward& at) {
 }  // namespace
 
 std::vector<OpDef> detail::matrix_ops() {
-  return {{
+  const OpDef plain{
       .name = "matmul",
       .min_inputs = 2,
       .max_inputs = 2,
       .infer = infer_matmul,
+      .expand = expand_vectors,
       .operand_shape =
           [](const Shape& input, const Shape& output) {
             return with_matrix(batch_of(output), rows_of(input), input.back());
@@ -84,7 +109,17 @@ std::vector<OpDef> detail::matrix_ops() {
       .rounding = Rounding::accumulated,
       .gradient = matmul_gradient,
       .autocast = Autocast::low,
-  }};
+      .takes_epilogue = true,
+  };
+  // An op of its own, since plugins may rely on matmul's operands having one dtype.
+  OpDef mixed = plain;
+  mixed.name = "mixed_matmul";
+  mixed.infer = infer_mixed_matmul;
+  mixed.decompose = [](const Values& inputs, const Attributes&) {
+    return Values{matmul(inputs[0], cast(inputs[1], inputs[0].dtype()))};
+  };
+  mixed.gradient = nullptr;
+  return {plain, mixed};
 }
 
 Value matmul(const Value& a, const Value& b) { return apply_one("matmul", {a, b}); }

@@ -3,6 +3,7 @@
 #include <kbay/ops.hpp>
 #include <utility>
 
+#include "base/access.hpp"
 #include "base/dtype.hpp"
 #include "base/layout.hpp"
 #include "graph/gradient.hpp"
@@ -111,6 +112,27 @@ Values expand_batch_norm(const Call& call) {
   return {cast(y, x.dtype)};
 }
 
+Values expand_group_norm(const Call& call) {
+  const auto [dtype, shape] = call.floating(0);
+  const auto groups = call.attributes.get<std::int64_t>("groups");
+  if (shape.size() < 2) call.refuse("needs a 2D+ operand, and got ", shape);
+  if (groups < 1 || shape[1] % groups != 0)
+    call.refuse(shape[1], " channels do not make ", groups, " equal groups");
+  const auto by_channel = [&, &shape = shape](std::size_t input) {
+    if (call.floating(input).shape != Shape{shape[1]})
+      call.refuse("shape mismatch: ", shape, " has ", shape[1], " channels, and operand ",
+                  input + 1, " is ", call.type(input).shape);
+    return along_axis(call.inputs[input], 1, shape.size());
+  };
+  const std::int64_t length = element_count({shape.begin() + 1, shape.end()}) / groups;
+  const Values rows{reshape(call.inputs[0], {shape[0], groups, length}),
+                    broadcast(literal(call.graph, 1.0, dtype), {length})};
+  Value y = reshape(apply_one("layer_norm", rows, {{"eps", *call.attributes.find("eps")}}), shape);
+  if (call.attributes.get<bool>("scale")) y = y * by_channel(1);
+  if (call.attributes.get<bool>("bias")) y = y + by_channel(call.inputs.size() - 1);
+  return {cast(y, dtype)};
+}
+
 std::vector<Type> infer_cross_entropy(Call& call) {
   const Type logits = call.floating(0);
   const std::int64_t given = axis_of(call.attributes);
@@ -185,10 +207,7 @@ OpDef softmax_op(std::string_view name, const decltype(OpDef::decompose)& decomp
           .infer = infer_softmax,
           .expand = expand_softmax,
           .decompose = decompose,
-          .carries =
-              [](std::size_t, std::size_t axis, const Shapes&, const Attributes& attributes) {
-                return std::cmp_equal(axis, axis_of(attributes)) ? Carried() : axis;
-              },
+          .carries = carries_all_but_axis,
           .flops_per_term = 20,
           .rounding = Rounding::as_decomposed,
           .gradient = gradient};
@@ -228,6 +247,12 @@ std::vector<OpDef> detail::normalize_ops() {
        .attributes = {{"scale", tensor, false}, {"bias", tensor, false}, {"eps", number, 1e-5}},
        .infer = infer_batch_norm,
        .expand = expand_batch_norm},
+      shorthand("group_norm", 1,
+                {{"groups", integer},
+                 {"scale", tensor, false},
+                 {"bias", tensor, false},
+                 {"eps", number, 1e-5}},
+                expand_group_norm),
       {.name = "cross_entropy",
        .min_inputs = 2,
        .max_inputs = 2,
@@ -287,6 +312,15 @@ Value cross_entropy(const Value& logits, const Value& ids, const CrossEntropyOpt
   return apply_one(
       "cross_entropy", {logits, ids},
       {{"axis", options.axis}, {"ignore_index", options.ignore_index}, {"reduce", options.reduce}});
+}
+
+Value group_norm(const Value& x, std::int64_t groups, const std::optional<Value>& scale,
+                 const std::optional<Value>& bias, double eps) {
+  Values inputs{x};
+  Attributes attributes{{"groups", groups}, {"eps", eps}};
+  add_operand(inputs, attributes, "scale", scale);
+  add_operand(inputs, attributes, "bias", bias);
+  return apply_one("group_norm", inputs, attributes);
 }
 
 }  // namespace kbay

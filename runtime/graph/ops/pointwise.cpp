@@ -1,9 +1,9 @@
-#include <kbay/ops.hpp>
-#include <numbers>
+// The ops of pointwise_table.inc, and cast, as graph nodes.
+#include <algorithm>
 
 #include "base/access.hpp"
-#include "base/dtype.hpp"
-#include "graph/ops/derivatives.hpp"
+#include "graph/ops/pointwise_parts.hpp"
+#include "graph/ops/pointwise_table.hpp"
 #include "graph/promotion.hpp"
 
 namespace kbay {
@@ -64,11 +64,17 @@ std::vector<Type> real_arithmetic(Call& call) {
   return convert_for_arithmetic(call, is_float(dtype) ? dtype : DType::f32);
 }
 
-std::vector<Type> floats_only(Call& call) { return convert_operands(call, call.floating(0).dtype); }
-
-std::vector<Type> infer_activation_grad(Call& call) {
+std::vector<Type> floats_only(Call& call) {
   (void)call.floating(0);
-  return convert_operands(call, call.floating(1).dtype);
+  return convert_operands(call, call.floating(call.inputs.size() - 1).dtype);
+}
+
+template <bool TakesBool>
+std::vector<Type> integers_only(Call& call) {
+  const DType dtype = common_type(call.inputs);
+  if (is_float(dtype) || (!TakesBool && dtype == DType::boolean))
+    call.refuse("needs an integer type, and got ", dtype, ": cast the operands");
+  return convert_operands(call, dtype);
 }
 
 std::vector<Type> infer_random_bits(Call& call) {
@@ -79,13 +85,13 @@ std::vector<Type> infer_random_bits(Call& call) {
 
 // An integer that the tensor's type cannot hold would wrap, and give a wrong answer.
 bool numbers_fit(const Call& call, DType dtype) {
-  if (dtype != DType::i32 && dtype != DType::u8) return true;
+  if (is_float(dtype)) return true;
   for (const Value& input : call.inputs) {
     const auto* whole = std::get_if<std::int64_t>(Access::number(input));
-    if (whole == nullptr) continue;
-    const std::int64_t held =
-        dtype == DType::u8 ? static_cast<std::uint8_t>(*whole) : static_cast<std::int32_t>(*whole);
-    if (held != *whole) return false;
+    if (whole != nullptr && *whole != visit_dtype(dtype, [&]<class T>(T) {
+          return convert<std::int64_t>(convert<T>(*whole));
+        }))
+      return false;
   }
   return true;
 }
@@ -122,107 +128,89 @@ std::vector<Type> infer_cast(Call& call) {
   return {{dtype, call.type(0).shape}};
 }
 
-/// A decomposition that works in f32 for the half types, and so rounds once.
-template <Value (*Formula)(const Value&)>
-std::vector<Value> rounded_once(const std::vector<Value>& inputs, const Attributes&) {
-  return {cast(Formula(widened(inputs[0])), inputs[0].dtype())};
+decltype(OpDef::infer) infer_for(DTypeRule rule) {
+  switch (rule) {
+    case DTypeRule::any: return any_arithmetic;
+    case DTypeRule::numbers: return signed_arithmetic;
+    case DTypeRule::power: return infer_pow;
+    case DTypeRule::real:
+    case DTypeRule::wide_real: return real_arithmetic;
+    case DTypeRule::floats: return floats_only;
+    case DTypeRule::choice: return infer_extreme;
+    case DTypeRule::select: return infer_where;
+    case DTypeRule::predicate: return predicate;
+    case DTypeRule::bits: return integers_only<true>;
+    case DTypeRule::integers: return integers_only<false>;
+    case DTypeRule::indices: return infer_random_bits;
+  }
+  return nullptr;
 }
 
-// Both GELUs are 0 below this, and the clamp keeps -inf from becoming NaN.
-constexpr double kGeluFloor = -40;
-constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-constexpr double kGeluCubic = 0.044715;
+using Decomposition = Values (*)(const Value& a, const Value& b, const Value& c);
 
-Value gelu_formula(const Value& input) {
-  const Value x = maximum(input, kGeluFloor);
-  return 0.5 * x * (1 + erf(x * (1 / std::numbers::sqrt2)));
+OpDef pointwise(const PointwiseRow& row, Rounding rounding, decltype(OpDef::gradient) gradient,
+                Decomposition parts) {
+  const bool needs_range = row.rule == DTypeRule::wide_real || row.rule == DTypeRule::power;
+  OpDef op{.name = row.name,
+           .kind = OpKind::pointwise,
+           .min_inputs = static_cast<std::size_t>(row.operands),
+           .max_inputs = static_cast<std::size_t>(row.operands),
+           .infer = infer_for(row.rule),
+           .operand_shape = [](const Shape&, const Shape& output) { return output; },
+           .flops_per_term = static_cast<double>(row.cost),
+           .rounding = rounding,
+           .order = MemoryOrder::channels_as_inputs,
+           // The gradient of a gradient op comes from its decomposition.
+           .gradient = rounding == Rounding::as_decomposed ? nullptr : gradient,
+           .autocast = needs_range ? Autocast::original : Autocast::follows,
+           .takes_epilogue = true};
+  if (!row.has_decomposition) return op;
+  // Half dtypes are computed in f32, and so round once.
+  op.decompose = [parts](const Values& inputs, const Attributes&) {
+    const Value result = parts(widened(inputs.front()), widened(inputs[inputs.size() / 2]),
+                               widened(inputs.back()))[0];
+    return Values{is_float(result.dtype()) ? cast(result, inputs.back().dtype()) : result};
+  };
+  return op;
 }
 
-Value gelu_tanh_formula(const Value& input) {
-  const Value x = maximum(input, kGeluFloor);
-  return x / (1 + exp(-2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x)));
-}
-
-Value gelu_slope(const Value& x) {
-  return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)) + kRootTwoOverPi * x * exp(-0.5 * x * x));
-}
-
-Value gelu_tanh_slope(const Value& x) {
-  const Value gate = 1 / (1 + exp(-2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x)));
-  return gate * (1 + (1 - gate) * (2 * kRootTwoOverPi) * x * (1 + 3 * kGeluCubic * x * x));
-}
-
-template <Value (*Slope)(const Value&)>
-std::vector<Value> times_slope(const std::vector<Value>& inputs, const Attributes&) {
-  const Value x = minimum(maximum(widened(inputs[1]), kGeluFloor), -kGeluFloor);
-  return {cast(widened(inputs[0]) * Slope(x), inputs[1].dtype())};
-}
-
-Value relu_formula(const Value& x) { return maximum(x, 0); }
-Value silu_formula(const Value& x) { return x / (1 + exp(-x)); }
-Value sigmoid_formula(const Value& x) { return 1 / (1 + exp(-x)); }
-Value rsqrt_formula(const Value& x) { return 1 / sqrt(x); }
-
-OpDef pointwise(std::string_view name, std::size_t arity, decltype(OpDef::infer) infer,
-                Rounding rounding = Rounding::exact, double flops = 1,
-                const decltype(OpDef::decompose)& decompose = nullptr) {
-  const bool needs_range = name == "exp" || name == "log" || name == "pow" || name == "rsqrt";
-  return {.name = name,
-          .kind = OpKind::pointwise,
-          .min_inputs = arity,
-          .max_inputs = arity,
-          .infer = infer,
-          .operand_shape = [](const Shape&, const Shape& output) { return output; },
-          .decompose = decompose,
-          .flops_per_term = flops,
-          .rounding = rounding,
-          .order = MemoryOrder::channels_as_inputs,
-          .gradient = derivative_of(name),
-          .autocast = needs_range ? Autocast::original : Autocast::follows};
+// Rounding an integer changes nothing.
+Values expand_rounding(const Call& call) {
+  return is_float(call.type(0).dtype) ? Values() : Values{apply_one("copy", call.inputs)};
 }
 
 }  // namespace
 
 std::vector<OpDef> detail::pointwise_ops() {
-  using enum Rounding;
-  OpDef cast_op = pointwise("cast", 1, infer_cast, Rounding::cast);
-  cast_op.attributes = {{"dtype", AttributeKind::dtype}};
-  return {
-      pointwise("add", 2, any_arithmetic, arithmetic),
-      pointwise("sub", 2, signed_arithmetic, arithmetic),
-      pointwise("mul", 2, any_arithmetic, arithmetic),
-      pointwise("div", 2, real_arithmetic, arithmetic),
-      pointwise("pow", 2, infer_pow, elementary, 40),
-      pointwise("neg", 1, signed_arithmetic),
-      pointwise("abs", 1, signed_arithmetic),
-      pointwise("maximum", 2, infer_extreme),
-      pointwise("minimum", 2, infer_extreme),
-      pointwise("where", 3, infer_where),
-      pointwise("eq", 2, predicate),
-      pointwise("ne", 2, predicate),
-      pointwise("lt", 2, predicate),
-      pointwise("le", 2, predicate),
-      pointwise("gt", 2, predicate),
-      pointwise("ge", 2, predicate),
-      pointwise("isfinite", 1, predicate),
-      pointwise("sqrt", 1, real_arithmetic, arithmetic, 4),
-      pointwise("exp", 1, real_arithmetic, elementary, 16),
-      pointwise("log", 1, real_arithmetic, elementary, 20),
-      pointwise("tanh", 1, real_arithmetic, elementary, 24),
-      pointwise("erf", 1, real_arithmetic, elementary, 30),
-      pointwise("copy", 1, any_arithmetic, exact, 0),
-      cast_op,
-      pointwise("relu", 1, signed_arithmetic, exact, 1, rounded_once<relu_formula>),
-      pointwise("rsqrt", 1, real_arithmetic, arithmetic, 5, rounded_once<rsqrt_formula>),
-      pointwise("sigmoid", 1, real_arithmetic, elementary, 18, rounded_once<sigmoid_formula>),
-      pointwise("silu", 1, floats_only, gated, 18, rounded_once<silu_formula>),
-      pointwise("gelu", 1, floats_only, gated, 32, rounded_once<gelu_formula>),
-      pointwise("gelu_tanh", 1, floats_only, gated, 22, rounded_once<gelu_tanh_formula>),
-      pointwise("gelu_grad", 2, infer_activation_grad, as_decomposed, 48, times_slope<gelu_slope>),
-      pointwise("gelu_tanh_grad", 2, infer_activation_grad, as_decomposed, 30,
-                times_slope<gelu_tanh_slope>),
-      pointwise("random_bits", 2, infer_random_bits, exact, 30),
+#define KBAY_VALUES(...) Values{__VA_ARGS__}
+#define KBAY_POINTWISE(name, operands, rule, rounding, cost, domain, derivatives, parts, ...) \
+  pointwise(                                                                                  \
+      *find_pointwise_row(#name), Rounding::rounding,                                         \
+      [](const Backward& at) {                                                                \
+        [[maybe_unused]] const Value& dy = at.dy;                                             \
+        [[maybe_unused]] const auto a = [&] { return at.x(0); };                              \
+        [[maybe_unused]] const auto b = [&] { return at.x(1); };                              \
+        [[maybe_unused]] const auto c = [&] { return at.x(2); };                              \
+        [[maybe_unused]] const auto y = [&] { return at.y(); };                               \
+        return KBAY_VALUES derivatives;                                                       \
+      },                                                                                      \
+      []([[maybe_unused]] const Value& a, [[maybe_unused]] const Value& b,                    \
+         [[maybe_unused]] const Value& c) { return KBAY_VALUES parts; }),
+  std::vector<OpDef> ops{
+#include "graph/ops/pointwise_table.inc"
   };
+#undef KBAY_POINTWISE
+#undef KBAY_VALUES
+  for (const std::string_view name : {"trunc", "floor", "ceil", "round"})
+    std::ranges::find(ops, name, &OpDef::name)->expand = expand_rounding;
+
+  OpDef& cast_op = ops.emplace_back(OpDef(*std::ranges::find(ops, "copy", &OpDef::name)));
+  cast_op.name = "cast";
+  cast_op.attributes = {{"dtype", AttributeKind::dtype}};
+  cast_op.infer = infer_cast;
+  cast_op.flops_per_term = 1;
+  cast_op.rounding = Rounding::cast;
+  return ops;
 }
 
 Value operator+(const Value& a, const Value& b) { return apply_one("add", {a, b}); }
@@ -257,8 +245,6 @@ Value minimum(const Value& a, const Value& b) { return apply_one("minimum", {a, 
 Value where(const Value& condition, const Value& a, const Value& b) {
   return apply_one("where", {condition, a, b});
 }
-
-Value detail::is_nan(const Value& x) { return apply_one("ne", {x, x}); }
 
 Value detail::random_bits(const Value& key, const Value& counter) {
   return apply_one("random_bits", {key, counter});

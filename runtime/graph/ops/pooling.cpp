@@ -50,7 +50,7 @@ Values decompose_max(const Values& inputs, const Attributes& attributes) {
 
 // As in PyTorch, all goes to a window's last NaN, or else to the first of its largest pixels.
 Values max_gradient(const Backward& at) {
-  const Value x = fence(at.x());
+  const Value x = barrier(at.x());
   const Window window = window_of(at.node.attributes);
   const Value candidates = windows_over(x, at.node.attributes);
   Shape results = at.dy.shape();
@@ -64,7 +64,7 @@ Values max_gradient(const Backward& at) {
     order = where(window.patches(inside), taps, count);
   const Value is_largest = candidates == reshape(at.y(), results);
   const Value best =
-      min(where(is_nan(candidates), -1 - taps, where(is_largest, order, count)), {4, 5}, true);
+      min(where(isnan(candidates), -1 - taps, where(is_largest, order, count)), {4, 5}, true);
   const Value wins = taps == maximum(best, -1 - best);
   return pull_back({candidates}, {where(wins, reshape(at.dy, results), 0)}, {x});
 }

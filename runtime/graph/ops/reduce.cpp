@@ -92,7 +92,7 @@ Values mean_gradient(const Backward& at) {
 // Equal extremes share evenly. If there is a NaN, the NaNs are the extremes.
 Values extreme_gradient(const Backward& at) {
   const Value x = at.x();
-  const Value hits = (x == with_all_axes(at.y(), at)) + is_nan(x);
+  const Value hits = (x == with_all_axes(at.y(), at)) + isnan(x);
   const Value count = sum(hits, at.attribute<Axes>("axes"), true);
   return {where(hits, widened(with_all_axes(at.dy, at)) / count, 0)};
 }

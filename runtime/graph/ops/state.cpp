@@ -39,6 +39,7 @@ std::vector<Type> infer_overwrite(Call& call) {
 }
 
 std::vector<Type> infer_unscale(Call& call) {
+  call.graph->needs_exact_specials = true;
   const std::size_t last = call.inputs.size() - 1;
   if (Access::number(call.inputs[last]) != nullptr) call.convert(last, DType::f32);
   const Type scale = call.type(last);

@@ -31,18 +31,13 @@ std::vector<Type> infer_grad(Call& call) {
 }
 
 Values expand_grad(const Call& call) {
-  Value loss = call.inputs[0];
-  if (call.graph->loss_precision) {
-    const auto [entry, added] = call.graph->mixed_losses.emplace(Access::id(loss), kNone);
-    if (added) entry->second = Access::id(kbay::autocast(loss, *call.graph->loss_precision));
-    loss = Access::value(call.graph, entry->second);
-  }
+  const Value& loss = call.inputs[0];
+  call.graph->needs_exact_specials = true;
   const Values sources(call.inputs.begin() + 1, call.inputs.end());
   const Value one = broadcast(literal(call.graph, 1.0, loss.dtype()), loss.shape());
   Values gradients = pull_back({loss}, {one}, sources);
   for (std::size_t i = 0; i < sources.size(); ++i) {
     if (!Access::graph(gradients[i])) gradients[i] = zeros_like(sources[i], sources[i].shape());
-    call.graph->gradients.emplace_back(Access::id(sources[i]), Access::id(gradients[i]));
   }
   return gradients;
 }

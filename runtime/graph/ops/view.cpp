@@ -176,16 +176,42 @@ MaybeLayout view_unfold(const Shape&, const Strides& strides, const Shape&,
   return layout;
 }
 
+std::vector<Type> infer_flip(Call& call) {
+  const Type x = call.type(0);
+  Axes axes;
+  for (const std::int64_t axis : call.attributes.get<Axes>("axes"))
+    axes.push_back(static_cast<std::int64_t>(call.axis(axis, x.shape)));
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end())
+    call.refuse("axes ", call.attributes.get<Axes>("axes"), " name one axis twice");
+  call.attributes.set("axes", axes);
+  return {x};
+}
+
+MaybeLayout view_flip(const Shape& from, const Strides& strides, const Shape&,
+                      const Attributes& attributes) {
+  ViewLayout layout{strides};
+  for (const std::int64_t axis : attributes.get<Axes>("axes")) {
+    if (from[axis] < 2) continue;
+    layout.offset += (from[axis] - 1) * strides[axis];
+    layout.strides[axis] = -strides[axis];
+  }
+  return layout;
+}
+
 Values transpose_gradient(const Backward& at) {
   const Node* turned = producer_of(at.dy, "transpose");
   return {turned != nullptr ? Access::value(at.graph, turned->inputs[0]) : transpose(at.dy)};
 }
 
-Values permute_gradient(const Backward& at) {
-  const auto axes = at.attribute<Axes>("axes");
+Axes inverse_of(const Axes& axes) {
   Axes inverse(axes.size());
   for (std::int64_t axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;
-  return {permute(at.dy, inverse)};
+  return inverse;
+}
+
+Values permute_gradient(const Backward& at) {
+  return {permute(at.dy, inverse_of(at.attribute<Axes>("axes")))};
 }
 
 Values slice_gradient(const Backward& at) {
@@ -233,10 +259,31 @@ OpDef view(std::string_view name, std::vector<AttributeDef> attributes,
 
 }  // namespace
 
+bool detail::only_reorders(const Node& node) {
+  const std::string_view op = node.op->name;
+  return node.op->kind == OpKind::view && (op == "reshape" || op == "permute" || op == "transpose");
+}
+
+Node detail::inverse_of_view(const Node& node, const Shape& shape) {
+  Node inverse{node.op};
+  if (node.op->name == "reshape") inverse.attributes = {{"shape", shape}};
+  if (node.op->name == "permute")
+    inverse.attributes = {{"axes", inverse_of(node.attributes.get<Axes>("axes"))}};
+  return inverse;
+}
+
 std::vector<OpDef> detail::view_ops() {
   using enum AttributeKind;
   constexpr std::int64_t kZero = 0;
   return {
+      view(
+          "barrier", {}, [](Call& call) { return std::vector{call.type(0)}; },
+          [](const Shape&, const Strides& strides, const Shape&, const Attributes&) {
+            return MaybeLayout(ViewLayout{strides});
+          },
+          [](const Backward& at) { return Values{barrier(at.dy)}; }),
+      view("flip", {{"axes", integers}}, infer_flip, view_flip,
+           [](const Backward& at) { return Values{flip(at.dy, at.attribute<Axes>("axes"))}; }),
       view("transpose", {}, infer_transpose, view_transpose, transpose_gradient),
       view("permute", {{"axes", integers}}, infer_permute, view_permute, permute_gradient),
       view("reshape", {{"shape", integers}}, infer_reshape, view_reshape,
@@ -274,5 +321,8 @@ Value slice(const Value& x, std::int64_t axis, std::int64_t start, std::int64_t 
 Value unfold(const Value& x, std::int64_t axis, std::int64_t size, std::int64_t step) {
   return apply_one("unfold", {x}, {{"axis", axis}, {"size", size}, {"step", step}});
 }
+
+Value flip(const Value& x, const Axes& axes) { return apply_one("flip", {x}, {{"axes", axes}}); }
+Value barrier(const Value& x) { return apply_one("barrier", {x}); }
 
 }  // namespace kbay

@@ -36,11 +36,21 @@ class KBAY_API Backend {
   /// `body` takes Values, or one std::vector<Value>, and returns either of those. It is called
   /// once for each new signature, possibly from several threads at once.
   template <class Body>
-  [[nodiscard]] auto compile(Body body, const PlanOptions& options = {}) const {
+  [[nodiscard]] auto compile(Body body, const PlanOptions& options = {},
+                             const char* file = __builtin_FILE(),
+                             int line = __builtin_LINE()) const {
+    return compile(NamedTensors(), std::move(body), options, file, line);
+  }
+  /// The function owns `weights`, which the body asks for with kbay::weight. Their values must not
+  /// change. With weights from map_tensors, only their packed forms stay in memory.
+  template <class Body>
+  [[nodiscard]] auto compile(NamedTensors weights, Body body, const PlanOptions& options = {},
+                             const char* file = __builtin_FILE(),
+                             int line = __builtin_LINE()) const {
     std::function typed{std::move(body)};
     constexpr bool single = std::is_same_v<typename decltype(typed)::result_type, Value>;
     return Function<std::conditional_t<single, Tensor, std::vector<Tensor>>>(
-        *this, detail::make_tracer(std::move(typed)), options);
+        *this, detail::make_tracer(std::move(typed), file, line), options, std::move(weights));
   }
 
   /// Waits for the backend's own stream, and raises any fault met by this thread's calls.

@@ -1,12 +1,21 @@
 #pragma once
 
 #include <functional>
+#include <kbay/io.hpp>
 #include <kbay/plan.hpp>
 #include <utility>
 
 namespace kbay {
 
 class Backend;
+
+// These two are called in the body of a compiled function.
+
+/// `tensor` as an operand, which the function then holds and passes in every call. A tensor on the
+/// host is uploaded once. The name is for errors and for Plan::inputs.
+KBAY_API Value capture(const Tensor& tensor, const std::string& name = {});
+/// One of the weights that were given to Backend::compile, as a constant.
+KBAY_API Value weight(const std::string& name);
 
 namespace detail {
 
@@ -15,12 +24,15 @@ class PlanCache;
 
 class KBAY_API FunctionBase {
  public:
-  /// The plan for arguments like these, made now if need be. This warms the function.
+  /// The plan for arguments like these, made now if need be. This warms the function. What the
+  /// body captures, and the weights that it uses, are further inputs of the plan.
   [[nodiscard]] Plan plan_for(const std::vector<TensorSpec>& arguments) const;
   void warm(const std::vector<TensorSpec>& arguments) const { (void)plan_for(arguments); }
 
  protected:
   FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options);
+  FunctionBase(const Backend& backend, Tracer tracer, const PlanOptions& options,
+               NamedTensors weights);
   [[nodiscard]] std::vector<Tensor> call(std::span<const Tensor> arguments) const;
 
  private:
@@ -39,8 +51,9 @@ std::vector<Value> as_values(R result) {
 }
 
 template <class R, class... Arguments>
-Tracer make_tracer(std::function<R(Arguments...)> body) {
-  return [body = std::move(body)](const std::vector<Value>& values) {
+Tracer make_tracer(std::function<R(Arguments...)> body, const char* file, int line) {
+  return [body = std::move(body), file, line](const std::vector<Value>& values) {
+    const ErrorScope scope("the compiled function", file, line);
     if constexpr (std::is_invocable_v<decltype(body), const std::vector<Value>&>) {
       return as_values(body(values));
     } else {
@@ -55,8 +68,9 @@ Tracer make_tracer(std::function<R(Arguments...)> body) {
 }  // namespace detail
 
 /// What Backend::compile returns. `Result` is Tensor or std::vector<Tensor>.
-/// It plans once for each signature (types, shapes, strides, alignment, constness) and keeps the
-/// 256 most recently used. It is thread-safe, and planning one signature blocks no other.
+/// It plans once for each signature (types, shapes, strides, alignment, constness) and keeps
+/// PlanOptions::max_cached_plans of them. It is thread-safe, and planning one signature blocks no
+/// other.
 template <class Result>
 class Function : public detail::FunctionBase {
  public:
@@ -76,8 +90,9 @@ class Function : public detail::FunctionBase {
 
  private:
   friend class Backend;
-  Function(const Backend& backend, detail::Tracer tracer, const PlanOptions& options)
-      : FunctionBase(backend, std::move(tracer), options) {}
+  Function(const Backend& backend, detail::Tracer tracer, const PlanOptions& options,
+           NamedTensors weights)
+      : FunctionBase(backend, std::move(tracer), options, std::move(weights)) {}
 };
 
 }  // namespace kbay

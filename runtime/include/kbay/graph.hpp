@@ -15,6 +15,8 @@ struct GraphData;
 using Number = std::variant<bool, std::int64_t, double>;
 }  // namespace detail
 
+class Graph;
+
 /// A tensor in a graph, or a plain number, which takes the type of the tensor that it meets.
 class KBAY_API Value {
  public:
@@ -28,6 +30,8 @@ class KBAY_API Value {
 
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Shape shape() const;
+  /// The graph that it belongs to. A plain number has none.
+  [[nodiscard]] Graph graph() const;
 
  private:
   friend struct detail::Access;
@@ -58,6 +62,9 @@ class KBAY_API Graph {
   /// Errors show the line and column, after `source` if that is given.
   static Graph parse(std::string_view text, const std::map<std::string, TensorSpec>& known = {},
                      std::string_view source = {});
+  /// The same, with values for named sizes, as in `x: f32[M,K]`, that `known` does not fix.
+  static Graph parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
+                     std::string_view source, const std::map<std::string, std::int64_t>& sizes);
 
   Value input(const std::string& name, const TensorSpec& spec);
   void output(const std::string& name, const Value& value, const Strides& strides = {});
@@ -70,6 +77,17 @@ class KBAY_API Graph {
  private:
   friend struct detail::Access;
   std::shared_ptr<detail::GraphData> data_;
+};
+
+/// While it lives, an error from an op on this thread says where it happened: it shows the name,
+/// and the line of source that made the scope. Scopes nest.
+class KBAY_API ErrorScope {
+ public:
+  explicit ErrorScope(std::string name = {}, const char* file = __builtin_FILE(),
+                      int line = __builtin_LINE());
+  ErrorScope(const ErrorScope&) = delete;
+  ErrorScope& operator=(const ErrorScope&) = delete;
+  ~ErrorScope();
 };
 
 }  // namespace kbay

@@ -15,6 +15,11 @@ KBAY_API Tensor load_tensor(const std::string& path);
 /// tensor, named after the file. `is_wanted` picks some by name, and the others are not read.
 KBAY_API NamedTensors load_tensors(const std::string& path,
                                    const std::function<bool(const std::string&)>& is_wanted = {});
+/// As load_tensors, for weights: each tensor is a constant, and int8 stays i8. A .safetensors file
+/// is memory-mapped, so it must not be changed in place while the tensors live. The pages of a
+/// weight are given back once it has been packed or uploaded.
+KBAY_API NamedTensors map_tensors(const std::string& path,
+                                  const std::function<bool(const std::string&)>& is_wanted = {});
 
 /// Writes the tensors' logical values. The file is replaced atomically, or left as it was.
 /// A .npy file takes exactly one tensor.

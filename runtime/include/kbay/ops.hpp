@@ -2,13 +2,13 @@
 // docs/graphs.md gives their types and their results at the edges.
 #pragma once
 
-#include <kbay/graph.hpp>
+#include <kbay/custom_op.hpp>
 #include <limits>
 #include <optional>
 
 namespace kbay {
 
-/// Rank 2 or more, with batch dimensions broadcast.
+/// Batch dimensions are broadcast. The operands have one dtype, or `a` is f32 and `b` a half dtype.
 KBAY_API Value matmul(const Value& a, const Value& b);
 
 KBAY_API Value operator+(const Value& a, const Value& b);
@@ -42,6 +42,77 @@ KBAY_API Value minimum(const Value& a, const Value& b);
 KBAY_API Value where(const Value& condition, const Value& a, const Value& b);
 KBAY_API Value cast(const Value& x, DType dtype);
 
+inline Value sign(const Value& x) { return call_op("sign", {x})[0]; }
+inline Value floor(const Value& x) { return call_op("floor", {x})[0]; }
+inline Value ceil(const Value& x) { return call_op("ceil", {x})[0]; }
+inline Value round(const Value& x) { return call_op("round", {x})[0]; }
+inline Value trunc(const Value& x) { return call_op("trunc", {x})[0]; }
+inline Value expm1(const Value& x) { return call_op("expm1", {x})[0]; }
+inline Value log1p(const Value& x) { return call_op("log1p", {x})[0]; }
+inline Value sin(const Value& x) { return call_op("sin", {x})[0]; }
+inline Value cos(const Value& x) { return call_op("cos", {x})[0]; }
+inline Value tan(const Value& x) { return call_op("tan", {x})[0]; }
+inline Value asin(const Value& x) { return call_op("asin", {x})[0]; }
+inline Value acos(const Value& x) { return call_op("acos", {x})[0]; }
+inline Value atan(const Value& x) { return call_op("atan", {x})[0]; }
+inline Value sinh(const Value& x) { return call_op("sinh", {x})[0]; }
+inline Value cosh(const Value& x) { return call_op("cosh", {x})[0]; }
+inline Value asinh(const Value& x) { return call_op("asinh", {x})[0]; }
+inline Value acosh(const Value& x) { return call_op("acosh", {x})[0]; }
+inline Value atanh(const Value& x) { return call_op("atanh", {x})[0]; }
+inline Value isnan(const Value& x) { return call_op("isnan", {x})[0]; }
+inline Value isinf(const Value& x) { return call_op("isinf", {x})[0]; }
+inline Value logical_not(const Value& x) { return call_op("logical_not", {x})[0]; }
+inline Value bitwise_not(const Value& x) { return call_op("bitwise_not", {x})[0]; }
+inline Value atan2(const Value& a, const Value& b) { return call_op("atan2", {a, b})[0]; }
+inline Value fmod(const Value& a, const Value& b) { return call_op("fmod", {a, b})[0]; }
+inline Value remainder(const Value& a, const Value& b) { return call_op("remainder", {a, b})[0]; }
+inline Value floor_divide(const Value& a, const Value& b) {
+  return call_op("floor_divide", {a, b})[0];
+}
+inline Value trunc_divide(const Value& a, const Value& b) {
+  return call_op("trunc_divide", {a, b})[0];
+}
+inline Value logical_and(const Value& a, const Value& b) {
+  return call_op("logical_and", {a, b})[0];
+}
+inline Value logical_or(const Value& a, const Value& b) { return call_op("logical_or", {a, b})[0]; }
+inline Value logical_xor(const Value& a, const Value& b) {
+  return call_op("logical_xor", {a, b})[0];
+}
+inline Value bitwise_and(const Value& a, const Value& b) {
+  return call_op("bitwise_and", {a, b})[0];
+}
+inline Value bitwise_or(const Value& a, const Value& b) { return call_op("bitwise_or", {a, b})[0]; }
+inline Value bitwise_xor(const Value& a, const Value& b) {
+  return call_op("bitwise_xor", {a, b})[0];
+}
+inline Value bitwise_left_shift(const Value& a, const Value& b) {
+  return call_op("bitwise_left_shift", {a, b})[0];
+}
+inline Value bitwise_right_shift(const Value& a, const Value& b) {
+  return call_op("bitwise_right_shift", {a, b})[0];
+}
+inline Value clamp(const Value& x, const Value& low, const Value& high) {
+  return call_op("clamp", {x, low, high})[0];
+}
+inline Value leaky_relu(const Value& x, double negative_slope = 0.01) {
+  return call_op("leaky_relu", {x}, {{"negative_slope", negative_slope}})[0];
+}
+inline Value softplus(const Value& x, double beta = 1, double threshold = 20) {
+  return call_op("softplus", {x}, {{"beta", beta}, {"threshold", threshold}})[0];
+}
+
+// Inside a compiled function, `graph` is that of any argument: x.graph().
+KBAY_API Value zeros(const Graph& graph, const Shape& shape, DType dtype = DType::f32);
+KBAY_API Value ones(const Graph& graph, const Shape& shape, DType dtype = DType::f32);
+/// `value` is a plain number.
+KBAY_API Value full(const Graph& graph, const Shape& shape, const Value& value,
+                    std::optional<DType> dtype = {});
+/// From plain numbers. By default it is i64 if they are integers, and else f32.
+KBAY_API Value arange(const Graph& graph, const Value& start, const Value& end,
+                      const Value& step = 1, std::optional<DType> dtype = {});
+
 // No axes means all of them.
 KBAY_API Value sum(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value mean(const Value& x, const Axes& axes = {}, bool keepdims = false);
@@ -49,6 +120,24 @@ KBAY_API Value max(const Value& x, const Axes& axes = {}, bool keepdims = false)
 KBAY_API Value min(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value all(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value any(const Value& x, const Axes& axes = {}, bool keepdims = false);
+KBAY_API Value prod(const Value& x, const Axes& axes = {}, bool keepdims = false);
+KBAY_API Value logsumexp(const Value& x, const Axes& axes = {}, bool keepdims = false);
+/// The sum of the squared deviations is divided by their number less `correction`.
+KBAY_API Value var(const Value& x, const Axes& axes = {}, bool keepdims = false,
+                   std::int64_t correction = 1);
+// The first of equal extremes. With no axis, its place in the flattened tensor.
+KBAY_API Value argmax(const Value& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
+KBAY_API Value argmin(const Value& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
+KBAY_API Value cumsum(const Value& x, std::int64_t axis);
+
+// Equal elements keep their order, and NaN counts as the largest value.
+struct Sorted {
+  Value values;
+  Value indices;
+};
+KBAY_API Sorted sort(const Value& x, std::int64_t axis = -1, bool descending = false);
+KBAY_API Sorted topk(const Value& x, std::int64_t k, std::int64_t axis = -1, bool largest = true);
+KBAY_API Value argsort(const Value& x, std::int64_t axis = -1, bool descending = false);
 
 KBAY_API Value transpose(const Value& x);  ///< swaps the last two axes
 KBAY_API Value permute(const Value& x, const Axes& axes);
@@ -59,6 +148,15 @@ KBAY_API Value slice(const Value& x, std::int64_t axis, std::int64_t start,
                      std::int64_t step = 1);
 /// Windows of `size` elements along `axis`, `step` apart, on a new last axis.
 KBAY_API Value unfold(const Value& x, std::int64_t axis, std::int64_t size, std::int64_t step = 1);
+KBAY_API Value squeeze(const Value& x, const Axes& axes = {});
+KBAY_API Value unsqueeze(const Value& x, std::int64_t axis);
+KBAY_API Value flip(const Value& x, const Axes& axes);
+/// Into parts of the given sizes. One size is repeated, and the last part may be shorter.
+KBAY_API std::vector<Value> split(const Value& x, const Shape& sizes, std::int64_t axis = 0);
+KBAY_API Value tril(const Value& x, std::int64_t diagonal = 0);
+KBAY_API Value triu(const Value& x, std::int64_t diagonal = 0);
+/// The same values. No step is fused across it, and no op before it is merged with one after it.
+KBAY_API Value barrier(const Value& x);
 KBAY_API Value concat(const std::vector<Value>& parts, std::int64_t axis = 0);
 KBAY_API Value concat(const Value& a, const Value& b, std::int64_t axis = 0);
 /// Surrounds `x` with zeros: one count for each axis, in front and behind.
@@ -75,6 +173,15 @@ KBAY_API Value rms_norm(const Value& x, const Value& scale, std::optional<double
 KBAY_API Value batch_norm(const Value& x, const Value& mean, const Value& variance,
                           const std::optional<Value>& scale = {},
                           const std::optional<Value>& bias = {}, double eps = 1e-5);
+/// Normalizes each of `groups` equal groups of the channels, on axis 1.
+KBAY_API Value group_norm(const Value& x, std::int64_t groups,
+                          const std::optional<Value>& scale = {},
+                          const std::optional<Value>& bias = {}, double eps = 1e-5);
+
+/// Rotates pairs of elements on the last axis. `cos` and `sin` have one value for each pair on
+/// their last axis; any elements beyond those pairs pass through. Of n pairs, element i goes with i
+/// + n, or with its neighbour if `interleaved`.
+KBAY_API Value rotary(const Value& x, const Value& cos, const Value& sin, bool interleaved = false);
 
 // Shapes are NCHW and OIHW, whatever the strides. A list has one number for both directions, or
 // one for the height and one for the width.
@@ -114,8 +221,7 @@ struct AttentionOptions {
   std::optional<Value> mask{};
   bool causal = false;  ///< the last query sees every key, and each earlier one, one fewer
   std::optional<double> scale{};  ///< by default 1 / sqrt(D)
-  /// The number of keys in use, for all or for each of the batch. The rest are room in a cache,
-  /// which has to hold finite numbers.
+  /// The number of keys in use, for all or for each of the batch. The rest are room in a cache.
   std::optional<Value> length{};
 };
 /// On [B,H,S,D]. `k` and `v` may have fewer heads, each shared by a group of neighbouring heads of
@@ -128,12 +234,21 @@ KBAY_API Value embedding(const Value& table, const Value& ids);
 KBAY_API Value index_select(const Value& x, const Value& index, std::int64_t axis = 0);
 /// `x`, with slice `index[i]` along `axis` replaced by slice i of `values`. Of equal indices the
 /// last counts. As the new value of `overwrite(x, ...)`, it writes those slices and nothing else.
+/// An index of rank 2 has a list for each index of the first axis, such as each sequence's
+/// positions.
 KBAY_API Value index_copy(const Value& x, const Value& index, const Value& values,
                           std::int64_t axis = 0);
 
 /// `x`, with slice i of `values` added to slice `index[i]` along `axis`. Floats only.
 KBAY_API Value index_add(const Value& x, const Value& index, const Value& values,
                          std::int64_t axis = 0);
+
+// `index` has the rank of `x`. Each of its elements replaces its own coordinate on `axis`.
+KBAY_API Value gather(const Value& x, const Value& index, std::int64_t axis = 0);
+KBAY_API Value scatter(const Value& x, const Value& index, const Value& values,
+                       std::int64_t axis = 0);
+KBAY_API Value scatter_add(const Value& x, const Value& index, const Value& values,
+                           std::int64_t axis = 0);
 
 struct CrossEntropyOptions {
   std::int64_t axis = 1;  ///< of the classes

@@ -65,6 +65,11 @@ struct PlanOptions {
   /// Only engines that keep NaN and the infinities, unless another is named in `engines`. It always
   /// holds for a trainer, and for a graph with `grad` or `unscale`.
   bool exact_specials = false;
+
+  /// Graph passes not to run, by their names in docs/passes.md, or "all". None runs without `fuse`.
+  std::vector<std::string> skip_passes{};
+  /// The most plans that a compiled function keeps. The least recently used goes first.
+  std::size_t max_cached_plans = 256;
 };
 
 }  // namespace kbay

@@ -20,6 +20,7 @@ struct PlanOrigin {
   CacheUse cache = CacheUse::off;  ///< a hit if the cache had every answer
   int races = 0;
   std::string replanned{};  ///< for a loaded plan, why it departs from its file; or empty
+  std::map<std::string, int> rewrites{};  ///< for each graph pass that changed anything, how often
 };
 
 class Context;
@@ -42,7 +43,8 @@ class KBAY_API Plan {
   /// New tensors for the outputs. One that overwrites an input is that input.
   [[nodiscard]] std::vector<Tensor> make_outputs(std::span<const Tensor> inputs) const;
 
-  /// Packs the constants among `inputs`. Otherwise the first run that meets one does so.
+  /// Packs the constants among `inputs`, and computes what depends on them alone. Otherwise the
+  /// first run that meets them does so.
   void prepare(Context& context, std::span<const Tensor> inputs) const;
 
   /// Puts the work on the context's stream. Once the constants are packed it neither allocates nor

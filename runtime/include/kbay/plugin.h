@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define KBAY_ABI_VERSION 1
-#define KBAY_ABI_REVISION 0
+#define KBAY_ABI_REVISION 1
 #define KBAY_MAX_RANK 8
 #define KBAY_MAX_LANES 4
 /* A step's workspace and a packed constant start at a multiple of this many bytes. */
@@ -86,7 +86,8 @@ enum {
   KBAY_I64 = 5,
   KBAY_I32 = 6,
   KBAY_U8 = 7,
-  KBAY_BOOL = 8 /* one byte; write 0 or 1, and read anything but 0 as true */
+  KBAY_BOOL = 8, /* one byte; write 0 or 1, and read anything but 0 as true */
+  KBAY_I8 = 9    /* since revision 1 */
 };
 
 enum {
@@ -382,6 +383,9 @@ typedef struct kbay_layout {
    * packs once and shares the result among all kernels that use the name. */
   const char* packed_format;
   int64_t packed_bytes;
+  /* Since revision 1. If it is not 0, the packed bytes depend only on so many last axes, and the
+   * tensor repeats along any others. One packed weight then serves every batch size and rank. */
+  int64_t packed_rank;
 } kbay_layout;
 
 typedef struct kbay_offer {

@@ -9,7 +9,7 @@
 
 namespace kbay {
 
-enum class DType : std::int32_t { f64 = 1, f32, f16, bf16, i64, i32, u8, boolean };
+enum class DType : std::int32_t { f64 = 1, f32, f16, bf16, i64, i32, u8, boolean, i8 };
 
 using Shape = std::vector<std::int64_t>;
 using Strides = std::vector<std::int64_t>;  ///< in elements; may be zero or negative
@@ -47,6 +47,8 @@ constexpr DType dtype_of() {
     return DType::i32;
   } else if constexpr (std::is_same_v<U, std::uint8_t>) {
     return DType::u8;
+  } else if constexpr (std::is_same_v<U, std::int8_t>) {
+    return DType::i8;
   } else {
     static_assert(std::is_same_v<U, bool>, "Kernelbay has no such element type");
     return DType::boolean;

@@ -37,22 +37,28 @@ static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long 
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, value)
 #define isfinite __builtin_isfinite
+#define isinf __builtin_isinf
 
 #define OVERLOAD(name)                                                 \
   static inline float name(float x) { return __builtin_##name##f(x); } \
   static inline double name(double x) { return __builtin_##name(x); }
-OVERLOAD(fabs)
-OVERLOAD(sqrt)
-OVERLOAD(exp)
-OVERLOAD(log)
-OVERLOAD(tanh)
-OVERLOAD(erf)
-OVERLOAD(erfc)
-static inline float pow(float x, float y) { return __builtin_powf(x, y); }
-static inline double pow(double x, double y) { return __builtin_pow(x, y); }
+#define OVERLOAD_BINARY(name)                                                      \
+  static inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  static inline double name(double x, double y) { return __builtin_##name(x, y); }
+// The functions of math.h that both CUDA and OpenCL have.
+// clang-format off
+OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(ceil) OVERLOAD(trunc) OVERLOAD(rint) OVERLOAD(sqrt)
+OVERLOAD(cbrt) OVERLOAD(exp) OVERLOAD(exp2) OVERLOAD(expm1) OVERLOAD(log) OVERLOAD(log2)
+OVERLOAD(log10) OVERLOAD(log1p) OVERLOAD(erf) OVERLOAD(erfc) OVERLOAD(lgamma) OVERLOAD(tgamma)
+OVERLOAD(sin) OVERLOAD(cos) OVERLOAD(tan) OVERLOAD(asin) OVERLOAD(acos) OVERLOAD(atan)
+OVERLOAD(sinh) OVERLOAD(cosh) OVERLOAD(tanh) OVERLOAD(asinh) OVERLOAD(acosh) OVERLOAD(atanh)
+OVERLOAD_BINARY(pow) OVERLOAD_BINARY(atan2) OVERLOAD_BINARY(fmod) OVERLOAD_BINARY(hypot)
+OVERLOAD_BINARY(copysign)
+    // clang-format on
 
-// These replace ptx.cuh. The approximations are as far off as PTX allows, but for exact results.
-extern "C" float f32_of_f16(unsigned short bits);
+    // These replace ptx.cuh. The approximations are as far off as PTX allows, but for exact
+    // results.
+    extern "C" float f32_of_f16(unsigned short bits);
 extern "C" unsigned f16_of_f32(float value);
 extern "C" unsigned bf16_of_f32(float value);
 extern "C" float fast_exp2(float x);

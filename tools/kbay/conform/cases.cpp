@@ -1,5 +1,7 @@
 #include "conform/cases.hpp"
 
+#include "conform/pointwise_calls.hpp"
+
 namespace kbay::conform {
 namespace {
 
@@ -21,7 +23,7 @@ Words operator+(Words a, const Words& b) {
 struct Table {
   std::vector<Case> rows;
   const Words floats{"f64", "f32", "f16", "bf16"};
-  const Words numbers = floats + Words{"i64", "i32", "u8"};
+  const Words numbers = floats + Words{"i64", "i32", "u8", "i8"};
   const Words all = numbers + Words{"bool"};
 
   void add(const Words& types, const std::string& graph, const Words& words = {""},
@@ -54,17 +56,22 @@ struct Table {
   }
 
   void pointwise() {
-    const std::string unary = "x: $T[5,37]; y = $X(x)";
+    for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+      const int operands = row.rule == detail::DTypeRule::select ? 3 : row.operands;
+      std::string inputs;
+      for (int i = 0; i < operands; ++i) inputs += std::string(1, "abc"[i]) + ": $T[5,37]; ";
+      add_with_specials(dtypes_of(row.rule), inputs + "y = " + call_of(row));
+    }
     const std::string binary = "a: $T[5,37]; b: $T[5,37]; y = $X";
-    add_with_specials(floats, unary, {"gelu", "gelu_tanh", "silu"});
-    add_with_specials(numbers, unary, {"relu", "abs", "-"});
-    add_with_specials(all, unary,
-                      {"sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt", "isfinite"});
-    add_with_specials(all, binary,
-                      {"a + b", "a * b", "a / b", "maximum(a, b)", "minimum(a, b)", "a == b",
-                       "a != b", "a < b", "a <= b", "a > b", "a >= b", "where(a > b, a, b)"});
-    add_with_specials(numbers, binary,
-                      {"a - b", "pow(a, b)", "pow(a, 2) + pow(b, 3)", "a * 3 - 0.1"});
+    add_with_specials({"i64", "i32", "u8", "i8", "bool"}, binary, {"a / b + sqrt(a)"});
+    add_with_specials(numbers, binary, {"pow(a, 2) + pow(b, 3)", "a * 3 - 0.1"});
+    add_with_specials({"f32", "bf16", "i32", "i8"}, binary,
+                      {"remainder(a, b)", "floor_divide(a, b)"});
+    add_with_specials(
+        {"f32", "f16"}, binary,
+        {"softplus(a, beta=2) * leaky_relu(b)", "sin(a * 100) + cos(a * b)", "fmod(a * 7, b)"});
+    add({"i32", "u8"}, binary,
+        {"logical_xor(logical_not(a), logical_and(a > 2, b)) * bitwise_not(b)"});
     add_with_specials(all, "x: $T[3,67]; y = cast(x, $X)", all);
     add(all, "a: $T[4,9]; b: $X[9]; y = a + b", all);
     add(floats, "x: f32[7,33]; y = cast(cast(x * 30000, $T), f32) + 1");
@@ -119,7 +126,7 @@ struct Table {
                              {0, 4, 3},   {3, 300, 140}, {5, 9, 16},  {7, 33, 65}, {13, 5, 17},
                              {40, 19, 3}, {29, 260, 47}, {1, 5000, 1}};
     for (const auto& [m, k, n] : shapes) add_product(floats, m, k, n);
-    add_product({"i64", "i32", "u8"}, 7, 33, 270);
+    add_product({"i64", "i32", "u8", "i8"}, 7, 33, 270);
     add_product({"f32", "bf16"}, 150, 530, 300, "", true);
     add_product({"f32", "f16"}, 1, 530, 2200, " + 1", true);
     add_product({"f32"}, 11, 700, 1100, "", true);
@@ -369,6 +376,46 @@ struct Table {
         {", causal=true", ", m, causal=true"});
   }
 
+  void scans_and_sorts() {
+    add_with_specials(floats + Words{"i64"}, "x: $T[3,9,70]; y = cumsum(x, axis=$X)", {"1", "2"});
+    add({"f32"}, "x: f32$X; y = cumsum(x, 0)", {"[1]", "[0,3]", "[33,2]", "[1100]"});
+    add_large({"f32", "bf16"}, "x: $T[$X; y = cumsum(x, 1)", {"3,40001]", "2,70,1030]"});
+    add_with_specials(all, "x: $T[3,5,70]; y = argsort(x$X)", {"", ", axis=1, descending=true"});
+    add_with_specials({"f32", "i64"},
+                      "x: $T[4,$X; v, i = topk(x, 3); w, j = topk(x, 1, largest=false)",
+                      {"3]", "70]"});
+    add({"f32"}, "x: f32$X; v, i = sort(x, axis=0)", {"[1]", "[0,2]", "[9,2]"});
+    add_large({"f32", "bf16"}, "x: $T[3,1500]; v, i = $X",
+              {"sort(x)", "topk(x, 50)", "topk(x, 700)"});
+  }
+
+  // These expand into other ops, in ways that no other case has.
+  void shorthand() {
+    add_with_specials(
+        {"f32", "bf16"}, "x: $T[3,5,22]; y = $X",
+        {"argmax(x, axis=1)", "argmin(x)", "prod(x, [0,2])", "var(x, [2])", "logsumexp(x, [1])"});
+    add({"f32", "i8"}, "x: $T[4,6,7]; $X",
+        {"y = flip(x, [0,2]) + tril(x, 1)", "i: i64[3,9,7]; y = gather(x, i, axis=1)",
+         "i: i64[3,2,7]; v: $T[3,2,7]; y = scatter(x, i, v, axis=1)",
+         "i: i64[4,2]; v: $T[4,6,2]; y = overwrite(x, index_copy(x, i, v, axis=2))"});
+    add({"f32", "bf16"}, "x: $T[2,6,5,8]; c: $T[5,4]; s: $T[5,4]; g: $T[6]; y = $X",
+        {"rotary(x, c, s)", "rotary(x, c, s, interleaved=true)", "group_norm(x, 3, g, g)"});
+  }
+
+  // What the graph passes give to engines.
+  void rewrites() {
+    add({"f16", "bf16"}, "x: f32$X",
+        {"[1,70]; w: const $T[70,33]; y = x @ w",
+         "[2,3,300]; w: $T[140,300]; y = relu(x @ transpose(cast(w, f32)))",
+         "[2,21,50]; w: const $T[50,37]; b: f32[37]; y = gelu(x @ w + b)",
+         "[3,5,9]; w: $T[3,9,4]; y = x @ w", "[40,19]; w: $T[19,3]; y = x @ w"});
+    add_large({"bf16"}, "x: f32[$X,1100]; w: const $T[1100,300]; y = x @ w", {"2", "150"});
+    add({"f32", "bf16"},
+        "x: $T[6,4,24]; w: const $T[24,16]; v: const $T[24,8]; b: $T[2,1,8]; y = $X",
+        {"gelu(transpose(x @ w))", "relu(permute(reshape(x @ w, [6,4,2,8]), [0,2,1,3]) + b)",
+         "x @ (concat(w, v, axis=1) * 0.5)"});
+  }
+
   void unscaling() {
     add_with_specials(floats, "g: $T[7,19]; y, finite = unscale(g, $X)", {"1024", "3", "0.25"});
     add_with_specials({"f32"},
@@ -396,6 +443,9 @@ std::vector<Case> cases() {
   table.pooling();
   table.attention();
   table.gradients();
+  table.scans_and_sorts();
+  table.shorthand();
+  table.rewrites();
   return table.rows;
 }
 
@@ -404,9 +454,10 @@ std::vector<Case> edge_cases() {
   for (const char* shape :
        {"[]", "[1]", "[0]", "[3,0,2]", "[7]", "[64]", "[1025]", "[2,1,2,1,2,3,2,2]", "[70001]"}) {
     const std::string inputs = replaced("a: f32$S; b: f32$S; y = ", "$S", shape);
-    table.add({""}, inputs + "$X(a)",
-              {"-", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "relu", "sigmoid", "silu",
-               "gelu", "gelu_tanh", "isfinite", "copy", "sum", "mean", "softmax", "log_softmax"});
+    for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+      if (row.operands == 1) table.add({""}, inputs + call_of(row));
+    }
+    table.add({""}, inputs + "$X(a)", {"sum", "mean", "softmax", "log_softmax"});
     table.add({""}, inputs + "$X",
               {"a + b", "a - b", "a * b", "a / b", "a < b", "pow(abs(a), b)", "maximum(a, b)",
                "minimum(a, b)", "cast(a, f16)", "relu(a + b)", "a * b + a"});

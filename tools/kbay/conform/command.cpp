@@ -46,9 +46,9 @@ unsigned job_count(const Options& options) {
                           : std::clamp(std::thread::hardware_concurrency(), 1U, kMostJobs);
 }
 
-class Campaign {
+class ConformRun {
  public:
-  explicit Campaign(const Options& options)
+  explicit ConformRun(const Options& options)
       : options_(options),
         workers_(request_of(options), job_count(options), options.timeout),
         report_{options.target} {}
@@ -267,7 +267,7 @@ class Campaign {
 }  // namespace
 
 int run_conformance(const Options& options) {
-  const Report report = Campaign(options).run();
+  const Report report = ConformRun(options).run();
   options.json ? print_json(report.as_json()) : void(std::fputs(report.as_text().c_str(), stdout));
   if (!options.junit.empty()) detail::replace_file(options.junit, report.as_junit());
   if (!options.matrix.empty()) detail::replace_file(options.matrix, report.matrix_as_markdown());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/message.hpp"
+#include "conform/pointwise_calls.hpp"
 
 namespace kbay::conform {
 namespace {
@@ -60,7 +61,7 @@ std::string pointwise(Draw& draw, Text op, Text dtype) {
 std::string conversion(Draw& draw, Text, Text dtype) {
   const Shape shape = any_shape(draw);
   return cat(declare("a", dtype, shape), "y = cast(a, ",
-             draw.one_of({"f32", "f16", "bf16", "f64", "i32", "i64", "u8", "bool"}), ")");
+             draw.one_of({"f32", "f16", "bf16", "f64", "i32", "i64", "u8", "i8", "bool"}), ")");
 }
 
 std::string reduction(Draw& draw, Text op, Text dtype) {
@@ -90,6 +91,29 @@ std::string product(Draw& draw, Text op, Text dtype) {
   return cat(a, b, declare("bias", dtype, {n}),
              op.ends_with("+ r") ? declare("r", dtype, {m, n}) : "", "p = ", left, " @ ", right,
              "; y = ", op);
+}
+
+std::string half_weights(Draw& draw, Text, Text dtype) {
+  const auto [m, k, n] = draw.sizes<3>({});
+  const bool transposed = draw.flag();
+  const std::string w = declare("w", dtype, transposed ? Shape{n, k} : Shape{k, n}, draw.flag());
+  return cat(declare("a", "f32", {m, k}), w, transposed ? "y = a @ transpose(w)" : "y = a @ w",
+             draw.flag() ? " + 1" : "");
+}
+
+std::string scan(Draw& draw, Text, Text dtype) {
+  const Shape shape = any_shape(draw);
+  return cat(declare("x", dtype, shape), "y = cumsum(x, axis=", any_axis(draw, shape), ")");
+}
+
+std::string sorting(Draw& draw, Text, Text dtype) {
+  // Its decomposition compares every element with every other.
+  const auto [lines, length, count] = draw.sizes<3>({2e5, 1e7});
+  const Index size = std::min<Index>(length, std::max<Index>(1, 4'000'000 / (lines * length)));
+  const Index axis = draw.below(2);
+  const std::string order = draw.flag() ? ", descending=true" : "";
+  return cat(declare("x", dtype, axis == 0 ? Shape{size, lines} : Shape{lines, size}),
+             "y = argsort(x, axis=", axis, order, ", count=", count, ")");
 }
 
 constexpr SizeLimits kRowLimits{4e5};  // the oracle bounds these ops through many parts
@@ -280,10 +304,10 @@ std::string unscaling(Draw& draw, Text, Text dtype) {
 }
 
 // Each set of dtypes is a start of the list.
-constexpr const char* kDtypes[] = {"f32", "bf16", "f16", "f64", "i32", "i64", "u8", "bool"};
+constexpr const char* kDtypes[] = {"f32", "bf16", "f16", "f64", "i32", "i64", "u8", "i8", "bool"};
 constexpr int kFloats = 4;
-constexpr int kNumbers = 7;
-constexpr int kAll = 8;
+constexpr int kNumbers = 8;
+constexpr int kAll = 9;
 
 struct Row {
   Generator generator;
@@ -316,19 +340,12 @@ std::vector<Family> builtin_families() {
       {assembly, kAll, {"concat", "pad"}},
       {unscaling, kFloats, {"unscale"}},
       {conversion, kAll, {"cast"}},
-      {pointwise,
-       kAll,
-       {"copy=copy(a)", "add=a + b", "mul=a * b", "maximum=maximum(a, b)", "minimum=minimum(a, b)",
-        "eq=a == b", "ne=a != b", "lt=a < b", "le=a <= b", "gt=a > b", "ge=a >= b",
-        "where=where(a > c, a, b)"}},
-      {pointwise, kNumbers, {"sub=a - b", "neg=-a", "abs=abs(a)", "relu=relu(a)", "pow=pow(a, b)"}},
+      {scan, kFloats, {"cumsum"}},
+      {sorting, kAll, {"argsort"}},
       {pointwise,
        kFloats,
-       {"div=a / b", "exp=exp(a)", "log=log(a)", "sqrt=sqrt(a)", "rsqrt=rsqrt(a)", "tanh=tanh(a)",
-        "erf=erf(a)", "sigmoid=sigmoid(a)", "silu=silu(a)", "gelu=gelu(a)",
-        "gelu_tanh=gelu_tanh(a)", "isfinite=isfinite(a)", "gelu_grad=gelu_grad(b, a)",
-        "gelu_tanh_grad=gelu_tanh_grad(b, a)", "add_relu=relu(a + b)", "mul_add=a * b + c",
-        "add_gelu=gelu(a + b)", "add_gelu_tanh=gelu_tanh(a + b)", "silu_mul=silu(a) * b"}},
+       {"add_relu=relu(a + b)", "mul_add=a * b + c", "add_gelu=gelu(a + b)",
+        "add_gelu_tanh=gelu_tanh(a + b)", "silu_mul=silu(a) * b"}},
   };
   std::vector<Family> families;
   const auto add = [&](Generator generator, std::string_view entry, Text dtype) {
@@ -345,8 +362,13 @@ std::vector<Family> builtin_families() {
         if (dtype < row.dtypes) add(row.generator, op, kDtypes[dtype]);
       }
     }
+    if (std::string_view(kDtypes[dtype]).ends_with("f16"))
+      add(half_weights, "mixed_matmul", kDtypes[dtype]);
+    for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+      if (std::ranges::count(dtypes_of(row.rule), kDtypes[dtype]) > 0)
+        add(pointwise, cat(row.name, "=", call_of(row)), kDtypes[dtype]);
+    }
   }
-  add(pointwise, "random_bits=random_bits(a, b)", "i64");
   return families;
 }
 

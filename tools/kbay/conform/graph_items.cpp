@@ -4,6 +4,7 @@
 #include "base/message.hpp"
 #include "check/declines.hpp"
 #include "conform/kit.hpp"
+#include "graph/ops/pointwise_table.hpp"
 
 namespace kbay::conform {
 namespace {
@@ -19,9 +20,9 @@ std::string selector_of(const StepInfo& step) {
   return step.knobs.empty() ? step.engine : cat(step.engine, ":", step.knobs);
 }
 
-class Examination {
+class CaseRunner {
  public:
-  Examination(const Subject& subject, const Case& row, Layout layout)
+  CaseRunner(const Subject& subject, const Case& row, Layout layout)
       : subject_(subject), row_(row), layout_(layout) {
     const Graph graph = graph_of(row);
     text_ = graph.to_text();
@@ -91,10 +92,20 @@ class Examination {
 
   [[nodiscard]] Verdict unplanned(const Outcome& outcome) const {
     const std::string& reason = outcome.failure;
-    const bool is_declined = holds(reason, "serves no step") ||
-                             (outcome.code == ErrorCode::unsupported && !has_all_types());
+    const bool is_declined =
+        holds(reason, "serves no step") ||
+        (outcome.code == ErrorCode::unsupported && (!has_all_types() || lacks_optional_op(reason)));
     const bool misbehaves = holds(reason, "offer rejected") || holds(reason, "propose failed");
     return {is_declined && !misbehaves ? Status::declined : Status::failed, reason};
+  }
+
+  /// Whether planning failed at a pointwise op that has no decomposition, and that a device for
+  /// revision 0 of the ABI could not know.
+  static bool lacks_optional_op(const std::string& reason) {
+    return std::ranges::any_of(detail::kPointwiseRows, [&](const detail::PointwiseRow& row) {
+      return !row.has_decomposition && holds(reason, cat("can run ", row.name, "(")) &&
+             !is_required_primitive(row.name);
+    });
   }
 
   /// Whether the device takes the graph's types, and those that decompositions bring in.
@@ -128,7 +139,7 @@ class Examination {
 }  // namespace
 
 Verdict examine(const Subject& subject, const Case& row, Layout layout) {
-  return Examination(subject, row, layout).run();
+  return CaseRunner(subject, row, layout).run();
 }
 
 Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size) {

@@ -35,6 +35,9 @@ struct Coverage {
   std::vector<std::string> missing;  ///< "op on type", among `types`
 };
 
+/// Whether every device has to run this op, on the dtypes that it takes.
+bool is_required_primitive(std::string_view op);
+
 struct Subject {
   Backend backend;
   Backend oracle;

@@ -1,4 +1,6 @@
 // Which primitives a device offers to run. Nothing is built.
+#include <algorithm>
+
 #include "base/message.hpp"
 #include "conform/kit.hpp"
 
@@ -43,9 +45,15 @@ bool is_offered(const Backend& backend, const std::string& type, const std::stri
 
 }  // namespace
 
+bool is_required_primitive(std::string_view op) {
+  const auto is_call = [&](const std::string& call) { return call.starts_with(cat(op, "(")); };
+  return std::ranges::any_of(primitives_on("f32"), is_call) ||
+         std::ranges::any_of(primitives_on("i64"), is_call);
+}
+
 Coverage coverage_of(const Backend& backend) {
   Coverage coverage;
-  for (const std::string type : {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"}) {
+  for (const std::string type : {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "i8", "bool"}) {
     const Words calls = primitives_on(type);
     Words missing;
     for (const std::string& call : calls) {

@@ -45,7 +45,7 @@ std::size_t Report::count(Status status) const {
 }
 
 std::string Report::matrix_as_markdown() const {
-  constexpr const char* kTypes[] = {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"};
+  constexpr const char* kTypes[] = {"f64", "f32", "f16", "bf16", "i64", "i32", "u8", "i8", "bool"};
   constexpr const char* kMarks[] = {"yes", "FAILS", "no"};
   constexpr std::size_t kOp = 20;
   constexpr std::size_t kCell = 6;

@@ -8,7 +8,8 @@
 
 #include "base/access.hpp"
 #include "base/dtype.hpp"
-#include "conform/guarded.hpp"
+#include "check/guarded_tensor.hpp"
+#include "conform/guard_pages.hpp"
 #include "graph/graph_data.hpp"
 
 namespace kbay::conform {
@@ -89,15 +90,46 @@ Graph laid_out(const Graph& plain, Layout layout) {
   return Graph::parse(plain.outputs().empty() ? text + separator : text, known);
 }
 
+using detail::GuardedTensor;
+
+/// Where the tensors of one run lie, and what is around them.
+struct Surroundings {
+  Backend backend;
+  Edge edge;  ///< on the host, the end of each tensor that touches a guard page
+  char fill;
+  bool sanitized;
+
+  /// Without `contents`, the tensor is filled as its guards are.
+  [[nodiscard]] GuardedTensor place(const std::string& name, const TensorSpec& spec,
+                                    const Tensor& contents = {}) const {
+    const auto between_pages = [&](const detail::Extent& extent) {
+      const auto held =
+          std::make_shared<GuardedPages>(name, extent.bytes(), -extent.begin, spec.alignment, edge);
+      const std::span<char> pages = held->pages();
+      return detail::HostBlock{
+          {held, pages.data()}, std::ssize(pages), held->buffer() - pages.data() - extent.begin};
+    };
+    GuardedTensor guarded(backend, spec, {fill, !sanitized, between_pages});
+    contents ? guarded.set_elements(contents) : guarded.restore();
+    return guarded;
+  }
+};
+
+std::vector<Tensor> tensors_of(const std::vector<GuardedTensor>& guarded) {
+  std::vector<Tensor> tensors;
+  for (const GuardedTensor& one : guarded) tensors.push_back(one.tensor);
+  return tensors;
+}
+
 /// All the memory of one run.
 struct Bindings {
   Surroundings around;
-  std::vector<Guarded> inputs{};
-  std::vector<Guarded> outputs{};
+  std::vector<GuardedTensor> inputs{};
+  std::vector<GuardedTensor> outputs{};
 
   [[nodiscard]] std::string results() const {
     std::string all;
-    for (const Guarded& output : outputs) all += output.elements();
+    for (const GuardedTensor& output : outputs) all += output.element_bytes();
     return all;
   }
 };
@@ -168,12 +200,12 @@ class Attempt {
   [[nodiscard]] Bindings bind(const std::vector<Tensor>& data, Edge edge, char fill) const {
     Bindings bound{{trial_.backend, edge, fill, trial_.sanitized}};
     for (const Port& port : plan_.inputs())
-      bound.inputs.emplace_back(bound.around, "input '" + port.name + "'", port.spec,
-                                data[bound.inputs.size()]);
+      bound.inputs.push_back(
+          bound.around.place("input '" + port.name + "'", port.spec, data[bound.inputs.size()]));
     for (const Port& port : plan_.outputs())
       bound.outputs.push_back(port.overwrites >= 0
                                   ? bound.inputs[port.overwrites]
-                                  : Guarded(bound.around, "output '" + port.name + "'", port.spec));
+                                  : bound.around.place("output '" + port.name + "'", port.spec));
     return bound;
   }
 
@@ -181,10 +213,10 @@ class Attempt {
     const Graph graph = plan_.graph();
     const detail::GraphData& data = *detail::Access::data(graph);
     for (std::size_t i = 0; i < bound.inputs.size(); ++i) {
-      if (!data.overwritten.contains(data.inputs[i].value) && !bound.inputs[i].untouched())
+      if (!data.overwritten.contains(data.inputs[i].value) && !bound.inputs[i].is_untouched())
         return "an input was written";
     }
-    return std::ranges::all_of(bound.outputs, &Guarded::guards_intact)
+    return std::ranges::all_of(bound.outputs, &GuardedTensor::guards_intact)
                ? ""
                : "an output's guards were written";
   }
@@ -209,8 +241,8 @@ class Attempt {
 
   /// Whether the workspace's guards are intact.
   [[nodiscard]] bool run(const Bindings& bound) const {
-    const Guarded workspace(bound.around, "the workspace",
-                            {DType::i64, {(plan_.workspace_bytes() + 7) / 8}, {1}, 256});
+    const GuardedTensor workspace = bound.around.place(
+        "the workspace", {DType::i64, {(plan_.workspace_bytes() + 7) / 8}, {1}, 256});
     Context context(plan_, {.workspace = workspace.tensor});
     plan_.run(context, tensors_of(bound.inputs), tensors_of(bound.outputs));
     context.synchronize();

@@ -130,11 +130,12 @@ Backend on_narrowest_vectors(const Options& options) {
   return backend;
 }
 
-NamedTensors data_of(const Workload& work, const Graph& graph, bool is_noise) {
+NamedTensors data_of(const Workload& work, const detail::AnalyzedGraph& analyzed, bool is_random) {
   NamedTensors data;
   for (const Port& port : work.plan.inputs())
     data.emplace(port.name, work.inputs[data.size()].to_host());
-  if (!is_noise) return data;
+  if (!is_random) return data;
+  const Graph& graph = analyzed.graph;
   const auto change = [&](const std::string& name, const auto& formula) {
     Tensor& tensor = data.at(name);
     std::vector<double> values = tensor.to_vector<double>();
@@ -142,7 +143,7 @@ NamedTensors data_of(const Workload& work, const Graph& graph, bool is_noise) {
     tensor = Tensor::from(values, tensor.shape()).to_host(tensor.dtype());
   };
   // Large activations would overflow a half type, and give f32 subnormal gradients, which are slow.
-  const std::vector<std::string> weights = detail::weights_of(graph);
+  const std::vector<std::string> weights = detail::weights_of(analyzed);
   for (const std::string& name : weights) {
     const Tensor& weight = data.at(name);
     if (weight.shape().size() < 2 || weight.size() == 0 ||
@@ -198,8 +199,13 @@ int advise(const Options& options) {
   if (work.plan.outputs().empty())
     throw UsageError("advise compares outputs, and there is none: write NAME = overwrite(...)");
   const Backend& backend = work.backend;
-  const Graph graph = work.plan.graph();
-  const NamedTensors data = data_of(work, graph, options.inputs.empty());
+  const auto analyze = [&](std::optional<DType> low) {
+    return detail::analyze(graph_text(options.graph), work.plan.graph().inputs(), options.sizes,
+                           low);
+  };
+  const detail::AnalyzedGraph plain = analyze({});
+  const Graph& graph = plain.graph;
+  const NamedTensors data = data_of(work, plain, options.inputs.empty());
   Json report{{"backend", backend.name()},
               {"aim", options.aim},
               {"advice", Json::array()},
@@ -232,7 +238,7 @@ int advise(const Options& options) {
   } else {
     report["unmeasured"]["vectorization"] = "only cpu can run with narrower vectors";
   }
-  const auto add_memory = [&](const std::string& precision, const Graph& which) {
+  const auto add_memory = [&](const std::string& precision, const detail::AnalyzedGraph& which) {
     if (const auto parts = detail::training_memory(backend, which, options.plan)) {
       report["training_memory"][precision] = {{"parameters", parts->parameters},
                                               {"gradients", parts->gradients},
@@ -240,16 +246,16 @@ int advise(const Options& options) {
                                               {"optimizer_state", parts->optimizer_state}};
     }
   };
-  add_memory("f32", graph);
+  add_memory("f32", plain);
   for (const DType low : {DType::f16, DType::bf16}) {
     const std::string name = "mixed " + to_string(low);
-    const Graph mixed = detail::in_mixed_precision(graph, graph_text(options.graph), low);
-    if (mixed.to_text() == graph.to_text()) {
+    const detail::AnalyzedGraph mixed = analyze(low);
+    if (mixed.graph.to_text() == graph.to_text()) {
       report["unmeasured"][name] = "autocast changes nothing in this graph";
       continue;
     }
     techniques.push_back(
-        {name, cat("autocast(..., dtype=", low, ")"), usual, variant(backend, mixed, as_is)});
+        {name, cat("autocast(..., dtype=", low, ")"), usual, variant(backend, mixed.graph, as_is)});
     add_memory(name, mixed);
   }
 

@@ -3,8 +3,8 @@
 #include "base/message.hpp"
 #include "child.hpp"
 #include "explore/disassembly.hpp"
+#include "explore/engine_report.hpp"
 #include "explore/limits.hpp"
-#include "explore/survey.hpp"
 #include "loader/absent.hpp"
 
 namespace kbay::cli {
@@ -27,7 +27,7 @@ std::string translate(std::string& language, std::string bytes) {
 Json find_panes(const std::string& text, const Options& options) {
   const Runtime runtime = quiet_runtime(options);
   try {
-    (void)Graph::parse(text);
+    (void)Graph::parse(text, {}, {}, options.sizes);
   } catch (const Error& error) {
     const std::string message = error.what();
     const auto number_after = [&](std::string_view word) {
@@ -54,31 +54,32 @@ Json find_panes(const std::string& text, const Options& options) {
 }
 
 /// In a child: one backend's survey, made when it is first asked about.
-class Guide {
+class Explorer {
  public:
-  Guide(std::string text, const Options& options, const Json& pane)
+  Explorer(std::string text, const Options& options, const Json& pane)
       : text_(std::move(text)),
         options_(options),
         name_(pane["name"]),
         arch_(pane.value("arch", "")) {}
 
   Json operator()(const Json& request) {
-    if (!survey_) open();
-    if (request.contains("code")) return {{"code", survey_->code(request["code"], translate)}};
+    if (!engine_report_) open();
+    if (request.contains("code"))
+      return {{"code", engine_report_->code(request["code"], translate)}};
     if (request.contains("measure"))
-      return {
-          {"results", survey_->measure(request["measure"], options_.seconds, disassemble_running)}};
+      return {{"results",
+               engine_report_->measure(request["measure"], options_.seconds, disassemble_running)}};
     if (request.contains("limits")) {
       const Limits limits = measure_limits(*backend_, request["limits"], options_.plan);
       return {{"flops_per_second", limits.flops_per_second},
               {"bytes_per_second", limits.bytes_per_second}};
     }
-    const Plan& plan = survey_->plan();
+    const Plan& plan = engine_report_->plan();
     if (request.contains("whole"))
       return {
           {"median_us", 1e6 * plan.median_seconds(noise_for(*backend_, plan), options_.seconds)}};
     Json outline{{"name", backend_->name()}, {"description", backend_->description()}};
-    outline.update(survey_->outline());
+    outline.update(engine_report_->outline());
     return outline;
   }
 
@@ -86,7 +87,8 @@ class Guide {
   void open() {
     const Runtime runtime = quiet_runtime(options_);
     backend_ = arch_.empty() ? runtime.backend(name_) : detail::absent_backend(runtime, arch_);
-    survey_ = std::make_shared<detail::Survey>(*backend_, Graph::parse(text_), options_.plan);
+    engine_report_ = std::make_shared<detail::EngineReport>(
+        *backend_, Graph::parse(text_, {}, {}, options_.sizes), options_.plan);
   }
 
   std::string text_;
@@ -94,7 +96,7 @@ class Guide {
   std::string name_;
   std::string arch_;
   std::optional<Backend> backend_;
-  std::shared_ptr<detail::Survey> survey_;
+  std::shared_ptr<detail::EngineReport> engine_report_;
 };
 
 std::string problem_in(const Json& reply) { return reply.value("died", reply.value("error", "")); }
@@ -103,7 +105,7 @@ std::string problem_in(const Json& reply) { return reply.value("died", reply.val
 class Pane {
  public:
   Pane(const std::string& text, const Options& options, Json& pane)
-      : options_(options), guide_(text, options, pane), pane_(pane) {}
+      : options_(options), explorer_(text, options, pane), pane_(pane) {}
 
   void outline() {
     pane_.update(
@@ -152,7 +154,7 @@ class Pane {
 
  private:
   Json ask(const Json& request) {
-    if (!child_) child_ = std::make_unique<Child>(guide_);
+    if (!child_) child_ = std::make_unique<Child>(explorer_);
     child_->ask(request, options_.timeout);
     Json reply = child_->reply();
     if (reply.contains("died")) child_.reset();
@@ -189,7 +191,7 @@ class Pane {
   }
 
   const Options& options_;
-  Guide guide_;
+  Explorer explorer_;
   Json& pane_;
   std::unique_ptr<Child> child_;
 };

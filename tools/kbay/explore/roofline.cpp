@@ -124,7 +124,7 @@ int roofline(const Options& options) {
   for (const std::string& argument : options.inputs)
     subjects.push_back({argument, graph_text(argument)});
   const Runtime runtime = runtime_for(options);
-  for (const Subject& subject : subjects) (void)Graph::parse(subject.text);
+  for (const Subject& subject : subjects) (void)Graph::parse(subject.text, {}, {}, options.sizes);
   const Backend backend = runtime.backend(options.backend);
 
   Json report{{"backend", backend.name()},
@@ -137,7 +137,7 @@ int roofline(const Options& options) {
   for (const Subject& subject : subjects) {
     PlanOptions planning = options.plan;
     planning.fuse = planning.fuse && subject.fuse;
-    const Plan plan = backend.plan(Graph::parse(subject.text), planning);
+    const Plan plan = backend.plan(Graph::parse(subject.text, {}, {}, options.sizes), planning);
     const auto [flops, bytes, type] = detail::work_of(plan);
     if (bytes == 0)
       throw Error(ErrorCode::invalid_argument,

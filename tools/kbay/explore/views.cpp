@@ -77,6 +77,7 @@ std::string report_as_table(const Json& report) {
                 pane["runs"] ? number(pane["median_us"], "%.2f us in all") : "not run", "\n");
     for (std::size_t i = 0; const Json& step : pane["steps"])
       text += cat("  ", ++i, ". ", selector(step, "engine"), ": ", words(step["ops"]), "\n");
+    if (!pane["passes"].empty()) text += cat("  ", describe_passes(pane["passes"]), "\n");
     for (std::size_t contest = 0; contest < pane["contests"].size(); ++contest)
       text += contest_as_table(pane, contest);
   }

@@ -72,8 +72,10 @@ function paneContents(report, view, pick, update) {
   const quiet = view.engines.filter(isQuiet);
   const details = html("details", { toggle: () => (pick.why = details.open), ...(pick.why ? { open: "" } : {}) },
     html("summary", { "data-key": "why" }, `Why ${quiet.length} other engine(s) are out`), quiet.map(why));
+  const rewrites = Object.entries(backend.passes).map(([pass, count]) => `${pass} (${count})`).join(", ");
   return [
     top, html("h2", {}, "Steps"), html("div", { class: "row steps" }, steps, decomposed),
+    ...(rewrites ? [html("div", { class: "note" }, `Rewritten by ${rewrites}`)] : []),
     html("h2", {}, `Engines for ${backend.contests[view.contest].ops.join(" ")}`),
     html("table", {}, html("tr", {}, ["Engine", "Time", "Roofline", "Workspace", "Error"].map((name) => html("th", { scope: "col" }, name))),
       view.rivals.map((engine) => engineRow(engine, view, choose))),

@@ -14,6 +14,7 @@ struct Layout {
   std::int64_t alignment = 0;
   std::string packed_format{};
   std::int64_t packed_bytes = 0;
+  std::int64_t packed_rank = 0;
 };
 
 inline Layout dense_layout(const Graph& graph, int id) {
@@ -74,7 +75,7 @@ struct Proposal {
       layouts.push_back({sizeof(kbay_layout), layout.tensor,
                          layout.strides.empty() ? nullptr : layout.strides.data(), layout.alignment,
                          layout.packed_format.empty() ? nullptr : layout.packed_format.c_str(),
-                         layout.packed_bytes});
+                         layout.packed_bytes, layout.packed_rank});
       pointers.push_back(&layouts.back());
     }
     const kbay_offer raw{sizeof raw,

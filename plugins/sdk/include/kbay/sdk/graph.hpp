@@ -27,21 +27,35 @@ inline std::span<const std::int32_t> outputs(const kbay_node& node) {
   return {node.outputs, static_cast<std::size_t>(node.output_count)};
 }
 
-inline bool is_known(kbay_dtype dtype) { return dtype >= KBAY_F64 && dtype <= KBAY_BOOL; }
-inline bool is_float(kbay_dtype dtype) { return dtype <= KBAY_BF16; }
+namespace internal {
+struct DTypeTraits {
+  const char* name;
+  std::int64_t bytes;
+  bool is_float;
+};
+/// By kbay_dtype.
+inline constexpr DTypeTraits kDTypes[] = {
+    {"", 0, false},    {"f64", 8, true},  {"f32", 4, true}, {"f16", 2, true},   {"bf16", 2, true},
+    {"i64", 8, false}, {"i32", 4, false}, {"u8", 1, false}, {"bool", 1, false}, {"i8", 1, false}};
+}  // namespace internal
+
+inline bool is_known(kbay_dtype dtype) {
+  return dtype > 0 && dtype < std::ssize(internal::kDTypes);
+}
+inline bool is_float(kbay_dtype dtype) {
+  return is_known(dtype) && internal::kDTypes[dtype].is_float;
+}
 inline bool is_half(kbay_dtype dtype) { return dtype == KBAY_F16 || dtype == KBAY_BF16; }
 inline bool escapes(const kbay_tensor& tensor) { return (tensor.flags & KBAY_TENSOR_ESCAPES) != 0; }
 
 /// As in graph text.
 inline const char* name_of(kbay_dtype dtype) {
-  constexpr const char* kNames[] = {"", "f64", "f32", "f16", "bf16", "i64", "i32", "u8", "bool"};
-  return is_known(dtype) ? kNames[dtype] : "a later release's type";
+  return is_known(dtype) ? internal::kDTypes[dtype].name : "a later release's type";
 }
 
 inline std::int64_t size_of(kbay_dtype dtype) {
-  constexpr std::int64_t kBytes[] = {0, 8, 4, 2, 2, 8, 4, 1, 1};
   if (!is_known(dtype)) throw Failure(KBAY_UNSUPPORTED, "a type is of a later release");
-  return kBytes[dtype];
+  return internal::kDTypes[dtype].bytes;
 }
 
 inline std::int64_t element_count(const kbay_tensor& tensor) {

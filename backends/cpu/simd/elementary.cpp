@@ -1,0 +1,148 @@
+#include "simd/elementary.hpp"
+
+namespace kbay::cpu::KBAY_ISA {
+namespace {
+
+using Mask = Floats::batch_bool_type;
+constexpr Index kLanes = kWidth<float>;
+
+/// The elements of a vector, for loops that the compiler vectorizes in f64.
+struct Lanes {
+  float at[kLanes];
+
+  Lanes() = default;
+  explicit Lanes(Floats x) { store(+at, x); }
+  [[nodiscard]] Floats vector() const { return load(+at); }
+};
+
+/// `quick`, with `exact` of the operands in the lanes that are `hard`.
+template <class Exact>
+KBAY_INLINE Floats with_hard_lanes(Floats quick, Mask hard, Floats a, Floats b, Exact exact) {
+  if (xsimd::none(hard)) return quick;
+  const Lanes flags(xsimd::select(hard, Floats(1), Floats(0)));
+  const Lanes first(a);
+  const Lanes second(b);
+  Lanes results(quick);
+  for (Index i = 0; i < kLanes; ++i) {
+    if (flags.at[i] != 0) results.at[i] = exact(first.at[i], second.at[i]);
+  }
+  return results.vector();
+}
+
+/// x as a number of quarter turns and an angle of at most pi / 4, with that angle's sine and
+/// cosine.
+struct QuarterTurns {
+  // Up to here, the number of turns times kHigh is exact.
+  static constexpr float kLargest = 1e6F;
+
+  Words turns;
+  Floats sine;
+  Floats cosine;
+  Mask is_large;
+
+  KBAY_INLINE explicit QuarterTurns(Floats x) : is_large(xsimd::abs(x) > Floats(kLargest)) {
+    constexpr double kHigh = 0x1.921fb544p0;  // pi / 2, in two parts
+    constexpr double kLow = 0x1.0b4611a626331p-34;
+    constexpr double kWhole = 0x1.8p52;  // adding it rounds to an integer
+    const Lanes given(x);
+    Lanes angles;
+    Lanes counts;
+#pragma omp simd
+    for (Index i = 0; i < kLanes; ++i) {
+      const double count = (given.at[i] * (2 * std::numbers::inv_pi) + kWhole) - kWhole;
+      angles.at[i] = static_cast<float>((given.at[i] - count * kHigh) - count * kLow);
+      counts.at[i] = static_cast<float>(count);
+    }
+    turns = xsimd::bitwise_cast<std::uint32_t>(counts.vector() + 0x1.8p23F);
+    // Taylor's series.
+    const Floats r = angles.vector();
+    sine = r * polynomial(r * r, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+    cosine = polynomial(r * r, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
+  }
+
+  /// Of x and so many more quarter turns.
+  [[nodiscard]] KBAY_INLINE Floats sine_after(std::uint32_t more) const {
+    const Words total = turns + more;
+    const Floats size =
+        xsimd::select(xsimd::batch_bool_cast<float>((total & 1U) == Words(0)), sine, cosine);
+    return size ^ xsimd::bitwise_cast<float>((total & 2U) << 30);
+  }
+};
+
+constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCubic = 0.044715;
+
+// Beyond 40 each GELU's gate is 0 or 1, and the clamp keeps an infinity from meeting a factor of 0.
+double within_gate(double x) { return x < -40 ? -40 : (x > 40 ? 40 : x); }
+double normal_gate(double x) { return 0.5 * std::erfc(-x / std::numbers::sqrt2); }
+double tanh_gate(double x) {
+  return 1 / (1 + std::exp(-2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x)));
+}
+
+}  // namespace
+
+Floats sin(Floats x) {
+  const QuarterTurns angle(x);
+  return with_hard_lanes(angle.sine_after(0), angle.is_large, x, x,
+                         [](float a, float) { return std::sin(a); });
+}
+
+Floats cos(Floats x) {
+  const QuarterTurns angle(x);
+  return with_hard_lanes(angle.sine_after(1), angle.is_large, x, x,
+                         [](float a, float) { return std::cos(a); });
+}
+
+Floats tan(Floats x) {
+  const QuarterTurns angle(x);
+  return with_hard_lanes(angle.sine_after(0) / angle.sine_after(1), angle.is_large, x, x,
+                         [](float a, float) { return std::tan(a); });
+}
+
+Floats atan2(Floats y, Floats x) {
+  const Floats ratio = y / x;
+  const Floats half_turn = xsimd::copysign(Floats(std::numbers::pi_v<float>), y);
+  const Mask is_left = xsimd::copysign(Floats(1), x) < Floats(0);
+  const Floats angle = xsimd::atan(ratio);
+  return with_hard_lanes(xsimd::select(is_left, angle + half_turn, angle), xsimd::isnan(ratio), y,
+                         x, [](float a, float b) { return std::atan2(a, b); });
+}
+
+// In f64 the product of b and a quotient below 2^24 is exact, and so is the difference.
+Floats fmod(Floats a, Floats b) {
+  const Mask is_easy = (xsimd::abs(a / b) < Floats(0x1p24F)) & xsimd::isfinite(b);
+  const Lanes dividends(xsimd::select(is_easy, a, Floats(0)));
+  const Lanes divisors(xsimd::select(is_easy, b, Floats(1)));
+  Lanes rests;
+#pragma omp simd
+  for (Index i = 0; i < kLanes; ++i) {
+    const double divisor = divisors.at[i];
+    rests.at[i] = static_cast<float>(
+        dividends.at[i] - static_cast<std::int32_t>(dividends.at[i] / divisor) * divisor);
+  }
+  return with_hard_lanes(xsimd::copysign(rests.vector(), a), !is_easy, a, b,
+                         [](float x, float y) { return std::fmod(x, y); });
+}
+
+Floats pow(Floats base, Floats exponent) {
+  Lanes results(base);
+  const Lanes exponents(exponent);
+  for (Index i = 0; i < kLanes; ++i) results.at[i] = std::pow(results.at[i], exponents.at[i]);
+  return results.vector();
+}
+
+double gelu(double x) { return (x < -40 ? -40 : x) * normal_gate(within_gate(x)); }
+double gelu_tanh(double x) { return (x < -40 ? -40 : x) * tanh_gate(within_gate(x)); }
+
+double gelu_slope(double input) {
+  const double x = within_gate(input);
+  return normal_gate(x) + 0.5 * kRootTwoOverPi * x * std::exp(-0.5 * x * x);
+}
+
+double gelu_tanh_slope(double input) {
+  const double x = within_gate(input);
+  const double gate = tanh_gate(x);
+  return gate * (1 + (1 - gate) * 2 * kRootTwoOverPi * x * (1 + 3 * kGeluCubic * x * x));
+}
+
+}  // namespace kbay::cpu::KBAY_ISA

@@ -1,0 +1,65 @@
+// A tensor surrounded by guard bytes, which show an out-of-bounds write. Autotuning and
+// `kbay conform` run engines on these. Exported for the `kbay` command alone.
+#pragma once
+
+#include <kbay/backend.hpp>
+
+#include "base/layout.hpp"
+
+namespace kbay::detail {
+
+constexpr std::int64_t kGuardBytes = 4096;
+constexpr char kPoison = '\xff';  // NaN in every floating-point dtype
+
+/// Host memory with room for a tensor somewhere inside it.
+struct HostBlock {
+  std::shared_ptr<void> memory;
+  std::int64_t bytes;
+  std::int64_t first_element;  ///< its offset, in bytes
+};
+
+struct GuardOptions {
+  char fill = kPoison;
+  /// False ends the allocation with the tensor, so that a sanitizer sees a read past the end.
+  bool guards_end = true;
+  /// If set, it provides the memory on backends that run on the host.
+  std::function<HostBlock(const Extent&)> allocate_on_host{};
+};
+
+class KBAY_API GuardedTensor {
+ public:
+  /// The device memory is not initialized until `restore`, `set_elements` or `tile` is called.
+  GuardedTensor(const Backend& backend, const TensorSpec& spec, const GuardOptions& options = {});
+
+  /// Both make `tensor` a new handle, so that a constant is packed again.
+  void set_elements(const Tensor& dense);
+  /// Repeats the bytes of `block` over all that the tensor spans.
+  void tile(const Tensor& block);
+  /// Writes the initial elements and the guard bytes to the device.
+  void restore() const;
+
+  /// The initial elements, on the host.
+  [[nodiscard]] Tensor original() const;
+  /// The bytes of the current elements, in row-major order.
+  [[nodiscard]] std::string element_bytes() const;
+  [[nodiscard]] bool is_untouched() const;
+  /// Whether nothing but the elements has changed.
+  [[nodiscard]] bool guards_intact() const;
+
+  Tensor tensor;
+
+ private:
+  [[nodiscard]] std::string download() const;
+  void publish();
+  template <class Copy>
+  void for_each_run(Copy copy) const;
+
+  Backend backend_;
+  TensorSpec spec_;
+  Extent extent_;
+  std::int64_t first_ = 0;  // the first element's offset, in bytes
+  std::shared_ptr<void> memory_;
+  Tensor image_;  // the initial bytes of all of memory_
+};
+
+}  // namespace kbay::detail

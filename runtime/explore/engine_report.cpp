@@ -1,0 +1,275 @@
+#include "explore/engine_report.hpp"
+
+#include <chrono>
+
+#include "base/access.hpp"
+#include "tune/subgraph.hpp"
+
+namespace kbay::detail {
+namespace {
+
+struct ComparedOps {
+  TuningSubgraph subgraph;
+  Standalone alone{subgraph.region};
+
+  ComparedOps(const Region& neighbourhood, const std::set<int>& covered)
+      : subgraph(neighbourhood, covered) {}
+};
+
+struct Entry {
+  int comparison;
+  std::string name;
+  std::string status;
+  std::string reason{};
+  std::string knobs{};
+  std::shared_ptr<const PlanData> plan{};  ///< for all the contest's nodes, if it is to be run
+};
+
+std::vector<std::string> ops_of(const Region& region) {
+  std::vector<std::string> ops;
+  for (const Node& node : region.nodes) ops.emplace_back(node.op->name);
+  return ops;
+}
+
+Report steps_of(const PlanData& plan) {
+  Report steps = Report::array();
+  for (const Step& step : plan.steps)
+    steps.push_back(
+        {{"engine", step.info.engine}, {"knobs", step.info.knobs}, {"ops", step.info.ops}});
+  return steps;
+}
+
+Report cost_of(const Region& region) {
+  double flops = 0;
+  for (std::size_t node = 0; node < region.nodes.size(); ++node) flops += region.flops(node);
+  return {{"flops", flops},
+          {"bytes", region.moved_bytes()},
+          {"dtype", to_string(region.tensors[0].spec.dtype)}};
+}
+
+using Listings = std::vector<std::pair<std::string, std::string>>;
+
+Listings listings_of(const Step& step, const BackendData& backend) {
+  Listings listings;
+  const kbay_listings sink{
+      sizeof sink, &listings,
+      [](void* held, const char* language, const char* bytes, std::int64_t count) noexcept {
+        static_cast<Listings*>(held)->emplace_back(text_or_empty(language),
+                                                   std::string(bytes, count));
+      }};
+  const kbay_target target{sizeof target,
+                           step.info.tf32 ? unsigned{KBAY_POLICY_ALLOW_TF32} : 0U,
+                           backend.device->host().table(),
+                           &backend.device->info(),
+                           INT64_MAX,
+                           nullptr};
+  const AbiGraph graph(step.region.nodes, step.region.abi_tensors());
+  for (const Plugin& plugin : backend.plugins) {
+    if (!plugin.inspect_api || !step.info.engine.starts_with(plugin.status.name + "/")) continue;
+    const kbay_step request{sizeof request,
+                            &target,
+                            step.info.engine.c_str() + plugin.status.name.size() + 1,
+                            step.info.knobs.c_str(),
+                            graph.get(),
+                            nullptr,
+                            nullptr};
+    PluginError error;
+    error.check(plugin.inspect_api->inspect(&request, &sink, error.get()), step.info.engine);
+  }
+  return listings;
+}
+
+/// Its relative error, or nothing if the oracle would take too long. Fails if it is wrong.
+std::optional<double> checked_error(const PlanData& plan, const TuningSubgraph& subgraph,
+                                    const ScratchTensors& scratch, const Backend& reference) {
+  const HostTensors outputs = scratch.run_guarded(plan);
+  if (subgraph.sample.work() > kMostOracleWork) return std::nullopt;
+  DeclaredRounding declared;
+  for (const Step& step : plan.steps) declared.add(step.info);
+  const Verdict verdict = StepChecker(Oracle(reference, declared), subgraph.region, subgraph.sample,
+                                      scratch.host_inputs)
+                              .judge(outputs);
+  if (!verdict.passed()) fail(ErrorCode::plugin, verdict.comparison.reason);
+  return verdict.comparison.relative_error;
+}
+
+}  // namespace
+
+struct EngineReport::Data {
+  PlanOptions options;
+  Plan plan;
+  Planner planner;
+  std::deque<ComparedOps> comparisons{};
+  std::vector<Entry> entries{};
+
+  Data(const Backend& backend, const Graph& graph, PlanOptions wishes)
+      : options(std::move(wishes)),
+        plan(backend.plan(graph, options)),
+        planner(Access::data(backend), every_offer()) {
+    for (const auto& [neighbourhood, choice] : Access::data(plan)->choices)
+      add_comparison(neighbourhood, choice);
+  }
+
+  const PlanOptions& every_offer() {
+    if (!options.accept) options.accept = [](const StepInfo&) { return true; };
+    return options;
+  }
+
+  void add_comparison(const Region& neighbourhood, const Choice& chosen) {
+    const auto number = static_cast<int>(comparisons.size());
+    std::vector<Choice> absent;
+    std::vector<Candidate> candidates = find_candidates(planner, neighbourhood, absent);
+    std::ranges::stable_partition(
+        candidates, [&](const Candidate& candidate) { return candidate.choice == chosen; });
+    const auto is_run = [&](const Candidate& candidate) {
+      return candidate.priority != Priority::last_resort || candidate.choice == chosen;
+    };
+    std::set<int> covered(chosen.nodes.begin(), chosen.nodes.end());
+    for (const Candidate& candidate : candidates) {
+      if (is_run(candidate))
+        covered.insert(candidate.choice.nodes.begin(), candidate.choice.nodes.end());
+    }
+    const ComparedOps& comparison = comparisons.emplace_back(neighbourhood, covered);
+    std::set<std::string> listed;
+    for (const Candidate& candidate : candidates) {
+      const Choice& choice = candidate.choice;
+      listed.insert(choice.engine);
+      Entry& entry = entries.emplace_back(
+          Entry{number, choice.engine.empty() ? "decomposition" : choice.engine,
+                choice == chosen ? "chosen" : "offered", "", choice.knobs});
+      if (!is_run(candidate)) {
+        entry.reason = "it is a slow last resort, and is not run";
+        continue;
+      }
+      try {
+        entry.plan = planner.trial(*Access::data(comparison.alone.graph),
+                                   comparison.subgraph.renumbered(choice), {});
+      } catch (const Error& error) {
+        entry.status = error.code() == ErrorCode::unsupported ? "declined" : "failed";
+        entry.reason = error.what();
+      }
+    }
+    add_refusals(number, planner.engines.propose(neighbourhood), listed);
+  }
+
+  void add_refusals(int comparison, const Answer& answer, const std::set<std::string>& listed) {
+    std::set<std::string> seen;
+    for (const std::string& refusal : answer.refusals) {
+      const std::string selector = refusal.substr(0, refusal.find(": "));
+      const auto blocked = std::ranges::find(answer.filtered, selector, &Offer::selector);
+      const std::string reason = refusal.substr(std::min(selector.size() + 2, refusal.size()));
+      if (!seen.insert(refusal).second) continue;
+      if (blocked != answer.filtered.end()) {
+        entries.push_back({comparison, blocked->name(), "blocked", reason, blocked->knobs});
+      } else if (!listed.contains(selector)) {
+        entries.push_back({comparison, selector, "declined", reason});
+      }
+    }
+  }
+};
+
+EngineReport::EngineReport(const Backend& backend, const Graph& graph, const PlanOptions& options)
+    : data_(new Data(backend, graph, options)) {}
+EngineReport::~EngineReport() = default;
+
+const Plan& EngineReport::plan() const { return data_->plan; }
+
+Report EngineReport::outline() const {
+  const PlanData& plan = *Access::data(data_->plan);
+  Report report{{"workspace_bytes", plan.workspace_bytes},
+                {"passes", plan.origin.rewrites},
+                {"steps", steps_of(plan)},
+                {"nodes", drawing_of(data_->plan)},
+                {"contests", Report::array()},
+                {"engines", Report::array()}};
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    report["steps"][i]["contest"] = plan.steps[i].choice;
+    report["steps"][i].update(cost_of(plan.steps[i].region));
+  }
+  for (const ComparedOps& comparison : data_->comparisons) {
+    const Region& region = comparison.subgraph.region;
+    Report& added = report["contests"].emplace_back(
+        Report{{"op", region.describe(0)}, {"ops", ops_of(region)}});
+    added.update(cost_of(region));
+  }
+  for (const Entry& entry : data_->entries) {
+    report["engines"].push_back(
+        {{"contest", entry.comparison},
+         {"name", entry.name},
+         {"knobs", entry.knobs},
+         {"status", entry.status},
+         {"reason", entry.reason},
+         {"steps", entry.plan ? steps_of(*entry.plan) : Report::array()},
+         {"workspace_bytes", entry.plan ? Report(entry.plan->workspace_bytes) : Report()},
+         {"median_us", nullptr},
+         {"roofline", nullptr},
+         {"error", nullptr},
+         {"code", Report::object()}});
+  }
+  return report;
+}
+
+Report EngineReport::code(std::size_t engine, const Translate& translate) const {
+  const Entry& entry = data_->entries.at(engine);
+  Report code = Report::object();
+  std::set<std::string> seen;
+  for (const Step& step : entry.plan->steps) {
+    for (auto& [language, bytes] : listings_of(step, *entry.plan->backend)) {
+      if (!seen.insert(bytes).second) continue;
+      const std::string text = translate(language, std::move(bytes));
+      if (!text.empty())
+        code[language] =
+            code.contains(language) ? cat(code[language].get<std::string>(), "\n", text) : text;
+    }
+  }
+  return code;
+}
+
+Report EngineReport::measure(const std::vector<std::size_t>& engines, double seconds,
+                             const Observe& observe) const {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::size_t kFewestRounds = 5;
+  const ComparedOps& comparison =
+      data_->comparisons.at(data_->entries.at(engines.at(0)).comparison);
+  const std::shared_ptr<Device>& device = data_->planner.backend->device;
+  const Backend reference = data_->planner.backend->oracle();
+  ScratchTensors scratch(comparison.subgraph.region, comparison.alone,
+                         *data_->entries[engines[0]].plan);
+  scratch.fill(RandomInputs::normal);
+  std::int64_t bytes = 0;
+  for (const std::size_t engine : engines)
+    bytes = std::max(bytes, data_->entries.at(engine).plan->workspace_bytes);
+  const Tensor workspace = allocate_tensor(device, {DType::u8, {bytes}});
+  device->synchronize(device->own_stream());
+
+  Report results(engines.size(), Report::object());
+  std::map<std::size_t, Runner> runners;
+  for (std::size_t i = 0; i < engines.size(); ++i) {
+    const std::shared_ptr<const PlanData>& plan = data_->entries[engines[i]].plan;
+    try {
+      const std::optional<double> error =
+          checked_error(*plan, comparison.subgraph, scratch, reference);
+      error ? results[i]["error"] = *error : results[i]["reason"] = "it is too large to check";
+      runners.try_emplace(i, plan, scratch, workspace);
+    } catch (const Error& error) {
+      results[i] = {{"status", "failed"}, {"reason", error.what()}};
+    }
+  }
+  std::map<std::size_t, std::vector<double>> timings;
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  for (std::size_t round = 0;
+       !runners.empty() && (round < kFewestRounds || Clock::now() < deadline); ++round) {
+    for (auto& [i, runner] : runners) runner.time_once(timings[i]);
+  }
+  for (auto& [i, runner] : runners) {
+    results[i]["median_us"] = median(timings[i]) * 1e6;
+    if (!observe || !device->is_host()) continue;
+    std::vector<double> unused;
+    if (const std::string seen = observe([&, &own = runner] { own.time_once(unused); });
+        !seen.empty())
+      results[i]["code"]["asm"] = seen;
+  }
+  return results;
+}
+
+}  // namespace kbay::detail

@@ -1,0 +1,171 @@
+// Reductions that expand into sum, max and min; and cumsum.
+#include <kbay/ops.hpp>
+#include <utility>
+
+#include "base/access.hpp"
+#include "base/dtype.hpp"
+#include "base/layout.hpp"
+#include "graph/gradient.hpp"
+
+namespace kbay::detail {
+namespace {
+
+/// The axes of a reduction, ascending and not negative, and the result's shape.
+struct Reduced {
+  Axes axes;
+  Shape shape;
+  std::int64_t terms = 1;
+
+  explicit Reduced(const Call& call, std::string_view attribute = "axes") {
+    // The node is left unused, and only checks and normalizes the axes.
+    const Value result = any(call.inputs[0], call.attributes.get<Axes>(attribute),
+                             call.attributes.get<bool>("keepdims"));
+    axes = producer_of(result, "any")->attributes.get<Axes>("axes");
+    shape = result.shape();
+    for (const std::int64_t axis : axes) terms *= call.type(0).shape[axis];
+  }
+};
+
+/// In the dtype that sums and products of it have.
+Value accumulated(const Value& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::i64); }
+
+// The first of equal extremes wins, and NaN is the extreme wherever there is one.
+template <bool Largest>
+Values expand_arg_extreme(const Call& call) {
+  const Reduced reduced(call, "axis");
+  const Axes& given = call.attributes.get<Axes>("axis");
+  if (given.size() > 1) call.refuse("takes one axis, or none for the flattened tensor");
+  const bool is_flat = given.empty() || reduced.axes.empty();
+  const Value x = is_flat ? reshape(call.inputs[0], {reduced.terms}) : call.inputs[0];
+  const std::int64_t axis = is_flat ? 0 : reduced.axes[0];
+  Value hits = x == (Largest ? max(x, {axis}, true) : min(x, {axis}, true));
+  if (is_float(x.dtype())) hits = hits + isnan(x);
+  // `iota` is limited to 2^27, and narrower integers are quicker.
+  const Value places = along_axis(cast(iota(x, reduced.terms), DType::i32), axis, x.shape().size());
+  return {
+      reshape(cast(min(where(hits, places, reduced.terms), {axis}), DType::i64), reduced.shape)};
+}
+
+// Halves are multiplied until one element is left. Differentiating that is right for zeros too.
+Values expand_prod(const Call& call) {
+  const Reduced reduced(call);
+  Value x = accumulated(call.inputs[0]);
+  const DType dtype = is_float(x.dtype()) ? call.type(0).dtype : x.dtype();
+  if (reduced.terms == 0) return {broadcast(literal(call.graph, 1.0, dtype), reduced.shape)};
+  for (const std::int64_t axis : reduced.axes) {
+    Values left_over;
+    for (std::int64_t size = x.shape()[axis]; size > 1; size /= 2) {
+      if (size % 2 == 1) left_over.push_back(slice(x, axis, size - 1));
+      x = slice(x, axis, 0, size / 2) * slice(x, axis, size / 2, size / 2 * 2);
+    }
+    for (const Value& factor : left_over) x = x * factor;
+  }
+  return {reshape(cast(x, dtype), reduced.shape)};
+}
+
+Values expand_var(const Call& call) {
+  const DType dtype = call.floating(0).dtype;
+  const Reduced reduced(call);
+  const Value x = widened(call.inputs[0]);
+  const Value deviations = x - mean(x, reduced.axes, true);
+  const Value squares =
+      sum(deviations * deviations, reduced.axes, call.attributes.get<bool>("keepdims"));
+  const std::int64_t freedom = reduced.terms - call.attributes.get<std::int64_t>("correction");
+  return {cast(squares / std::max<std::int64_t>(freedom, 0), dtype)};
+}
+
+Values expand_logsumexp(const Call& call) {
+  const Reduced reduced(call);
+  const DType dtype = is_float(call.type(0).dtype) ? call.type(0).dtype : DType::f32;
+  if (reduced.terms == 0) return {broadcast(literal(call.graph, -HUGE_VAL, dtype), reduced.shape)};
+  const Value x = cast(call.inputs[0], compute_type(dtype));
+  const Value largest = max(x, reduced.axes, true);
+  const Value shift = where(isfinite(largest), largest, 0);
+  return {
+      reshape(cast(log(sum(exp(x - shift), reduced.axes, true)) + shift, dtype), reduced.shape)};
+}
+
+std::int64_t scanned_axis(const Attributes& attributes) {
+  return attributes.get<std::int64_t>("axis");
+}
+
+std::vector<Type> infer_cumsum(Call& call) {
+  if (!is_float(call.type(0).dtype)) call.convert(0, DType::i64);
+  call.attributes.set("axis", call.own_axis());
+  return {call.type(0)};
+}
+
+// Each round adds the totals that end twice as far back as in the round before.
+Values decompose_cumsum(const Values& inputs, const Attributes& attributes) {
+  const std::int64_t axis = scanned_axis(attributes);
+  Value x = widened(inputs[0]);
+  const std::int64_t size = x.shape()[axis];
+  const Shape none(x.shape().size(), 0);
+  for (Shape shift = none; (shift[axis] = std::max<std::int64_t>(2 * shift[axis], 1)) < size;)
+    x = x + pad(slice(x, axis, 0, size - shift[axis]), shift, none);
+  return {cast(x, inputs[0].dtype())};
+}
+
+Values cumsum_gradient(const Backward& at) {
+  const std::int64_t axis = scanned_axis(at.node.attributes);
+  return {flip(cumsum(flip(at.dy, {axis}), axis), {axis})};
+}
+
+}  // namespace
+
+std::vector<OpDef> statistics_ops() {
+  using enum AttributeKind;
+  const AttributeDef axis{"axis", integers, Axes{}};
+  const AttributeDef axes{"axes", integers, Axes{}};
+  const AttributeDef keepdims{"keepdims", boolean, false};
+  return {
+      shorthand("argmax", 1, {axis, keepdims}, expand_arg_extreme<true>),
+      shorthand("argmin", 1, {axis, keepdims}, expand_arg_extreme<false>),
+      shorthand("prod", 1, {axes, keepdims}, expand_prod),
+      shorthand("var", 1, {axes, keepdims, {"correction", integer, std::int64_t{1}}}, expand_var),
+      shorthand("logsumexp", 1, {axes, keepdims}, expand_logsumexp),
+      {.name = "cumsum",
+       .attributes = {{"axis", integer}},
+       .infer = infer_cumsum,
+       .decompose = decompose_cumsum,
+       .terms = [](const Shapes& inputs, const Shape&,
+                   const Attributes& attributes) { return inputs[0][scanned_axis(attributes)]; },
+       .carries = carries_all_but_axis,
+       .flops_per_term = 0,
+       .rounding = Rounding::accumulated,
+       .gradient = cumsum_gradient},
+  };
+}
+
+}  // namespace kbay::detail
+
+namespace kbay {
+
+using namespace detail;
+
+Value prod(const Value& x, const Axes& axes, bool keepdims) {
+  return apply_one("prod", {x}, {{"axes", axes}, {"keepdims", keepdims}});
+}
+
+Value logsumexp(const Value& x, const Axes& axes, bool keepdims) {
+  return apply_one("logsumexp", {x}, {{"axes", axes}, {"keepdims", keepdims}});
+}
+
+Value var(const Value& x, const Axes& axes, bool keepdims, std::int64_t correction) {
+  return apply_one("var", {x},
+                   {{"axes", axes}, {"keepdims", keepdims}, {"correction", correction}});
+}
+
+Value argmax(const Value& x, std::optional<std::int64_t> axis, bool keepdims) {
+  return apply_one("argmax", {x}, {{"axis", axis ? Axes{*axis} : Axes()}, {"keepdims", keepdims}});
+}
+
+Value argmin(const Value& x, std::optional<std::int64_t> axis, bool keepdims) {
+  return apply_one("argmin", {x}, {{"axis", axis ? Axes{*axis} : Axes()}, {"keepdims", keepdims}});
+}
+
+Value cumsum(const Value& x, std::int64_t axis) {
+  return apply_one("cumsum", {x}, {{"axis", axis}});
+}
+
+}  // namespace kbay

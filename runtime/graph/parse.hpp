@@ -1,0 +1,26 @@
+// Reading graph text. Exported for the `kbay` command alone.
+#pragma once
+
+#include "graph/op.hpp"
+
+namespace kbay::detail {
+
+/// Gives the tensor for a name that graph text takes as an input, if there is one. It is also told
+/// the dtype that the text declares.
+using FindInput = std::function<std::optional<TensorSpec>(const std::string& name,
+                                                          std::optional<DType> declared)>;
+/// Returns the gradients of a loss, which is the first operand, for the other operands.
+using ApplyGrad = std::function<std::vector<Value>(std::vector<Value> operands)>;
+
+struct ParseOptions {
+  FindInput find{};  ///< called only for the inputs that the text uses
+  std::map<std::string, std::int64_t> sizes{};
+  std::string_view source{};  ///< the file's name, for errors
+  ApplyGrad apply_grad{};     ///< if set, it takes the place of `grad`
+};
+
+KBAY_API Graph parse_text(std::string_view text, const ParseOptions& options);
+/// Looks inputs up in `known`, which has to outlive the result.
+FindInput among(const std::map<std::string, TensorSpec>& known);
+
+}  // namespace kbay::detail

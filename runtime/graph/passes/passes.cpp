@@ -1,0 +1,55 @@
+#include "graph/passes/passes.hpp"
+
+#include <algorithm>
+
+#include "graph/passes/rewriter.hpp"
+
+namespace kbay::detail {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  int (*run)(Rewriter&);
+};
+
+// The matchers compare values by identity, so duplicates go first. They go again afterwards, since
+// the matchers prepare one mask for each attention.
+constexpr Pass kPasses[] = {
+    {"merge_duplicates", merge_duplicates},
+    {"match_activations", match_activations},
+    {"match_norms", match_norms},
+    {"match_softmax", match_softmax},
+    {"match_attention", match_attention},
+    {"half_weights", half_weights},
+    {"sink_views", sink_views},
+    {"merge_duplicates", merge_duplicates},
+    {"fold_constants", fold_constants},
+};
+
+void require_known(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Pass& pass : kPasses) {
+    if (std::ranges::count(names, pass.name) == 0) names.emplace_back(pass.name);
+  }
+  if (name != "all" && std::ranges::count(names, name) == 0)
+    refuse("there is no pass ", quote(name), "; there are ", join(names, ", "), ", and 'all'");
+}
+
+}  // namespace
+
+RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options) {
+  std::ranges::for_each(options.skip_passes, require_known);
+  const auto is_skipped = [&](std::string_view name) {
+    return std::ranges::count(options.skip_passes, name) > 0;
+  };
+  RewrittenGraph result{std::make_shared<GraphData>(graph)};
+  if (!options.fuse || is_skipped("all")) return result;
+  Rewriter rewriter(result, options.exact_specials);
+  for (const Pass& pass : kPasses) {
+    if (const int count = is_skipped(pass.name) ? 0 : pass.run(rewriter); count > 0)
+      result.rewrites[std::string(pass.name)] += count;
+  }
+  return result;
+}
+
+}  // namespace kbay::detail

@@ -1,0 +1,38 @@
+// The passes that rewrite a graph before it is planned. docs/passes.md describes each.
+#pragma once
+
+#include <kbay/options.hpp>
+
+#include "graph/graph_data.hpp"
+
+namespace kbay::detail {
+
+/// A value that depends only on constant inputs. It is computed once, and the rewritten graph takes
+/// it as one more input.
+struct FoldedConstant {
+  Graph recipe;              ///< with one output
+  std::vector<int> sources;  ///< for each input of the recipe, an input of the graph
+};
+
+struct RewrittenGraph {
+  std::shared_ptr<GraphData> graph;
+  std::vector<FoldedConstant> folded{};   ///< in the order of the inputs that they have become
+  std::map<std::string, int> rewrites{};  ///< by pass, for those that changed anything
+};
+
+/// Runs every pass that `options` do not skip.
+RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options);
+
+class Rewriter;
+
+// Each returns the number of its rewrites.
+int merge_duplicates(Rewriter& rewriter);
+int match_activations(Rewriter& rewriter);
+int match_norms(Rewriter& rewriter);
+int match_softmax(Rewriter& rewriter);
+int match_attention(Rewriter& rewriter);
+int half_weights(Rewriter& rewriter);
+int sink_views(Rewriter& rewriter);
+int fold_constants(Rewriter& rewriter);
+
+}  // namespace kbay::detail

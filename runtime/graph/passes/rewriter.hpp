@@ -1,0 +1,71 @@
+// What a pass works with: one sweep over the nodes, and a view of values for matching patterns.
+#pragma once
+
+#include "graph/passes/passes.hpp"
+
+namespace kbay::detail {
+
+/// A value of the graph that is being rewritten. A reference that it returns is valid until the
+/// next op is added.
+class Expr {
+ public:
+  Expr(Rewriter& rewriter, ValueId id) : rewriter_(&rewriter), id_(id) {}
+
+  [[nodiscard]] ValueId id() const { return id_; }
+  [[nodiscard]] Value value() const;
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Shape shape() const;
+  /// The operands of live nodes, and the outputs of the graph, that it is.
+  [[nodiscard]] int uses() const;
+  /// Its producer's place in the graph, or kNone for an input.
+  [[nodiscard]] NodeId position() const;
+  /// Null for an input.
+  [[nodiscard]] const Node* producer() const;
+  [[nodiscard]] bool is(std::string_view op) const {
+    const Node* const node = producer();
+    return node != nullptr && node->op->name == op;
+  }
+  /// Whether it comes from `op`, and disappears with its only consumer.
+  [[nodiscard]] bool is_private(std::string_view op) const { return is(op) && uses() == 1; }
+  /// An operand of its producer.
+  Expr operator[](std::size_t operand) const { return {*rewriter_, producer()->inputs[operand]}; }
+  template <class T>
+  [[nodiscard]] T attribute(std::string_view name) const {
+    return producer()->attributes.get<T>(name);
+  }
+  /// The number in every element, as its dtype stores it, if it is a literal or a view of one.
+  [[nodiscard]] std::optional<double> number() const;
+
+  bool operator==(const Expr&) const = default;
+
+ private:
+  Rewriter* rewriter_;
+  ValueId id_;
+};
+
+class Rewriter {
+ public:
+  /// Returns what replaces a node's first output, or an empty Value. It may add ops.
+  using Rule = std::function<Value(Expr root)>;
+
+  Rewriter(RewrittenGraph& rewritten, bool keeps_specials)
+      : result(rewritten), graph(*rewritten.graph), exact_specials(keeps_specials) {}
+
+  /// Offers each live node to `rule`, producers first, and returns how many it replaced. A rule
+  /// sees the replacements made so far. One of another dtype or shape is ignored.
+  int sweep(const Rule& rule);
+
+  RewrittenGraph& result;
+  GraphData& graph;
+  /// Forbids a rewrite that gives a limit where the graph as written gives NaN.
+  const bool exact_specials;
+
+ private:
+  friend class Expr;
+
+  void add_uses(ValueId value, int count);
+
+  std::vector<int> uses_;
+};
+
+}  // namespace kbay::detail
