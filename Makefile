@@ -17,7 +17,7 @@ CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
-  bench-networks bench-sharding bench-tuning clean
+  bench-networks bench-serving bench-sharding bench-tuning clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -123,12 +123,18 @@ bench: peers
 	@$(CMAKE) --build $(BUILD)/peers
 	@$(NEED) models
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) "$(DEPS)/models/bin/python" $(BENCH_FLAGS)
-	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-networks bench-sharding bench-tuning
+	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-networks bench-serving bench-sharding bench-tuning
 
 bench-networks: configure
 	@$(CMAKE) --build $(BUILD) --target bench-networks kbay-gpt2
 	@$(NEED) models
 	@"$(DEPS)/models/bin/python" bench/networks.py $(BUILD) $(BENCH_FLAGS)
+
+bench-serving: configure
+	@$(CMAKE) --build $(BUILD) --target bench-serving
+	@$(BUILD)/bench/bench-serving
+	@for stage in save memory; do $(BUILD)/bench/bench-serving $$stage $(BUILD)/bench/weights.safetensors; done
+	@rm $(BUILD)/bench/weights.safetensors
 
 bench-sharding: configure
 	@$(CMAKE) --build $(BUILD) --target bench-sharding

@@ -9,6 +9,9 @@ target_link_libraries(bench-gpu PRIVATE kbay_networks)
 kbay_add_program(bench-tuning tuning.cpp)
 set_target_properties(bench-tuning PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
+kbay_add_program(bench-serving serving.cpp)
+set_target_properties(bench-serving PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
 kbay_add_program(bench-networks networks.cpp)
 target_link_libraries(bench-networks PRIVATE kbay_networks)
 set_target_properties(bench-networks PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
