@@ -23,7 +23,7 @@ inline Times ratios(Times a, const Times& b) {
 
 /// Each contestant's time in each round. The order is reversed in every other round.
 inline std::vector<Times> take_turns(std::size_t contestants,
-                              const std::function<double(std::size_t)>& measure) {
+                                     const std::function<double(std::size_t)>& measure) {
   std::vector<Times> times(contestants);
   for (int round = 0; round < kRounds; ++round) {
     for (std::size_t turn = 0; turn < contestants; ++turn) {

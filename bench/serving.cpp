@@ -148,9 +148,8 @@ void time_new_shapes(const kbay::Backend& cpu) {
 /// Runs in a process that has done nothing else.
 void measure_memory(const std::string& file) {
   const auto model = kbay::Runtime().backend("cpu").compile(
-      kbay::map_tensors(file), [](const Value& ids) {
-        return Model::linear(slice(kDecoder.encode(ids), 1, -1), "tokens");
-      });
+      kbay::map_tensors(file),
+      [](const Value& ids) { return Model::linear(slice(kDecoder.encode(ids), 1, -1), "tokens"); });
   std::int64_t workspace = 0;
   for (const std::int64_t batch : {1, 2, 4}) {
     for (const std::int64_t length : {64, 1}) {

@@ -331,31 +331,31 @@ Planner::Planner(std::shared_ptr<const BackendData> target, const PlanOptions& w
 std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor) {
   warn_of_idle_exclusions(*this);
   const Host& host = backend->device->host();
-  // The oracle evaluates a graph as it is written.
-  const RewrittenGraph rewritten =
-      backend->device->name() == "reference" ? RewrittenGraph() : run_passes(graph, options);
-  std::shared_ptr<PlanData> made;
-  if (!rewritten.rewrites.empty()) {
+  const PlanOptions no_passes{.skip_passes = {"all"}};
+  const auto plan_rewritten = [&](const RewrittenGraph& rewritten) {
     for (const auto& [pass, count] : rewritten.rewrites)
       host.log(LogLevel::info, cat("the pass ", pass, " makes ", count, " rewrite(s)"));
-    try {
-      made = Chooser(*rewritten.graph, *this, Purpose::plan, advisor)
-                 .plan(graph, derive(rewritten.folded));
-      require_named_engines(*made, *this);
-      made->origin.rewrites = rewritten.rewrites;
-    } catch (const Error& error) {
-      // The device, or an engine that is named, may run only the ops that were written.
-      if (error.code() != ErrorCode::unsupported && error.code() != ErrorCode::invalid_argument)
-        throw;
-      host.log(LogLevel::info,
-               cat("the graph is planned as written, because with the passes ", error.what()));
-      made = nullptr;
-    }
-  }
-  const bool drops_rewrites = !made && !rewritten.rewrites.empty();
-  if (!made) {
-    made = Chooser(graph, *this, Purpose::plan, advisor).plan(graph);
+    std::shared_ptr<PlanData> made = Chooser(*rewritten.graph, *this, Purpose::plan, advisor)
+                                         .plan(graph, derive(rewritten.folded));
     require_named_engines(*made, *this);
+    made->origin.rewrites = rewritten.rewrites;
+    return made;
+  };
+  // The oracle evaluates a graph as it is written.
+  const RewrittenGraph rewritten =
+      run_passes(graph, backend->device->name() == "reference" ? no_passes : options);
+  std::shared_ptr<PlanData> made;
+  bool drops_rewrites = false;
+  try {
+    made = plan_rewritten(rewritten);
+  } catch (const Error& error) {
+    // The device, or an engine that is named, may run only the ops that were written.
+    drops_rewrites = !rewritten.rewrites.empty() && (error.code() == ErrorCode::unsupported ||
+                                                     error.code() == ErrorCode::invalid_argument);
+    if (!drops_rewrites) throw;
+    host.log(LogLevel::info,
+             cat("the graph is planned as written, because with the passes ", error.what()));
+    made = plan_rewritten(run_passes(graph, no_passes));
   }
   made->options = options;
   if (drops_rewrites) made->options.skip_passes = {"all"};  // so that a saved plan loads alike

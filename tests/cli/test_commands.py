@@ -75,7 +75,7 @@ def test_check_passes_a_right_engine_and_stops_a_wrong_one(kbay, build):
         (["run", LAYER, "--random", "--backend", "tpu"], 1, "'tpu' is unavailable"),
         (["bench", LAYER, "--engine", "cpu/unscale"], 1, "serves no step"),
         (["run", LAYER + "; z = -x", "--random", "-o", "y.npy"], 1, "has 2 outputs"),
-        (["run", "x: f32[2]\ny = x @ x", "--random"], 1, "line 2, column 7"),
+        (["run", "x: f32[2,3]\ny = x @ x", "--random"], 1, "line 2, column 7"),
         (["run", "x: f32[1]; broadcast(x, [1000000,1000000])", "--random"], 1, "3.6 TiB"),
         (["bench", "x: f32[1000000,1000000]; -x"], 1, "out of memory"),
     ],

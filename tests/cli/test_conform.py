@@ -22,7 +22,7 @@ def plugin(build):
         ("short_table", "its table has 16 bytes"),
         ("taken_name", "belongs to the plugin that provides that device"),
         ("newer_abi", "built for ABI version 2, and this runtime has version 1"),
-        ("newer_note", "a note that ABI version 1.0 does not know"),
+        ("newer_note", "a note that ABI version 1.1 does not know"),
         ("dead_on_arrival", "it crashed: Aborted"),
         ("unbuildable", "the compiler is on holiday"),
         ("wrong", "elements are wrong"),

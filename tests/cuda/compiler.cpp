@@ -47,10 +47,15 @@ TEST_CASE("every kernel that the model has run compiles for each GPU without spi
           if (is_sample && turn++ % 3 != 0) continue;
           std::string log;
           CHECK_NOTHROW(log = kbay::cuda::compile(batch, architecture).log);
-          CHECK_MESSAGE(occurrences(log,
-                                    "kernel_\\d+\n.* 0 bytes stack frame, 0 bytes spill stores, 0 "
-                                    "bytes spill loads") == count,
-                        log);
+          for (std::size_t i = first; i < first + count; ++i) {
+            // CUDA's trigonometric functions reduce a huge argument in a small local array.
+            const bool has_array = occurrences(contents(files[i]), "\\b(sin|cos|tan)\\(") > 0;
+            CHECK_MESSAGE(
+                occurrences(
+                    log, "kernel_" + std::to_string(i) + "\n.* " + (has_array ? "\\d\\d?" : "0") +
+                             " bytes stack frame, 0 bytes spill stores, 0 bytes spill") == 1,
+                files[i], " on ", std::string(architecture));
+          }
         }
       }
     });

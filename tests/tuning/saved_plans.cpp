@@ -84,7 +84,8 @@ TEST_CASE("the command in the log plans the same step again") {
     std::istringstream lines(*logged.text);
     for (const StepInfo& step : steps) {
       std::string line;
-      std::getline(lines, line);
+      while (std::getline(lines, line) && line.starts_with("the pass ")) {
+      }
       const std::size_t start = line.find('\'') + 1;
       const std::vector<StepInfo> again =
           backend

@@ -38,12 +38,12 @@ TEST_CASE("types are promoted as in PyTorch") {
 
 TEST_CASE("a bad shape or type is refused with the op and the cause") {
   const std::pair<const char*, const char*> rows[] = {
-      {"a: f32[2]; a @ a", "matmul: needs 2D+ operands, and got [2] @ [2]"},
+      {"a: f32[]; a @ a", "matmul: needs 1D+ operands, and got [] @ []"},
       {"a: f32[1,2]; b: f32[3,1]; a @ b",
        "matmul: shape mismatch: [1,2] @ [3,1]: the left operand has 2 columns and the right has 3 "
        "rows"},
       {"a: f32[2,1,1]; b: f32[3,1,1]; a @ b", "the batch dimensions do not broadcast"},
-      {"a: f32[1,1]; b: f16[1,1]; a @ b", "type mismatch: f32 @ f16"},
+      {"a: f32[1,1]; b: f16[1,1]; b @ a", "type mismatch: f16 @ f32"},
       {"a: f32[2]; b: f32[3]; a + b", "add: shape mismatch: [2] and [3]"},
       {"a: i32[2]; gelu(a)", "gelu: needs a floating type, and got i32"},
       {"a: bool[2]; -a", "neg: does not take bool"},

@@ -20,7 +20,7 @@ TEST_CASE("a broken plugin is listed with the reason, and harms nothing else") {
       {plugin_path("no_entry"), "does not export kbay_plugin_entry"},
       {plugin_path("short_table"), "its table has 16 bytes"},
       {plugin_path("newer_abi"), "built for ABI version 2, and this runtime has version 1"},
-      {plugin_path("newer_revision"), "needs ABI version 1.3, and this runtime has version 1.0"},
+      {plugin_path("newer_revision"), "needs ABI version 1.3, and this runtime has version 1.1"},
       {plugin_path("taken_name"), "belongs to the plugin that provides that device"},
       {plugin_path("missing_library"), "libabsent.so: cannot open"},
       {plugin_path("missing_symbol"), "function_of_an_absent_library"},

@@ -78,7 +78,7 @@ TEST_CASE("an error shows its line and column") {
       {"x: f32[1]; y = 2x", "'2x' is not a number"},
       {"x: f32[1]; y = x + 99999999999999999999", "out of range"},
       {"x: f32[1]; x = x + 1", "'x' already has a value, from line 1"},
-      {"x: f32[1]; y = sum(x, axis=0)", "sum has no keyword 'axis'; it has axes, keepdims"},
+      {"x: f32[1]; y = sum(x, dim=0)", "sum has no keyword 'dim'; it has axes, keepdims"},
       {"x: f32[1]; y = cast(x)", "cast: needs dtype="},
       {"x: f32[1]; y = relu(x, x)", "takes 1 operand, and got 2"},
       {"x: f32[1]; y = unscale(x, 2)", "gives 2 results and the left side names 1"},

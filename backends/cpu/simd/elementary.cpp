@@ -81,6 +81,15 @@ double tanh_gate(double x) {
 
 }  // namespace
 
+// xsimd's overflows a little before the true result does.
+Floats expm1(Floats x) {
+  const Mask is_large = x > Floats(80);
+  return xsimd::any(is_large) ? xsimd::select(is_large, exp(x), xsimd::expm1(x)) : xsimd::expm1(x);
+}
+
+// xsimd's is infinite for large negative arguments.
+Floats acosh(Floats x) { return xsimd::select(x < Floats(1), Floats(NAN), xsimd::acosh(x)); }
+
 Floats sin(Floats x) {
   const QuarterTurns angle(x);
   return with_hard_lanes(angle.sine_after(0), angle.is_large, x, x,

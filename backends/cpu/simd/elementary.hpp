@@ -17,6 +17,8 @@ using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::
 
 // ---- On vectors of f32 ----
 
+Floats expm1(Floats x);
+Floats acosh(Floats x);
 Floats sin(Floats x);
 Floats cos(Floats x);
 Floats tan(Floats x);

@@ -1,4 +1,6 @@
 // One op over a run of lanes.
+#include <cstring>
+
 #include "graph/ops/pointwise_table.hpp"
 #include "simd/each_vector.hpp"
 #include "simd/elementary.hpp"
@@ -71,10 +73,15 @@ constexpr auto formula_for(Real, Integer) {
 #undef KBAY_POINTWISE
 // NOLINTEND(misc-redundant-expression, readability-implicit-bool-conversion)
 
+// With ==, this object would export string_view::compare, built for its own instruction set.
+bool is_named(std::string_view op, const char* name) {
+  return op.size() == std::strlen(name) && std::memcmp(op.data(), name, op.size()) == 0;
+}
+
 template <class T, bool Streams>
 Map table_map(std::string_view op) {
 #define KBAY_POINTWISE(name, operands, rule, rounding, cost, ...)        \
-  if (op == #name)                                                       \
+  if (is_named(op, #name))                                               \
     return map_of<T, Streams, operands, cost,                            \
                   detail::DTypeRule::rule == detail::DTypeRule::select>( \
         formula_for<T>(name##_on_floats, name##_on_integers));
@@ -94,11 +101,11 @@ constexpr auto kGeluTanhOfFma = KBAY_FORMULA(gelu_tanh(xsimd::fma(a, b, c)));
 /// The loops that each stand for several ops of a chain, on f32.
 template <bool Streams>
 Map fused_map(std::string_view op) {
-  if (op == "relu of 2") return scalar_map<decltype(kReluOfTwo), float>;
-  if (op == "relu of 3") return scalar_map<decltype(kReluOfThree), float>;
-  if (op == "fma") return vector_map<decltype(kFma), 3, Streams>;
-  if (op == "gelu_fma") return vector_map<decltype(kGeluOfFma), 3, Streams>;
-  if (op == "gelu_tanh_fma") return vector_map<decltype(kGeluTanhOfFma), 3, Streams>;
+  if (is_named(op, "relu of 2")) return scalar_map<decltype(kReluOfTwo), float>;
+  if (is_named(op, "relu of 3")) return scalar_map<decltype(kReluOfThree), float>;
+  if (is_named(op, "fma")) return vector_map<decltype(kFma), 3, Streams>;
+  if (is_named(op, "gelu_fma")) return vector_map<decltype(kGeluOfFma), 3, Streams>;
+  if (is_named(op, "gelu_tanh_fma")) return vector_map<decltype(kGeluTanhOfFma), 3, Streams>;
   return table_map<float, Streams>(op);
 }
 

@@ -43,8 +43,12 @@ RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options) {
     return std::ranges::count(options.skip_passes, name) > 0;
   };
   RewrittenGraph result{std::make_shared<GraphData>(graph)};
-  if (!options.fuse || is_skipped("all")) return result;
   Rewriter rewriter(result, options.exact_specials);
+  if (!options.fuse || is_skipped("all")) {
+    // Graph text omits a reshape that changes nothing, and a saved plan has to load as it was made.
+    rewriter.sweep([](Expr) { return Value(); });
+    return result;
+  }
   for (const Pass& pass : kPasses) {
     if (const int count = is_skipped(pass.name) ? 0 : pass.run(rewriter); count > 0)
       result.rewrites[std::string(pass.name)] += count;

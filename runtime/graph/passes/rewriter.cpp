@@ -73,7 +73,9 @@ int Rewriter::sweep(const Rule& rule) {
     graph.marks = node.marks;
 
     const ValueId root = node.outputs[0];
-    const ValueId found = Access::id(rule({*this, root}));
+    const bool is_alias =
+        node.op->name == "reshape" && graph.values[node.inputs[0]].type == graph.values[root].type;
+    const ValueId found = is_alias ? node.inputs[0] : Access::id(rule({*this, root}));
     uses_.resize(graph.values.size());
     if (found < 0 || found == root || graph.values[found].type != graph.values[root].type) continue;
     count += graph.nodes[position].op->computes() ? 1 : 0;  // views and literals cost nothing

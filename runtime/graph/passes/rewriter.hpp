@@ -52,7 +52,8 @@ class Rewriter {
       : result(rewritten), graph(*rewritten.graph), exact_specials(keeps_specials) {}
 
   /// Offers each live node to `rule`, producers first, and returns how many it replaced. A rule
-  /// sees the replacements made so far. One of another dtype or shape is ignored.
+  /// sees the replacements made so far. One of another dtype or shape is ignored. A reshape that
+  /// changes nothing is always dropped.
   int sweep(const Rule& rule);
 
   RewrittenGraph& result;
