@@ -1,4 +1,4 @@
-// mpi/collectives, and the way in which ranks find each other.
+// The engine mpi/collectives, and the extension "ranks/1" through which ranks join a job.
 #include <cstring>
 #include <kbay/half.hpp>
 #include <ops/collectives.hpp>
@@ -10,7 +10,7 @@ namespace {
 
 using collectives::Segment;
 
-/// Adds in the order of the ranks, and rounds once.
+/// Sums in rank order in the wider type, and rounds once.
 template <class T, class Wide>
 void add_up(char* to, const std::vector<const char*>& terms, std::int64_t count) {
   constexpr std::int64_t kTile = 1024;
@@ -51,7 +51,7 @@ class Kernel : public sdk::Kernel {
     round.swap_parts(work_.result(run, 0), work_.part * work_.element);
   }
 
-  // All is offered at once, so that each rank takes its part at its own pace.
+  // Post all sends first, so that each rank can receive its part at its own pace.
   void reduce(const kbay_run& run, Round& round) const {
     constexpr decltype(&add_up<float, float>) kAdders[] = {
         add_up<double, double>, add_up<float, float>, add_up<Float16, float>,

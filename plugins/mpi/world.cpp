@@ -24,11 +24,11 @@ struct World {
   pid_t process = 0;
   int thread_level = MPI_THREAD_SINGLE;
   double timeout_seconds = 0;
-  std::int64_t rounds = 0;  ///< that have begun
+  std::int64_t rounds = 0;  ///< the number of rounds started
   std::int64_t rounds_of_leaver = INT64_MAX;
   bool is_broken = false;
-  /// If MPI is ours, the thread that has initialized it. MPI lets only that one finalize, and the
-  /// application may join on one thread and exit on another.
+  /// If we initialized MPI, the thread that did so. Only that thread may call MPI_Finalize, while
+  /// the application may join on one thread and exit on another.
   std::thread main_thread;
   std::promise<void> may_finalize;
 
@@ -36,7 +36,7 @@ struct World {
 };
 
 World& world() {
-  static auto* const only = new World;  // it is used during exit
+  static auto* const only = new World;  // leaked, because it is used during exit
   return *only;
 }
 
@@ -56,8 +56,9 @@ bool is_finalized() {
   return finalized != 0;
 }
 
-// MPI_Finalize waits for all ranks. So one that fails leaves without it, and the launcher ends the
-// job. One that succeeds tells the next rank how far it came, in case that one expects more.
+// The exit handler. MPI_Finalize waits for all ranks, so a failing rank exits without it, and the
+// launcher kills the job. A successful rank sends its round count to the next rank, which can then
+// tell if it is waiting for a round that will never come.
 void leave(int status, void*) {
   World& all = world();
   if (status != 0 || all.is_broken || all.process != getpid() || is_finalized()) return;
@@ -76,7 +77,8 @@ void start_mpi() {
   std::promise<int> started;
   std::future<int> status = started.get_future();
   all.main_thread = std::thread([&all, started = std::move(started)]() mutable {
-    sigset_t signals;  // the application's belong to its own threads
+    // Block signals, so that they are delivered to the application's own threads.
+    sigset_t signals;
     sigfillset(&signals);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     started.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &all.thread_level));
@@ -118,7 +120,8 @@ kbay_status exchange(void*, const void* own, void* all, std::int64_t bytes, kbay
   });
 }
 
-/// Under another MPI's launcher, every process would take itself for the only one.
+/// Detects the mpirun of a different MPI, under which every process would think it is the only
+/// rank.
 void require_launcher(int ranks) {
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
     const char* const launched = std::getenv(name);
@@ -179,8 +182,8 @@ Round::Round(Kind kind) : lock_(world().mutex), tag_(static_cast<int>(kind)) {
 Round::~Round() {
   if (arrivals_.requests.empty() && departures_.requests.empty()) return;
   world().is_broken = true;
-  // A cancelled receive still has to be completed, before its buffer goes. One that a lost rank had
-  // begun to fill never is, and a send cannot be cancelled, so those are left to MPI.
+  // A cancelled receive must still complete before its buffer is freed. One that a dead rank had
+  // begun to fill never completes, and a send cannot be cancelled, so those are left to MPI.
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   for (MPI_Request& request : arrivals_.requests) {
     if (request != MPI_REQUEST_NULL) MPI_Cancel(&request);
@@ -226,7 +229,7 @@ void Round::finish() {
   wait(departures_);
 }
 
-// It naps when nothing moves, since it may share its core with the thread that computes.
+// Sleeps briefly when there is no progress, since it may share a core with the compute thread.
 void Round::wait(Pending& pending) {
   constexpr std::chrono::duration<double> kEager = std::chrono::microseconds(200);
   constexpr std::chrono::duration<double> kLongestNap = std::chrono::microseconds(500);

@@ -1,5 +1,5 @@
-// The job as MPI sees it. Transfers are point to point, because MPI's own collectives have no half
-// types, no counts past 2^31, and no way to give up on a rank.
+// The job on top of MPI. Transfers are point-to-point, because MPI's collectives have no f16 or
+// bf16, no counts above 2^31, and no timeout.
 #pragma once
 
 #include <kbay/plugin.h>
@@ -10,17 +10,17 @@
 
 namespace kbay::mpi {
 
-/// Starts MPI unless the application has.
+/// Initializes MPI, unless the application already has.
 const kbay_job& join(double timeout_seconds);
 /// Null before `join`.
 const kbay_job* joined();
 bool may_call_from_any_thread();
 
-/// The messages of one operation that all ranks take part in. Between two ranks they arrive in
-/// the order in which they were sent. One that is not waited for leaves the job broken.
+/// The messages of one collective operation. Between two ranks they arrive in the order sent.
+/// Destroying a Round with pending messages marks the job as broken.
 class Round {
  public:
-  static constexpr std::int64_t kLongestMessage = std::int64_t{1} << 20;  // stays in the cache
+  static constexpr std::int64_t kLongestMessage = std::int64_t{1} << 20;  // fits in the CPU cache
 
   enum class Kind { exchange, collective };
 

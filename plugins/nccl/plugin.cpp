@@ -15,7 +15,7 @@ struct Member {
   int rank;
 };
 
-/// By GPU. They are never destroyed, because that waits for the other ranks.
+/// The communicators, by GPU. They are never destroyed, because that waits for the other ranks.
 struct Members {
   std::mutex mutex;
   std::map<int, Member> by_gpu;
@@ -68,7 +68,7 @@ class Kernel : public sdk::Kernel {
   }
 
  private:
-  // In place. The parts may be in the host's memory.
+  // An in-place all-gather. The operands may be in host memory.
   void gather(const kbay_run& run, cudaStream_t stream) const {
     char* const own = work_.result(run, member_.rank * work_.part);
     for (const Segment& segment : work_.segments) {
@@ -84,7 +84,8 @@ class Kernel : public sdk::Kernel {
           "ncclAllGather");
   }
 
-  // ncclReduceScatter would need a second copy of the gradients, side by side.
+  // One ncclReduce per segment, because ncclReduceScatter would need a contiguous copy of the
+  // gradients.
   void reduce(const kbay_run& run, cudaStream_t stream) const {
     constexpr ncclDataType_t kTypes[] = {ncclFloat64, ncclFloat32, ncclFloat16, ncclBfloat16};
     check(ncclGroupStart(), "ncclGroupStart");

@@ -1,4 +1,4 @@
-// Calling code that follows plugin.h.
+// Helpers for calling into plugins through the C ABI of plugin.h.
 #pragma once
 
 #include <kbay/plugin.h>
@@ -9,7 +9,7 @@
 
 namespace kbay::detail {
 
-/// What a plugin's function writes its failure into.
+/// The kbay_error that a plugin function writes its error message into.
 class PluginError {
  public:
   PluginError() {
@@ -17,7 +17,7 @@ class PluginError {
     error_.message[0] = '\0';
   }
   kbay_error* get() { return &error_; }
-  /// Throws unless the status is KBAY_OK. `who` starts the message.
+  /// Throws unless the status is KBAY_OK. The message is prefixed with `who`.
   void check(kbay_status status, std::string_view who) {
     if (status != KBAY_OK) [[unlikely]]
       raise(status, who);
@@ -28,7 +28,8 @@ class PluginError {
   kbay_error error_;
 };
 
-/// A struct of the ABI as this release knows it, whether its writer was older or newer.
+/// Copies an ABI struct written by an older or newer release. Missing fields are zeroed, and
+/// unknown ones ignored.
 template <class Struct>
 Struct read_sized(const Struct& written) {
   Struct copy{};

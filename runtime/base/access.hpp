@@ -5,7 +5,7 @@
 
 namespace kbay::detail {
 
-/// The runtime's way into the public handles.
+/// Gives the runtime access to the private members of the public handle classes.
 struct Access {
   template <class Handle>
   static auto& data(Handle& handle) {
@@ -27,7 +27,7 @@ struct Access {
   }
   static const std::shared_ptr<GraphData>& graph(const Value& value) { return value.graph_; }
   static std::int32_t id(const Value& value) { return value.id_; }
-  /// Null unless the value is a plain number.
+  /// Null unless the value is a scalar number.
   static const Number* number(const Value& value) {
     return value.id_ == Value::kNumber ? &value.number_ : nullptr;
   }

@@ -5,7 +5,7 @@
 
 namespace kbay::detail {
 
-/// 128 bits in hexadecimal, the same on every machine.
+/// A 128-bit hash in hexadecimal, the same on every machine.
 KBAY_API std::string digest(std::string_view bytes);
 
 }  // namespace kbay::detail

@@ -16,8 +16,8 @@ struct DTypeTraits {
   std::string_view name;
   std::int64_t bytes;
   char kind;  ///< NumPy's f, i, u or b; or B for bfloat16
-  // For floating-point dtypes: the relative error of one rounding, the largest finite value, and
-  // the most that a result near zero may lose. Below the smallest normal f32 it may be flushed.
+  // For floating-point dtypes: the unit roundoff, the largest finite value, and the largest
+  // absolute error from underflow. Values below the smallest normal f32 may be flushed to zero.
   double roundoff = 0;
   double largest = 0;
   double underflow = 0;
@@ -25,7 +25,7 @@ struct DTypeTraits {
 
 /// In the order of DType.
 inline constexpr DTypeTraits kDTypes[] = {
-    {DType::f64, "f64", 8, 'f', 0x1p-52, DBL_MAX, DBL_MIN},  // doubled: the oracle rounds as well
+    {DType::f64, "f64", 8, 'f', 0x1p-52, DBL_MAX, DBL_MIN},  // 2x: the reference rounds too
     {DType::f32, "f32", 4, 'f', 0x1p-24, FLT_MAX, FLT_MIN},
     {DType::f16, "f16", 2, 'f', 0x1p-11, 65504, 0x1p-25},
     {DType::bf16, "bf16", 2, 'B', 0x1p-8, 0x1.fep127, FLT_MIN},
@@ -36,7 +36,7 @@ inline constexpr DTypeTraits kDTypes[] = {
     {DType::i8, "i8", 1, 'i'},
 };
 
-/// The place of a dtype in the tables. Refuses a value outside the enumeration.
+/// The index of a dtype in the tables. Throws for a value outside the enumeration.
 inline std::size_t index_of(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype) - 1;
   if (index >= std::size(kDTypes)) refuse("unknown element type ", static_cast<int>(dtype));
@@ -46,7 +46,7 @@ inline const DTypeTraits& traits_of(DType dtype) { return kDTypes[index_of(dtype
 
 inline bool is_float(DType dtype) { return traits_of(dtype).roundoff > 0; }
 inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-/// The type in which arithmetic on `dtype` is done.
+/// The dtype in which arithmetic on `dtype` is done.
 inline DType compute_type(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
 std::optional<DType> parse_dtype(std::string_view name);

@@ -17,7 +17,7 @@ namespace {
 
 }  // namespace
 
-// O_NONBLOCK, or opening a named pipe would wait for its writer.
+// Without O_NONBLOCK, opening a named pipe would block until it has a writer.
 InputFile::InputFile(const std::string& path)
     : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ < 0) system_failure();
@@ -77,7 +77,7 @@ void replace_file(const std::string& path, std::string_view contents) try {
 }
 
 AtomicFile::AtomicFile(const std::string& path) {
-  // Through any symbolic link, so that the link stays one.
+  // Resolve symbolic links, so that the target is replaced and the link is kept.
   std::error_code problem;
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, problem);
   if (problem) system_failure(problem.value());
@@ -89,7 +89,8 @@ AtomicFile::AtomicFile(const std::string& path) {
 
   temporary_ = (target.parent_path() / cat(".kbay-", getpid(), "-", std::random_device()(), ".tmp"))
                    .string();
-  // With no name until it is whole, a kill leaves nothing behind. Not every file system can do so.
+  // An O_TMPFILE has no name until commit, so a killed process leaves nothing behind. Not every
+  // file system supports it.
   descriptor_ = open(target.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
   is_named_ = descriptor_ < 0 || access("/proc/self/fd", X_OK) != 0;
   if (is_named_) {

@@ -8,7 +8,7 @@
 
 namespace kbay::detail {
 
-/// The caller of a format's reader or writer adds the file's name.
+/// Throws a file error. Whoever calls a format's reader or writer adds the file name.
 template <class... Parts>
 [[noreturn]] void bad_file(const Parts&... parts) {
   fail(ErrorCode::file, parts...);
@@ -43,16 +43,16 @@ class MappedBytes {
   void evict() const;
 
  private:
-  std::int64_t lead_;  // from the start of the first page
+  std::int64_t lead_;  // offset of the data within the first page
   std::int64_t length_;
   void* pages_;
 };
 
 KBAY_API std::string read_whole_file(const std::string& path, std::int64_t most_bytes);
-/// Atomically. Its failure names the file.
+/// Replaces the file's contents atomically. Errors include the file name.
 KBAY_API void replace_file(const std::string& path, std::string_view contents);
 
-/// Writes beside `path`, and takes its place only on commit.
+/// Writes to a temporary file in the same folder, which replaces `path` only on commit.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::string& path);
@@ -67,7 +67,7 @@ class AtomicFile {
  private:
   std::string path_;
   std::string temporary_;
-  bool is_named_ = false;  // temporary_ exists
+  bool is_named_ = false;  // whether the file temporary_ exists
   int descriptor_ = -1;
   std::int64_t size_ = 0;
 };

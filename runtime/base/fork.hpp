@@ -1,21 +1,21 @@
-// A child of fork has none of its parent's threads, so it must never wait for one.
+// Fork safety. A forked child has none of its parent's threads, so it must never wait for one.
 #pragma once
 
 #include <atomic>
 
 namespace kbay::detail {
 
-/// Positive, and different in a child from what it was in the parent.
+/// A positive number that changes in the child after a fork.
 int process_generation();
 
-/// A mutex that fails, where std::mutex would hang, if a thread of the parent held it at the fork.
+/// A mutex that throws, where std::mutex would deadlock, if a parent thread held it at the fork.
 class Mutex {
  public:
   void lock();
   void unlock();
 
  private:
-  std::atomic<int> holder_{0};  // the generation that holds it
+  std::atomic<int> holder_{0};  // the process_generation() of the holder, or 0
 };
 
 }  // namespace kbay::detail

@@ -9,7 +9,7 @@ namespace kbay::detail {
 
 using Json = nlohmann::json;
 
-/// Fails with ErrorCode::file, and the place.
+/// Throws ErrorCode::file, with the position of the syntax error.
 inline Json parse_json(std::string_view text) try {
   return Json::parse(text);
 } catch (const Json::exception& error) {
@@ -17,7 +17,7 @@ inline Json parse_json(std::string_view text) try {
   bad_file("it is not JSON: ", message.substr(message.find("] ") + 2, 200));
 }
 
-/// The library's own conversion would cut off a fraction, and is undefined for a huge number.
+/// A checked conversion. nlohmann's own truncates fractions, and is undefined for huge numbers.
 template <class Integer>
 Integer integer_in(const Json& value) {
   const bool fits =
@@ -29,7 +29,7 @@ Integer integer_in(const Json& value) {
   return value.get<Integer>();
 }
 
-/// Text that is not UTF-8, such as a plugin's odd name, is replaced and does not fail.
+/// Invalid UTF-8, for example in a plugin's name, is replaced instead of causing an error.
 inline std::string print_json(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -8,19 +8,19 @@ namespace kbay::detail {
 constexpr std::size_t kMaxRank = 8;
 constexpr std::int64_t kMaxAlignment = 256;
 
-/// Refuses a shape with a negative size, too many axes, or more bytes than an address can reach.
+/// Throws if a shape has a negative size, too many axes, or too many elements to address.
 void validate_shape(const Shape& shape);
-/// `spec`, validated, with its strides filled in. Strides that never matter are made dense.
+/// Validates `spec` and fills in its strides. Irrelevant strides get their contiguous values.
 TensorSpec normalized(TensorSpec spec);
 
 std::int64_t element_count(const Shape& shape);
-/// Of the element at `index` in row-major order.
+/// The multi-dimensional index of the element at row-major offset `index`.
 Shape position_of(std::int64_t index, const Shape& shape);
 Strides dense_strides(const Shape& shape);
-/// Whether the two reach the same elements. The stride of an axis of size 1 does not matter.
+/// Whether both address the same elements. The stride of an axis of size 1 is ignored.
 bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
 bool is_dense(const Shape& shape, const Strides& strides);
-/// True unless the strides plainly give every element a place of its own.
+/// Conservative: false only if the strides clearly give every element a distinct address.
 bool may_overlap_itself(const Shape& shape, const Strides& strides);
 
 /// The bytes that a tensor spans, relative to its first element.

@@ -1,4 +1,4 @@
-// Text for people, independent of the application's locale. Exported for the `kbay` command alone.
+// Locale-independent formatting of messages. Exported only for the `kbay` command.
 #pragma once
 
 #include <kbay/types.hpp>
@@ -8,7 +8,7 @@ namespace kbay::detail {
 
 KBAY_API void append(std::string& text, std::string_view part);
 KBAY_API void append(std::string& text,
-                     double number);  ///< the shortest form that reads back the same
+                     double number);  ///< the shortest form that round-trips
 KBAY_API void append(std::string& text, DType dtype);
 KBAY_API void append(std::string& text, const Shape& list);  ///< "[2,3]"
 KBAY_API void append(std::string& text, const TensorSpec& spec);
@@ -31,10 +31,10 @@ std::string cat(const Parts&... parts) {
 }
 
 KBAY_API std::string join(const std::vector<std::string>& parts, std::string_view separator);
-/// Without the empty parts.
+/// Empty parts are dropped.
 KBAY_API std::vector<std::string_view> split(std::string_view text, char separator);
 inline std::string text_or_empty(const char* text) { return text == nullptr ? "" : text; }
-/// A user's text in quotes, cut short, with control characters escaped.
+/// Quotes user-supplied text, truncating it and escaping control characters.
 KBAY_API std::string quote(std::string_view text);
 KBAY_API std::string describe_bytes(std::int64_t bytes);
 

@@ -1,4 +1,4 @@
-// The processor's switches for subnormal numbers. Header-only, since the CPU plugin uses it too.
+// The CPU's flush-to-zero controls. Header-only, since the CPU plugin uses it too.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ class SubnormalMode {
 #endif
 
   static Bits current() { return read() & kFlushAll; }
-  /// The current mode, but with subnormal results as 0.
+  /// The current mode, with subnormal results also flushed to zero.
   static SubnormalMode flushing_results(bool only_if = true) {
     return SubnormalMode(current() | (only_if ? kFlushResults : 0));
   }

@@ -6,10 +6,10 @@
 namespace kbay::detail {
 namespace {
 
-// Data is ordinary if its bounds are within this factor of the L2 limit. Past it, the result
-// cancels so much that no engine could meet the limit.
+// Data counts as ordinary (well-conditioned) if its error bounds are within this factor of the L2
+// limit. Beyond that, cancellation is so severe that no engine could meet the limit.
 constexpr double kOrdinary = 10;
-// A result of zeros is still judged by bounds that are a few underflows.
+// So that an all-zero result, whose bounds are a few underflow errors, still counts as checked.
 constexpr double kUnderflowsAllowed = 1024;
 
 double l2_limit(DType dtype) {
@@ -65,7 +65,7 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
   double most_error = 0;
   bool specials_differ = false;
   const std::int64_t count = actual_host.size();
-  double useless = kUnderflowsAllowed * underflow;  // a bound above this judges nothing
+  double useless = kUnderflowsAllowed * underflow;  // a larger bound lets any value pass
   for (std::int64_t i = 0; i < count; ++i) {
     const double magnitude = std::abs(static_cast<double>(exact[i]));
     if (magnitude > useless && magnitude < kInfinity) useless = magnitude;
@@ -90,7 +90,7 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
     allowed.add(bound);
   }
 
-  // End to end there are no bounds, and nothing else would show a stray NaN.
+  // An end-to-end comparison has no bounds, so only an infinite error can reveal a stray NaN.
   Comparison result{.relative_error = specials_differ && (bounds == nullptr || wrong > 0)
                                           ? kInfinity
                                           : errors.over(size),

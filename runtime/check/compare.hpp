@@ -6,11 +6,12 @@
 
 namespace kbay::detail {
 
-/// Turns a position in what is compared into the one that is reported.
+/// Maps an index in the compared tensor, which may be a sample, to the index to report.
 using Placing = std::function<Shape(Shape)>;
 
-/// The one comparison. Every element has to be within its bound, with NaN and the infinities in
-/// the same places. The result of `one_op` on ordinary data also has to meet its type's L2 limit.
+/// The comparison that all checks use. Every element must be within its error bound, with NaNs and
+/// infinities in the same positions. If the step is `one_op` and the data is well-conditioned, the
+/// result must also meet the relative L2 limit of its dtype.
 Comparison compare(const Tensor& actual, const Expected& expected, bool one_op,
                    const Placing& place = std::identity());
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr kbay_dtype kLaterType = 99;
 
-/// Whether the step's engine makes an offer that holds `node`.
+/// Whether the step's engine makes an offer that includes `node`.
 bool takes(const BackendData& backend, const StepInfo& step, const AbiGraph& graph, int node) {
   struct Watch {
     int node;

@@ -5,8 +5,9 @@
 
 namespace kbay::detail {
 
-/// Shows each step to its engine again, with an op, an attribute or a type that only a later
-/// release could have. Returns a line for each that an engine did not decline.
+/// Tests forward compatibility: proposes each step to its engine again, with an op, attribute or
+/// dtype that this release does not have. Returns a line for each case that an engine failed to
+/// decline.
 KBAY_API std::vector<std::string> check_declines(const Plan& plan);
 
 }  // namespace kbay::detail

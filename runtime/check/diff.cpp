@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-/// An input of a Standalone, with its values from the region's.
+/// Views a region's input in the shape that the Standalone graph expects, without broadcast axes.
 Tensor compact(const Tensor& whole, const Port& port) {
   return whole.view(port.spec.shape, port.spec.shape.empty() ? Strides() : whole.strides());
 }
@@ -32,7 +32,7 @@ HostTensors run_alone(const Region& region, const HostTensors& inputs, const Bac
   return outputs;
 }
 
-/// One step on both sides.
+/// Compares one step between the two backends.
 class BackendPair {
  public:
   BackendPair(const PlanData& plan, const Step& step, const Backend& other,
@@ -78,7 +78,7 @@ class BackendPair {
   }
 
  private:
-  /// Nothing, if the two are equal throughout.
+  /// Returns nullopt if the two results are identical.
   [[nodiscard]] std::optional<StepChecker> checker_for(const Region& region, const StepData& data,
                                                        const HostTensors& others) const {
     const std::vector<Element> suspects = furthest_apart(region, data.outputs, others);
@@ -88,7 +88,8 @@ class BackendPair {
     return StepChecker(oracle_, region, sample, data.inputs);
   }
 
-  /// The step on a sample of its inputs, which are dense but for their broadcasts.
+  /// Shrinks the step to a sample of its inputs. They become contiguous, but keep their broadcast
+  /// axes.
   [[nodiscard]] std::pair<Region, HostTensors> cut_down(const Sample& sample,
                                                         const HostTensors& inputs) const {
     Region region = step_.region;
@@ -114,7 +115,7 @@ class BackendPair {
     const std::optional<StepChecker> checker = checker_for(region, data, others);
     return checker && !checker->judge(data.outputs, others).passed();
   } catch (const Error&) {
-    return false;  // the engine does not take this shape
+    return false;  // the engine does not support this shape
   }
 
   void add_reproducer(Difference& found, const HostTensors& inputs, const Element& worst) const {
@@ -149,7 +150,8 @@ std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
   const PlanData& data = *Access::data(plan);
   if (data.device == Access::data(other)->device)
     refuse("diff: both sides are the backend ", other.name());
-  for (const Tensor& input : inputs) data_of(input);  // each step's inputs are read back
+  // Throws unless the values are readable, since each step's inputs are downloaded.
+  for (const Tensor& input : inputs) data_of(input);
   const Backend reference = data.backend->oracle();
   const std::vector<Tensor> outputs = plan.make_outputs(inputs);
   Context context(plan);

@@ -8,7 +8,8 @@
 
 namespace kbay::detail {
 
-/// Calls `copy(offset in the memory, offset among the elements, bytes)` for adjacent elements.
+/// Calls `copy(offset in the allocation, offset in a dense copy, bytes)` for each contiguous run of
+/// elements.
 template <class Copy>
 void GuardedTensor::for_each_run(Copy copy) const {
   const std::int64_t element = size_of(spec_.dtype);
@@ -37,7 +38,8 @@ GuardedTensor::GuardedTensor(const Backend& backend, const TensorSpec& spec,
     first_ = block.first_element;
     bytes = block.bytes;
   } else {
-    // A tensor that is promised little alignment gets no more than that.
+    // Deliberately misalign a tensor whose spec promises less than the device's preferred
+    // alignment.
     first_ = kGuardBytes + round_up(-extent_.begin, kMaxAlignment) +
              (spec.alignment < device.info().alignment ? spec.alignment : 0);
     bytes = first_ + extent_.end + (options.guards_end ? kGuardBytes : 0);

@@ -1,5 +1,5 @@
-// A tensor surrounded by guard bytes, which show an out-of-bounds write. Autotuning and
-// `kbay conform` run engines on these. Exported for the `kbay` command alone.
+// A tensor surrounded by guard bytes, which reveal out-of-bounds writes. Autotuning and `kbay
+// conform` run engines on these. Exported only for the `kbay` command.
 #pragma once
 
 #include <kbay/backend.hpp>
@@ -20,7 +20,7 @@ struct HostBlock {
 
 struct GuardOptions {
   char fill = kPoison;
-  /// False ends the allocation with the tensor, so that a sanitizer sees a read past the end.
+  /// If false, the allocation ends with the tensor, so that a sanitizer sees a read past the end.
   bool guards_end = true;
   /// If set, it provides the memory on backends that run on the host.
   std::function<HostBlock(const Extent&)> allocate_on_host{};
@@ -31,9 +31,9 @@ class KBAY_API GuardedTensor {
   /// The device memory is not initialized until `restore`, `set_elements` or `tile` is called.
   GuardedTensor(const Backend& backend, const TensorSpec& spec, const GuardOptions& options = {});
 
-  /// Both make `tensor` a new handle, so that a constant is packed again.
+  /// This and `tile` replace `tensor` with a new handle, so that a constant is prepacked again.
   void set_elements(const Tensor& dense);
-  /// Repeats the bytes of `block` over all that the tensor spans.
+  /// Fills the tensor's whole extent by repeating the bytes of `block`.
   void tile(const Tensor& block);
   /// Writes the initial elements and the guard bytes to the device.
   void restore() const;
@@ -43,7 +43,7 @@ class KBAY_API GuardedTensor {
   /// The bytes of the current elements, in row-major order.
   [[nodiscard]] std::string element_bytes() const;
   [[nodiscard]] bool is_untouched() const;
-  /// Whether nothing but the elements has changed.
+  /// Whether all bytes outside the tensor's elements are unchanged.
   [[nodiscard]] bool guards_intact() const;
 
   Tensor tensor;

@@ -29,7 +29,7 @@ Tensor magnitudes(const Tensor& tensor) {
   return result;
 }
 
-/// Magnitudes of weights, with each filter's taps raised to its largest.
+/// For the Winograd bound: replaces each weight magnitude by the largest in its 2D filter.
 Tensor largest_taps(const Tensor& weights) {
   Tensor result = weights.to_host();
   const auto taps = static_cast<std::size_t>(weights.shape()[2] * weights.shape()[3]);
@@ -65,8 +65,8 @@ Tensor moved(const Expected& input, Goal goal) {
   return input.values.dtype() == DType::f64 ? result : result.to_host(input.values.dtype());
 }
 
-/// The places in an input's range where an op's result is furthest off: first the two ends, then
-/// zero, and the point where it meets another operand.
+/// The points within an input's error interval where the op's result may change most: first the two
+/// ends, then the points nearest to zero and to the other operand.
 std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs,
                            std::size_t index) {
   std::vector<Tensor> points;
@@ -81,8 +81,9 @@ std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs
   return points;
 }
 
-/// A periodic op may turn, jump or meet a pole between the points that were probed, whose changes
-/// are in `worst`. A change as large as the result itself leaves nothing to judge.
+/// Widens `worst`, the largest changes at the probed points, for a periodic op, which may have an
+/// extremum, a jump or a pole between those points. A change as large as the result itself makes
+/// the bound infinite.
 void allow_turns(const Expected& input, const Tensor& exact, std::span<double> worst) {
   const std::span<const double> values = elements(exact);
   const std::span<const double> moves = elements(input.bound);
@@ -95,7 +96,7 @@ void allow_turns(const Expected& input, const Tensor& exact, std::span<double> w
 
 void allow_rounding(Expected& expected, DType half) {
   const DTypeTraits& format = traits_of(half);
-  expected.bound = expected.bound.to_host();  // other readers keep theirs
+  expected.bound = expected.bound.to_host();  // copy it: other consumers share the old bound
   const std::span<const double> values = elements(expected.values);
   const std::span<double> bound = elements(expected.bound);
   for (std::size_t i = 0; i < bound.size(); ++i) {
@@ -116,23 +117,27 @@ void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expect
   const std::span<double> bound = bound_of(output);
   const std::span<const double> x =
       rounding == Rounding::gated ? elements(inputs[0].values) : values;
-  double largest = 0;  // where nothing is known of an op, any result may have cancelled
+  // An op with no error model gets a bound relative to its largest result, since any element may
+  // suffer cancellation.
+  double largest = 0;
   for (const double value : rounding == Rounding::normwise ? values : values.first(0))
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values[i])) continue;
     const double size = std::abs(values[i]);
-    bound[i] += relative * (size + bound[i]) + format.underflow;  // what is rounded is already off
+    // The rounded value includes the inherited error.
+    bound[i] += relative * (size + bound[i]) + format.underflow;
     bound[i] += 64 * unit * largest;
-    // x times a gate in [0,1] whose own error is absolute, as in 1 + erf(x).
+    // For x times a gate in [0,1] that has an absolute error, as 1 + erf(x) does.
     if (rounding == Rounding::gated) bound[i] += 4 * unit * std::min(std::abs(x[i]), 8.0);
     if (is_half(output.dtype)) bound[i] += format.roundoff * (size + bound[i]);
     if (size + bound[i] > format.largest) bound[i] = kInfinity;
   }
 }
 
-/// An engine may skip a convolution's padding, or multiply it by the second operand. So where that
-/// is not finite, the channels of the result that it reaches have no one right value.
+/// An engine may skip a convolution's zero padding, or multiply it by the second operand. So if
+/// that operand has a NaN or an infinity, the affected output channels have no single correct
+/// value.
 void allow_specials_at_borders(const Node& node, const Tensor& second, Expected& output) {
   const bool for_input = node.op->name == "conv2d_input_grad";
   const bool for_weights = node.op->name == "conv2d_weight_grad";
@@ -225,7 +230,7 @@ std::vector<Expected> Oracle::evaluate_with_bounds(const Node& node,
   return outputs;
 }
 
-// One result may depend on how another was rounded, which only the decomposition spells out.
+// One result may depend on how another was rounded, which only the decomposition makes explicit.
 std::vector<Expected> Oracle::evaluate_parts(const Node& node,
                                              const std::vector<Expected>& inputs) const {
   std::vector<TensorSpec> specs;
@@ -255,7 +260,7 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node,
   return outputs;
 }
 
-// The values are the op's own. An engine may be as far from them as the decomposition may be.
+// The expected values come from the op itself, and the error bounds from its decomposition.
 void Oracle::add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& inputs,
                                 std::vector<Expected>& outputs) const {
   const Node& node = op.node;
@@ -287,7 +292,8 @@ void Oracle::add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& in
   }
 }
 
-// The op is linear in each input, so on magnitudes it bounds both the sum's terms and its errors.
+// The op is linear in each input, so applying it to absolute values bounds both the terms of the
+// sum and the propagated errors.
 void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>& inputs,
                                     Expected& output) const {
   const Node& node = op.node;
@@ -299,7 +305,8 @@ void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>
     const std::span<const double> amounts = elements(result);
     const std::span<const double> values = elements(output.values);
     for (std::size_t i = 0; i < bound.size(); ++i) {
-      // An infinite term makes the result special, and so exact. An infinite error does not.
+      // An infinite term makes the result NaN or infinite, which must match exactly. An infinite
+      // input error still widens the bound.
       if (factor < 1 && !std::isfinite(values[i])) continue;
       bound[i] += std::isnan(amounts[i]) ? kInfinity : factor * amounts[i];
     }
@@ -318,12 +325,12 @@ void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>
   output.pessimism = std::max(1.0, worst / (8 + 2 * std::sqrt(terms))) * (winograd ? 3 : 1);
   output.tf32 = declared_.tf32 && output.dtype == DType::f32 && inputs.size() == 2;
   if (output.tf32) {
-    add(total, 0x1p-9);  // each factor keeps ten bits, and may be cut off and not rounded
+    add(total, 0x1p-9);  // TF32 keeps 10 mantissa bits, and may truncate them
     output.pessimism = std::max(1.0, std::sqrt(terms) / 4);
   }
   const std::span<const double> totals = elements(total);
   for (std::size_t i = 0; i < bound.size(); ++i) {
-    // A partial sum may overflow, and in Winograd's transforms an infinity meets itself.
+    // A partial sum may overflow, and Winograd's transforms may compute inf - inf.
     if ((std::isfinite(totals[i]) && totals[i] > format.largest) ||
         (winograd && totals[i] == kInfinity))
       bound[i] = kInfinity;
@@ -335,7 +342,7 @@ void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>
     std::vector<Tensor> errors = sizes;
     errors[i] = inputs[i].bound;
     add(op(errors)[0], 1);
-    // So that the next input's error meets this one's too.
+    // Add this input's error to its magnitude, to cover its product with the next input's error.
     const std::span<const double> error = elements(inputs[i].bound);
     const std::span<double> size = elements(sizes[i]);
     for (std::size_t e = 0; e < size.size(); ++e) size[e] += error[e];

@@ -9,18 +9,18 @@ namespace kbay::detail {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// A tensor's exact values, and how far from them a correct engine may be.
+/// A tensor's reference values, and the error bounds that a correct engine must meet.
 struct Expected {
-  DType dtype = DType::f64;  ///< the type that it has in the graph
-  Tensor values{};           ///< dense, and f64 for every floating type
-  Tensor bound{};            ///< f64, for each element; empty where the values are exact
+  DType dtype = DType::f64;  ///< its dtype in the graph
+  Tensor values{};           ///< contiguous; f64 for every floating-point dtype
+  Tensor bound{};            ///< per element, in f64; empty if the values are exact
   bool tf32 = false;         ///< its op may round its inputs to TF32
-  double pessimism = 1;      ///< the bound, over what it would be if roundings were independent
+  double pessimism = 1;      ///< the bound divided by the bound for independent rounding errors
 
   static Expected exactly(const Tensor& tensor);
 };
 
-/// The further rounding that some steps have declared.
+/// Extra sources of rounding error that the steps under test have declared.
 struct DeclaredRounding {
   bool tf32 = false;
   bool winograd = false;
@@ -38,7 +38,8 @@ struct DeclaredRounding {
   auto operator<=>(const DeclaredRounding&) const = default;
 };
 
-/// Evaluates one node at a time in float64. docs/numerics.md derives the bounds.
+/// The reference for correctness checks: evaluates one node at a time in float64, with error
+/// bounds. docs/numerics.md derives the bounds.
 class Oracle {
  public:
   explicit Oracle(Backend backend, DeclaredRounding declared = {})
@@ -50,9 +51,10 @@ class Oracle {
       const Node& node, const std::vector<Expected>& inputs,
       const std::vector<DType>& output_types) const;
 
-  /// Where subnormals may be flushed, widens their bounds to take in zero.
+  /// If subnormals may be flushed, widens the bounds of subnormal inputs to include zero.
   [[nodiscard]] Expected as_read(Expected expected) const;
-  /// The same for a result, where an op that only moves bits may also leave a subnormal for a zero.
+  /// The same for a result. An op that only copies bits may also leave a subnormal where zero is
+  /// expected.
   [[nodiscard]] Expected as_written(Expected expected) const;
 
  private:
@@ -73,7 +75,7 @@ class Oracle {
 std::vector<Tensor> evaluate_graph(const Oracle& oracle, const GraphData& graph,
                                    std::span<const Tensor> inputs);
 
-/// The most that rounding to `dtype` may lose, absolutely, near zero.
+/// The largest absolute error from rounding a value near zero to `dtype`.
 double underflow_error(DType dtype);
 
 }  // namespace kbay::detail

@@ -12,7 +12,7 @@ class ReferenceOp {
  public:
   ReferenceOp(const Backend& backend, const Node& node) : node(node), backend_(backend) {}
 
-  /// The results, with every floating one as f64.
+  /// Returns the results, with all floating-point ones as f64.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs);
 
   const Node& node;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr double kLittleWork = 2e5;
 constexpr std::int64_t kFewestIndices = 4;
-constexpr double kTermsPerElement = 200;  // the oracle's matmul is far quicker than its bounds
+// The reference matmul costs far less per term than the error bounds cost per element.
+constexpr double kTermsPerElement = 200;
 
 /// Union-find over the axes of a region's tensors.
 class Axes {
@@ -49,7 +50,8 @@ class Axes {
   [[nodiscard]] std::size_t root(std::size_t tensor, std::size_t axis) const {
     return find(tensor * kMaxRank + axis);
   }
-  /// The root of the axes that some op mixes.
+  /// The root of the set of axes that cannot be sampled, because some op combines elements along
+  /// them.
   [[nodiscard]] std::size_t mixed() const { return find(parents_.size() - 1); }
 
  private:
@@ -96,7 +98,7 @@ void Sample::thin_out(const std::vector<Element>& suspects) {
   while (work() > kLittleWork) {
     const auto longest = std::ranges::max_element(kept_, {}, room);
     if (longest == kept_.end() || room(*longest) <= kFewestIndices) break;
-    // Tails go wrong most often, so a quarter of the indices are at each end.
+    // Bugs are most common at the edges, so take a quarter of the indices from each end.
     constexpr std::int64_t kMostIndices = 1 << 16;
     const std::int64_t count = std::clamp(longest->count() / 2, kFewestIndices, kMostIndices);
     std::set<std::int64_t> indices;

@@ -1,5 +1,5 @@
-// A part of a region's results that can be computed from a part of its inputs: some rows and
-// columns of a product, say. It keeps the oracle affordable on large shapes.
+// A subset of a region's results that can be computed from a subset of its inputs, such as some
+// rows and columns of a matmul. It keeps the float64 reference affordable on large shapes.
 #pragma once
 
 #include <kbay/tensor.hpp>
@@ -16,24 +16,25 @@ struct Element {
   Shape position{};
 };
 
-/// Axes that run in step through the region form a dimension. A sample keeps some indices of each
-/// dimension that no op mixes, and the others whole.
+/// Axes that correspond to each other across the region's tensors form a dimension. A sample keeps
+/// only some indices of each dimension, except for dimensions along which an op combines elements
+/// (such as a matmul's K), which are kept whole.
 class Sample {
  public:
-  /// Of everything.
+  /// Starts with all indices.
   explicit Sample(const Region& region);
 
-  /// Drops indices until little work is left. Both ends stay, and so do the `suspects`.
+  /// Drops indices until the sample is cheap to evaluate. Keeps both ends, and the `suspects`.
   void thin_out(const std::vector<Element>& suspects);
   [[nodiscard]] int dimensions() const { return static_cast<int>(kept_.size()); }
-  /// Keeps the half of a dimension that holds `element`. False if it cannot be cut.
+  /// Keeps the half of a dimension that contains `element`. Returns false if it cannot be halved.
   bool halve(int dimension, const Element& element);
 
   [[nodiscard]] bool is_whole() const;
-  /// In the time that the oracle takes for one element of a pointwise op.
+  /// The cost of the reference, in units of one element of a pointwise op.
   [[nodiscard]] double work() const;
   [[nodiscard]] Shape shape(int tensor) const;
-  /// The position in the whole tensor of one in its sample.
+  /// Maps an index in the sample to the index in the full tensor.
   [[nodiscard]] Shape position_in_whole(int tensor, Shape position) const;
   /// A dense copy of the sampled elements of `whole`, which is on the host.
   [[nodiscard]] Tensor take(int tensor, const Tensor& whole) const;

@@ -15,10 +15,11 @@ Tensor literal_tensor(const RegionTensor& tensor) {
   return one.view(tensor.spec.shape, Strides(tensor.spec.shape.size(), 0));
 }
 
-/// The index of the largest difference relative to the values there, or -1 if there is none.
+/// The index of the largest relative difference, or -1 if the arrays are equal.
 template <class T>
 std::int64_t furthest_index(const T* a, const T* b, std::int64_t count) {
-  // Near zero, rounding alone makes a large relative difference, so a typical size is the floor.
+  // Near zero, rounding alone gives large relative differences, so the median magnitude is used as
+  // a floor for the denominator.
   constexpr std::int64_t kProbes = 1001;
   std::vector<double> sizes{0};
   for (std::int64_t i = 0; i < count; i += count / kProbes + 1) {

@@ -7,31 +7,32 @@
 
 namespace kbay::detail {
 
-/// A region's tensors on the host, by their numbers in it. Those that do not matter are empty.
+/// Host copies of a region's tensors, indexed like Region::tensors. Unneeded entries are empty.
 using HostTensors = std::vector<Tensor>;
 
-/// A copy on the host that does not spell out a broadcast.
+/// A host copy that keeps broadcast axes at stride 0 instead of materializing them.
 Tensor host_copy(const Tensor& tensor);
 
-/// Where two results for the same region are furthest apart: at most one element of each output.
+/// The elements at which two results for the same region differ most: at most one per output.
 std::vector<Element> furthest_apart(const Region& region, const HostTensors& a,
                                     const HostTensors& b);
 
 struct Verdict {
-  Comparison comparison{};  ///< of the output that fails, or else of the one with most error
+  Comparison comparison{};  ///< for the failing output, or else the one with the largest error
   int tensor = 0;
 
   [[nodiscard]] bool passed() const { return comparison.passed; }
 };
 
-/// The oracle's results for a sample of a region, with their bounds.
+/// Checks results against the reference values and error bounds for a sample of a region.
 class StepChecker {
  public:
   /// Literals need not be among the `inputs`.
   StepChecker(const Oracle& oracle, const Region& region, Sample sample, const HostTensors& inputs);
 
   [[nodiscard]] Verdict judge(const HostTensors& outputs) const;
-  /// Against another engine's results, which may be as far off in the other direction.
+  /// Compares with another engine's results, which may have as much error in the opposite
+  /// direction.
   [[nodiscard]] Verdict judge(const HostTensors& outputs, const HostTensors& others) const;
 
  private:

@@ -14,7 +14,7 @@ StepData run_step(Execution& execution, const Step& step) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].is_input()) data.inputs[i] = host_copy(tensor_at(i));
   }
-  // All ones are NaN in every floating type, so a step that reads stale scratch memory fails.
+  // 0xff bytes are NaN in every float dtype, so a step that reads uninitialized workspace fails.
   const std::string dirt(step.kernel->workspace_bytes, '\xff');
   if (!dirt.empty())
     device->upload(execution.locate({step.scratch}), dirt.data(), std::ssize(dirt),

@@ -10,7 +10,7 @@ struct StepData {
   HostTensors outputs;
 };
 
-/// Runs one step of a bound execution, and gives what it read and what it wrote.
+/// Runs one step of a bound execution, and returns host copies of its inputs and outputs.
 StepData run_step(Execution& execution, const Step& step);
 
 }  // namespace kbay::detail

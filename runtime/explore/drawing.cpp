@@ -15,7 +15,7 @@ Report drawing_of(const Plan& handle) {
         {{"label", label}, {"type", to_string(spec)}, {"step", step}, {"inputs", inputs}});
     return static_cast<int>(nodes.size()) - 1;
   };
-  // Views are gone, so an edge is found through memory.
+  // A plan has no view nodes, so edges are found from the last writer of each storage.
   std::map<StorageId, int> last_writer;
   for (StorageId id = 0; id < std::ssize(plan.inputs); ++id)
     last_writer[id] = add(plan.inputs[id].name, plan.inputs[id].spec, nullptr, {});

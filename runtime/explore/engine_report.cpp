@@ -22,7 +22,8 @@ struct Entry {
   std::string status;
   std::string reason{};
   std::string knobs{};
-  std::shared_ptr<const PlanData> plan{};  ///< for all the contest's nodes, if it is to be run
+  /// Covers all nodes of the contest; set if it is to be run.
+  std::shared_ptr<const PlanData> plan{};
 };
 
 std::vector<std::string> ops_of(const Region& region) {
@@ -79,7 +80,8 @@ Listings listings_of(const Step& step, const BackendData& backend) {
   return listings;
 }
 
-/// Its relative error, or nothing if the oracle would take too long. Fails if it is wrong.
+/// Returns the plan's relative error, or nullopt if the reference would take too long. Throws if
+/// the result is wrong.
 std::optional<double> checked_error(const PlanData& plan, const TuningSubgraph& subgraph,
                                     const ScratchTensors& scratch, const Backend& reference) {
   const HostTensors outputs = scratch.run_guarded(plan);

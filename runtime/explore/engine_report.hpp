@@ -1,5 +1,5 @@
-// What the kbay command shows of a plan's insides. It is exported for that command alone, and is no
-// part of the interface.
+// Reports on a plan's internals. Exported only for the `kbay` command, and not part of the public
+// API.
 #pragma once
 
 #include <kbay/backend.hpp>
@@ -9,13 +9,13 @@ namespace kbay::detail {
 
 using Report = nlohmann::ordered_json;
 
-/// A plan, with every engine that could have had each of its steps. A contest is one of the plan's
-/// distinct choices. docs/explore.md describes the reports.
+/// A plan, with the candidate engines for each of its steps. A "contest" is one distinct engine
+/// choice in the plan, with its candidates. docs/explore.md describes the reports.
 class KBAY_API EngineReport {
  public:
-  /// Turns a listing into text, and may change its language. "" leaves it out.
+  /// Converts a code listing to text, and may change its language. Returning "" omits the listing.
   using Translate = std::function<std::string(std::string& language, std::string bytes)>;
-  /// Is given a call that runs an engine once, and returns the code that it saw running.
+  /// Receives a function that runs an engine once, and returns the code that it saw executing.
   using Observe = std::function<std::string(const std::function<void()>& run)>;
 
   EngineReport(const Backend& backend, const Graph& graph, const PlanOptions& options);
@@ -24,11 +24,12 @@ class KBAY_API EngineReport {
   ~EngineReport();
 
   [[nodiscard]] const Plan& plan() const;
-  /// The steps, a drawing, the contests and the engines. Nothing has run.
+  /// The steps, the graph drawing, the contests and the engines. This runs no kernel.
   [[nodiscard]] Report outline() const;
-  /// By language, for all the steps of the engine at this place in the outline.
+  /// The code listings, by language, for all steps of the engine with this index in the outline.
   [[nodiscard]] Report code(std::size_t engine, const Translate& translate) const;
-  /// Checks some engines of one contest, and times them in turn. Gives what changes for each.
+  /// Checks some engines of one contest for correctness, and times them interleaved. Returns the
+  /// updated report fields of each.
   [[nodiscard]] Report measure(const std::vector<std::size_t>& engines, double seconds,
                                const Observe& observe) const;
 

@@ -103,7 +103,7 @@ std::optional<TrainingMemory> training_memory(const Backend& backend, const Anal
   Graph passes = copy_of(analyzed.graph);
   GraphData& data = *Access::data(passes);
   if (analyzed.gradients.empty()) return std::nullopt;
-  // Without the update, and with the gradients as outputs, the workspace is the activations.
+  // With the update removed and the gradients as outputs, the workspace holds just the activations.
   TrainingMemory memory;
   std::set<ValueId> parameters;
   NodeId last = kNone;

@@ -1,11 +1,11 @@
-// What `kbay advise` and `kbay roofline` ask of a graph. Exported for the `kbay` command alone.
+// Graph analyses for `kbay advise` and `kbay roofline`. Exported only for the `kbay` command.
 #pragma once
 
 #include <kbay/backend.hpp>
 
 namespace kbay::detail {
 
-/// Ends the name of the half copy that takes the place of a constant input.
+/// The name suffix of the half-precision copy that replaces a constant input.
 constexpr std::string_view kLowSuffix = ".low";
 
 /// A graph, with what its calls of `grad` differentiate.
@@ -14,7 +14,8 @@ struct AnalyzedGraph {
   std::vector<std::pair<Value, Value>> gradients;  ///< each source, with its gradient
 };
 
-/// Parses `text` for the given inputs. With `low` it runs under autocast, its backward pass too.
+/// Parses `text` for the given inputs. With `low`, autocast applies to both the forward and the
+/// backward pass.
 KBAY_API AnalyzedGraph analyze(std::string_view text, const std::vector<Port>& inputs,
                                const std::map<std::string, std::int64_t>& sizes,
                                std::optional<DType> low = {});
@@ -26,7 +27,7 @@ KBAY_API std::vector<std::string> weights_of(const AnalyzedGraph& analyzed);
 KBAY_API std::vector<Tensor> exact_outputs(const Graph& graph, std::span<const Tensor> inputs,
                                            const Backend& oracle);
 
-/// The inputs that it reads, its outputs and its workspace.
+/// The total size of the inputs that the plan reads, its outputs and its workspace.
 KBAY_API std::int64_t bytes_in_use(const Plan& plan);
 
 struct TrainingMemory {
@@ -35,7 +36,7 @@ struct TrainingMemory {
   std::int64_t activations = 0;  ///< the workspace of the forward and backward passes
   std::int64_t optimizer_state = 0;
 };
-/// Nothing, if the graph has no `grad`.
+/// Returns nullopt if the graph has no `grad`.
 KBAY_API std::optional<TrainingMemory> training_memory(const Backend& backend,
                                                        const AnalyzedGraph& analyzed,
                                                        const PlanOptions& options);
@@ -43,9 +44,9 @@ KBAY_API std::optional<TrainingMemory> training_memory(const Backend& backend,
 struct Work {
   double flops = 0;
   double bytes = 0;
-  DType dtype = DType::f32;  ///< of the step with the most arithmetic
+  DType dtype = DType::f32;  ///< the dtype of the step with the most FLOPs
 };
-/// Over all steps, each of which moves its own inputs and outputs once.
+/// Total FLOPs and memory traffic, if each step reads its inputs and writes its outputs once.
 KBAY_API Work work_of(const Plan& plan);
 
 /// 0 for a device that is not the host.

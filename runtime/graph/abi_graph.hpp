@@ -8,10 +8,10 @@
 
 namespace kbay::detail {
 
-/// `spec` has its strides.
+/// `spec` must have its strides filled in.
 kbay_tensor abi_tensor(const TensorSpec& spec, int producer, std::uint32_t flags);
 
-/// Nodes as plugins see them. It points into the nodes.
+/// Presents nodes as a kbay_graph for plugins. It points into the nodes, which must outlive it.
 class AbiGraph {
  public:
   AbiGraph(const std::vector<Node>& nodes, std::vector<kbay_tensor> tensors);

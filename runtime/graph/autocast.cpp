@@ -1,4 +1,5 @@
-// Writes the nodes behind some results again, in mixed precision. The old ones are then unused.
+// Autocast: rebuilds the nodes that some results depend on in mixed precision. The original nodes
+// are left unused.
 #include "graph/autocast.hpp"
 
 #include <algorithm>
@@ -13,8 +14,8 @@ namespace {
 constexpr double kLargestHalf = 65504;
 constexpr int kMostViews = 8;  // between a weight and its use; keeps the recursion shallow
 
-/// The values that reach an exponential through pointwise ops and views alone. Masks are applied
-/// there, and a fill such as -1e9 would become -inf in f16, and a fully masked row NaN.
+/// The values that reach an exponential through only pointwise ops and views. Masks are applied
+/// there, and in f16 a fill value such as -1e9 would become -inf, and a fully masked row NaN.
 std::unordered_set<ValueId> logits_among(const GraphData& graph, const std::vector<NodeId>& nodes) {
   std::unordered_set<ValueId> logits;
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
@@ -74,7 +75,7 @@ class Rewriter {
     return false;
   }
 
-  // A weight is cast before its views are taken, so that one copy serves them all.
+  // A weight is cast before any views of it, so that all the views share one copy.
   Value lowered(ValueId id) {
     if (current(id).dtype() == low_ || original_type(id) != DType::f32) return current(id);
     if (const auto found = lowered_.find({id, low_}); found != lowered_.end()) return found->second;
@@ -91,8 +92,9 @@ class Rewriter {
     return lowered_[{id, low_}] = value;
   }
 
-  /// Whether this input of the node is a bias for the other, a product in the low type. A bias is a
-  /// list of weights, and anything that is computed or has a second axis may be a mask.
+  /// Whether this input of an add is a bias for the other input, a low-precision matmul or
+  /// convolution. Only a vector that is a graph input counts: anything computed or with a second
+  /// axis may be a mask.
   [[nodiscard]] bool is_bias(const Node& node, std::size_t input) const {
     if (node.op->name != "add") return false;
     const ValueId product = node.inputs[1 - input];
@@ -134,7 +136,7 @@ class Rewriter {
   std::shared_ptr<GraphData> graph_;
   std::unordered_set<ValueId> logits_;
   DType usual_;
-  DType low_ = usual_;  // for the node at hand
+  DType low_ = usual_;  // the low dtype for the current node
   const LowCopy& low_copy_;
   std::unordered_map<ValueId, Value> replaced_;
   std::map<std::pair<ValueId, DType>, Value> lowered_;
@@ -146,7 +148,7 @@ std::vector<Value> autocast(const std::vector<Value>& results, DType low, const 
   const std::shared_ptr<GraphData>& graph = Access::graph(results[0]);
   std::vector<ValueId> ids;
   for (const Value& result : results) ids.push_back(Access::id(result));
-  // State is written once, so what leads to an overwrite stays as it is.
+  // State must be written only once, so the nodes that lead to an overwrite are not rebuilt.
   const auto is_rewritten = [&](ValueId id) {
     return graph->nodes[graph->values[id].producer].op->kind != OpKind::overwrite;
   };

@@ -6,10 +6,10 @@
 
 namespace kbay::detail {
 
-/// Gives an f32 input of the graph in a low type.
+/// Returns an f32 graph input converted to a low-precision dtype.
 using LowCopy = std::function<Value(const Value&, DType)>;
 
-/// The public autocast. Where `low` is f32, only nodes with a precision of their own change.
+/// Implements the public autocast. If `low` is f32, only nodes with Marks::precision change.
 std::vector<Value> autocast(const std::vector<Value>& results, DType low, const LowCopy& low_copy);
 
 }  // namespace kbay::detail

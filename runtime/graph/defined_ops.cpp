@@ -84,7 +84,7 @@ const OpDef* detail::find_defined_op(std::string_view name) {
     if (next == all.sources.size()) break;
     if (all.sources[next].space != space_of(name)) continue;
     const std::function<std::string()> load = all.sources[next].load;
-    lock.unlock();  // loading registers
+    lock.unlock();  // unlocked, because loading registers ops
     std::string failure = load();
     lock.lock();
     all.sources[next].failure = std::move(failure);

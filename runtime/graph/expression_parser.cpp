@@ -90,7 +90,7 @@ ExpressionParser::Parsed ExpressionParser::product() {
   return left;
 }
 
-// Every kind of nesting passes through here.
+// Every kind of nesting recurses through here, so this is where the depth is limited.
 ExpressionParser::Parsed ExpressionParser::unary() {
   const Token start = lexer_.peek();
   if (depth_++ > kMaxDepth) {
@@ -185,7 +185,7 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
     if (const std::optional<Value> folded = fold(op->name, inputs)) return {name, {*folded}};
   }
   for (const auto& [def, value] : optional_inputs) inputs.push_back(value);
-  // Before `barrier` was an op, text spelled it as a reshape to the operand's own shape.
+  // In graph text, a reshape to the operand's own shape is a legacy spelling of `barrier`.
   if (const Attribute* shape = attributes.find("shape");
       op->name == "reshape" && inputs.size() == 1 && shape != nullptr &&
       std::get<Shape>(*shape) == inputs[0].shape())

@@ -26,7 +26,7 @@ class ExpressionParser {
   DType dtype();
   void expect(std::string_view symbol);
 
-  /// Runs `action`, and gives the token's position to any error from it.
+  /// Runs `action`, and adds the token's position to any error that it throws.
   template <class Action>
   auto at(const Token& token, Action action) const {
     try {

@@ -54,7 +54,7 @@ class Differentiation {
 
   void run() {
     for (auto id = path_.rbegin(); id != path_.rend(); ++id) {
-      const Node node = graph_->nodes[*id];  // the list grows meanwhile
+      const Node node = graph_->nodes[*id];  // a copy, because adding nodes may reallocate
       Values seeds;
       for (const ValueId output : node.outputs) seeds.push_back(gradient_of(output));
       if (std::ranges::none_of(seeds, [](const Value& dy) { return !!Access::graph(dy); }))
@@ -85,11 +85,12 @@ class Differentiation {
     const OpDef& op = *backward.node.op;
     if (op.decompose == nullptr) refuse("grad: ", op.name, " has no gradient");
     Values inputs = backward.inputs();
-    for (Value& input : inputs) input = barrier(input);  // one value may be several of them
+    // Give each operand its own node, since the same value may be passed more than once.
+    for (Value& input : inputs) input = barrier(input);
     return pull_back(op.decompose(inputs, backward.node.attributes), backward.seeds, inputs);
   }
 
-  /// A value of the forward pass, for a node in `group`.
+  /// A forward value for the backward pass of a node in the recomputation group `group`.
   Value saved(ValueId id, int group) {
     const NodeId producer = graph_->values[id].producer;
     Value value = Access::value(graph_, id);
@@ -134,7 +135,8 @@ class Differentiation {
   std::unordered_map<ValueId, ValueId> copies_;
 };
 
-/// The concat of what the parts pad, if they fill one axis between them; or nothing.
+/// If the parts are zero-padded pieces that together tile one axis, returns their sum as a concat;
+/// otherwise nullopt.
 std::optional<Value> joined_pads(const Values& parts) {
   const Shape whole = parts[0].shape();
   std::map<Shape, Value> pieces;

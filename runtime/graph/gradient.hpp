@@ -9,16 +9,16 @@ namespace kbay::detail {
 
 using Values = std::vector<Value>;
 
-/// What an op's gradient rule is given. A rule returns one gradient for each input, and may leave
-/// out or leave empty those that are not needed. They are then summed over any broadcast axes and
-/// cast to their inputs' types.
+/// The argument of an op's gradient rule. A rule returns one gradient per input, and may omit or
+/// leave empty those that are not needed. The caller sums them over any broadcast axes and casts
+/// them to their inputs' dtypes.
 struct Backward {
   std::shared_ptr<GraphData> graph;
   const Node& node;
   Value dy;
-  std::vector<bool> needs;  ///< for each input
+  std::vector<bool> needs;  ///< for each input, whether its gradient is needed
   std::function<Value(ValueId)> saved;
-  Values seeds{};  ///< for each output, where `dy` is for the first; some may be empty
+  Values seeds{};  ///< the gradient of each output (`dy` is the first); some may be empty
 
   [[nodiscard]] Value x(std::size_t input = 0) const { return saved(node.inputs[input]); }
   [[nodiscard]] Value y() const { return saved(node.outputs[0]); }
@@ -32,15 +32,15 @@ struct Backward {
   }
 };
 
-/// The gradients for `sources`, given those of `results`. One that nothing reaches is empty, and
-/// so may a seed be.
+/// The vector-Jacobian product: the gradients of `sources`, given `seeds`, those of `results`. A
+/// seed may be empty, and a source that no gradient reaches gets an empty Value.
 Values pull_back(const Values& results, const Values& seeds, const Values& sources);
 
 /// False for an empty Value and for a number.
 bool is_tensor(const Value& value);
 
 Value zeros_like(const Value& sibling, const Shape& shape);
-/// `sum` of equal shapes, which is quicker for the parts that slices and gathers give back.
+/// Sums gradients of the same shape, with fast paths for those that come from slices and gathers.
 Value total_of(const Values& parts);
 
 }  // namespace kbay::detail

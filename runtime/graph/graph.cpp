@@ -23,7 +23,7 @@ std::vector<Port> ports_of(const std::vector<GraphPort>& ports) {
   return plain;
 }
 
-/// Tells the input that a node's indices come from, if they come straight from one.
+/// If a node's indices come directly from a graph input, sets that input's index_limit.
 void limit_indices(GraphData& graph, const Node& node) {
   Shapes shapes;
   for (const ValueId input : node.inputs) shapes.push_back(graph.values[input].type.shape);

@@ -14,13 +14,14 @@ using NodeId = std::int32_t;
 constexpr std::int32_t kNone = -1;
 constexpr std::size_t kMaxNodes = 1'000'000;
 
-/// What the transforms are told about a node.
+/// Annotations on a node, for graph transforms such as grad and autocast.
 struct Marks {
   bool keeps_precision = false;
-  int recomputed = 0;  ///< the group whose values the backward pass computes again, or 0
-  std::optional<DType> precision{};  ///< in place of autocast's own low type
-  std::string_view written_as{};     ///< the shorthand op that the node is a part of, if any
-  bool has_checked_indices = false;  ///< another node reports any bad index, with the user's limit
+  int recomputed = 0;                ///< the activation checkpointing group, or 0
+  std::optional<DType> precision{};  ///< overrides autocast's low dtype
+  std::string_view written_as{};     ///< the shorthand op that expanded into this node, if any
+  /// Another node already reports bad indices, with the limit that the user knows.
+  bool has_checked_indices = false;
 };
 
 struct Node {
@@ -35,7 +36,7 @@ struct Node {
 struct ValueData {
   Type type;
   NodeId producer = kNone;
-  int input = kNone;  ///< its place among the graph's inputs
+  int input = kNone;  ///< its index among the graph's inputs
 };
 
 struct GraphPort {
@@ -54,21 +55,22 @@ struct GraphData {
   std::unordered_set<ValueId> overwritten;
   int current_line = 0;  ///< given to new nodes, while text is being parsed
   Marks marks;           ///< given to new nodes
-  /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of a loss
-  /// scale that is too high, so no engine may lose one.
+  /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of too high
+  /// a loss scale, so every engine must propagate it.
   bool needs_exact_specials = false;
 
   const Node& add(Node node, std::vector<Type> output_types);
-  /// The place of the input that `value` is a view or a cast of; or kNone.
+  /// The index of the input that `value` is a view or a cast of; or kNone.
   [[nodiscard]] int input_behind(ValueId value) const;
   /// For each node, whether an output, an overwrite or a collective depends on it.
   [[nodiscard]] std::vector<bool> live_nodes() const;
-  /// In ascending order, the producers of `results` and of their inputs, as far as `passes` lets.
+  /// The nodes that `results` depend on, in ascending order. The search only follows values for
+  /// which `passes` is true.
   [[nodiscard]] std::vector<NodeId> ancestors(std::vector<ValueId> results,
                                               const std::function<bool(ValueId)>& passes) const;
 };
 
-/// Sets the marks of the nodes that are added while it lives.
+/// Sets the marks of all nodes that are added during the scope.
 class MarkScope {
  public:
   MarkScope(GraphData& graph, Marks marks)
@@ -82,15 +84,15 @@ class MarkScope {
   Marks outer_;
 };
 
-/// Whether it is a reshape, a permute or a transpose, which show each element once.
+/// Whether the node is a reshape, permute or transpose: a view with each element exactly once.
 bool only_reorders(const Node& node);
 /// The op and attributes of the view that undoes such a node, whose operand has `shape`.
 Node inverse_of_view(const Node& node, const Shape& shape);
 
-/// Appends bytes that are equal for two nodes with the same op, operands and attributes.
+/// Appends a hash key that is equal for nodes with the same op, operands and attributes.
 void append_call_key(std::string& key, const Node& node);
 
-/// The node that gives `value` if it is this op, until the graph next grows; or null.
+/// The producer of `value` if it is this op, or else null. Adding a node invalidates the pointer.
 const Node* producer_of(const Value& value, std::string_view op);
 /// The number, if `value` is a literal.
 std::optional<double> number_in(const Value& value);
@@ -98,7 +100,7 @@ std::optional<double> number_in(const Value& value);
 bool starts_name(char c);
 bool continues_name(char c);
 bool is_reserved_word(std::string_view name);
-/// A name as graph text writes it: in backquotes, if it needs them. Exported for `kbay` alone.
+/// A name as written in graph text, with backquotes if needed. Exported only for `kbay`.
 KBAY_API std::string spelling_of(std::string_view name);
 
 }  // namespace kbay::detail

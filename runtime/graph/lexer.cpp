@@ -99,7 +99,7 @@ std::size_t Lexer::number_length() const {
   return length;
 }
 
-// Returns its length. Inside it, two backquotes stand for one.
+// Returns the length of a backquoted name. Inside it, two backquotes stand for one.
 std::size_t Lexer::scan_quoted_name() {
   std::size_t length = 0;
   do {

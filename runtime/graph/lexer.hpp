@@ -15,7 +15,7 @@ struct Token {
   [[nodiscard]] bool is(std::string_view word) const { return text == word; }
   [[nodiscard]] bool ends_statement() const { return kind >= TokenKind::end_of_statement; }
   [[nodiscard]] std::string describe() const;
-  /// What a name stands for, without any backquotes.
+  /// The name with any backquote quoting removed.
   [[nodiscard]] std::string name() const;
 };
 

@@ -47,7 +47,7 @@ void check_inputs(const Call& call) {
   }
 }
 
-/// The parts of a shorthand op do its checking.
+/// Shape inference for a shorthand op. The ops that it expands into validate the call.
 std::vector<Type> no_types(Call& call) {
   const auto is_number = [](const Value& input) { return Access::number(input) != nullptr; };
   if (!call.inputs.empty() && std::ranges::all_of(call.inputs, is_number))
@@ -90,7 +90,7 @@ std::vector<Value> add_call(Call& call) {
   return outputs;
 }
 
-/// Ops apply other ops, and only the call that the user made describes an error.
+/// Ops call other ops. Only the outermost call, the user's, adds context to an error.
 struct CallDepth {
   static inline thread_local int depth = 0;
   CallDepth() { ++depth; }
@@ -240,7 +240,7 @@ std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& o
     if (CallDepth::depth > 1) throw;
     const bool names_a_part =
         op.infer == no_types && !std::string_view(error.what()).starts_with(cat(op.name, ":"));
-    // Graph text shows the line itself.
+    // The parser shows the source line itself, so graph text needs no further context.
     fail(error.code(), names_a_part ? cat(op.name, ": ") : "", error.what(),
          graph->current_line == 0 ? context_of(call) : "");
   }

@@ -1,4 +1,4 @@
-// What an op is. Each is defined once, in its family's file under ops/.
+// The definition of an op. Each op is defined once, in its family's file under ops/.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,7 @@ struct Attribute : std::variant<bool, std::int64_t, double, Shape, DType> {
   using variant::variant;
 
   Attribute() = default;
-  // GCC 12's own copy of such a variant crashes if the list cannot be allocated.
+  // Works around GCC 12, whose variant copy constructor crashes if allocating the vector throws.
   Attribute(const Attribute& other)
       : variant(std::visit([](const auto& value) { return variant(value); }, other)) {}
   Attribute(Attribute&&) = default;
@@ -34,7 +34,7 @@ struct Attribute : std::variant<bool, std::int64_t, double, Shape, DType> {
 
 class Attributes {
  public:
-  using Entry = std::pair<std::string_view, Attribute>;  // the names are the ops' own, and static
+  using Entry = std::pair<std::string_view, Attribute>;  // the names are static strings
 
   Attributes() = default;
   Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
@@ -58,7 +58,7 @@ enum class AttributeKind {
   number,
   integers,
   dtype,
-  /// An optional operand. The attribute is a bool that says whether it is there. Those that are
+  /// An optional operand. The attribute is a bool that says whether it is present. Present operands
   /// follow the other inputs, in the order of their attributes.
   tensor,
 };
@@ -72,7 +72,7 @@ struct AttributeDef {
 struct Backward;
 struct OpDef;
 
-/// One use of an op, on its way into a graph.
+/// A call of an op, while it is being validated and added to a graph.
 struct Call {
   const OpDef& op;
   std::shared_ptr<GraphData> graph;
@@ -80,27 +80,27 @@ struct Call {
   Attributes attributes;
 
   [[nodiscard]] Type type(std::size_t input) const;
-  /// Replaces an input, which may be a plain number, by a tensor of `dtype`.
+  /// Replaces an input, which may be a scalar number, by a tensor of `dtype`.
   void convert(std::size_t input, DType dtype);
-  /// `axis` counted from the front.
+  /// Normalizes a possibly negative `axis`.
   [[nodiscard]] std::size_t axis(std::int64_t axis, const Shape& shape) const;
-  /// Refuses an input that is not of a floating type.
+  /// Returns an input's Type, and throws if its dtype is not floating-point.
   [[nodiscard]] Type floating(std::size_t input) const;
-  /// Converts a float beside one of `dtype`, unless it has that type or its f32 for a half type.
+  /// Converts a float input to the compute dtype of `dtype`, unless it already has `dtype`.
   void convert_beside(std::size_t input, DType dtype);
-  /// Converts an input of an integer type to i64, and refuses any other.
+  /// Converts an integer input to i64, and throws for any other dtype.
   void convert_indices(std::size_t input, std::string_view name);
-  /// Makes a number attribute a double. `false` stands for one that was not given.
+  /// Converts a number attribute to a double. If it is `false` (not given), it becomes `otherwise`.
   double real(std::string_view name, double otherwise = 0);
-  /// A number attribute as a plain number.
+  /// A number attribute as a scalar Value.
   [[nodiscard]] Value number(std::string_view name) const;
-  /// The attribute `axis`, counted from the front of the first input.
+  /// The attribute `axis`, normalized for the rank of the first input.
   [[nodiscard]] std::int64_t own_axis() const;
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const;
 };
 
-/// Where a view's elements lie, relative to the first element of what it views.
+/// The strides and offset of a view, relative to the first element of its base.
 struct ViewLayout {
   Strides strides;
   std::int64_t offset = 0;
@@ -120,25 +120,25 @@ enum class Rounding {
   cast,
   arithmetic,
   elementary,
-  periodic,  ///< as elementary, but the result need not be monotonic between two near inputs
+  periodic,  ///< like elementary, but not necessarily monotonic between nearby inputs
   gated,
   accumulated,
   as_decomposed,
   normwise
 };
 
-/// The strides of a result of rank 4 that is not an output of the graph.
+/// The memory format of a rank-4 intermediate result.
 enum class MemoryOrder {
   dense,
   channels_last,
-  channels_as_inputs,  ///< last if they are in an input
+  channels_as_inputs,  ///< channels-last if any input is
   heads_as_queries,    ///< [B,S,H,D] in memory if the first input is
 };
 
-/// The types in which autocast gives an op its inputs.
+/// The dtypes in which autocast passes an op its inputs.
 enum class Autocast {
   original,
-  follows,  ///< as they come
+  follows,  ///< whatever dtypes the inputs have after autocast
   low,
 };
 
@@ -158,39 +158,43 @@ struct OpDef {
   std::size_t min_inputs = 1;
   std::size_t max_inputs = 1;
   std::vector<AttributeDef> attributes{};
-  /// Checks the call, promotes its inputs, normalizes its attributes, and gives the outputs' types.
+  /// Validates the call, promotes its inputs, normalizes its attributes, and returns the output
+  /// dtypes and shapes.
   std::vector<Type> (*infer)(Call&) = nullptr;
-  /// For a call that is only shorthand: what it stands for. Empty leaves the node as it is.
+  /// Expands a shorthand call into other ops. An empty result keeps the node as it is.
   std::vector<Value> (*expand)(const Call&) = nullptr;
   /// The shape to which an input is broadcast before engines see it.
   Shape (*operand_shape)(const Shape& input, const Shape& output) = nullptr;
-  /// For a view; empty if these strides allow none.
+  /// For a view op: the view's layout, or nullopt if these strides cannot express it.
   std::optional<ViewLayout> (*view)(const Shape& from, const Strides& strides, const Shape& to,
                                     const Attributes&) = nullptr;
-  /// For a composite: the same results from simpler ops.
+  /// For a composite op: computes the same results from simpler ops.
   std::function<std::vector<Value>(const std::vector<Value>&, const Attributes&)> decompose{};
-  /// Each element of the first output combines this many terms. By default, one.
+  /// The number of terms reduced into each element of the first output (K for matmul). By default
+  /// 1.
   std::int64_t (*terms)(const Shapes& inputs, const Shape& output, const Attributes&) = nullptr;
-  /// The axis of the first output whose every index needs only the same index of this axis of an
-  /// input, if there is one. It lets a check take a sample. A pointwise op need not say.
+  /// The axis of the first output that this input axis maps to one-to-one, as a batch axis does, if
+  /// there is one. The correctness check samples along such axes. Not needed for pointwise ops.
   std::optional<std::size_t> (*carries)(std::size_t input, std::size_t axis, const Shapes& inputs,
                                         const Attributes&) = nullptr;
   std::optional<IndexInput> (*indices)(const Shapes& inputs, const Attributes&) = nullptr;
   double flops_per_term = 1;
   Rounding rounding = Rounding::exact;
-  /// The input whose weights an engine may round to a half type before it adds them up.
+  /// The input to a weighted sum, such as attention's V, whose weights an engine may round to f16
+  /// or bf16.
   std::optional<std::size_t> weighted_input{};
   MemoryOrder order = MemoryOrder::dense;
-  /// Without one, a composite is differentiated through its decomposition.
+  /// The gradient rule. Without one, a composite is differentiated through its decomposition.
   std::vector<Value> (*gradient)(const Backward&) = nullptr;
   Autocast autocast = Autocast::original;
-  /// On a half type, an engine may round what goes into and out of its later matmuls to that type.
+  /// With f16 or bf16 inputs, an engine may round the operands and results of the op's later
+  /// matmuls to that dtype.
   bool rounds_between_products = false;
-  /// All ranks run it together, so it is never fused, raced, reordered or dropped.
+  /// All ranks run it together, so it is never fused, autotuned, reordered or removed.
   bool is_collective = false;
   /// Engines usually fuse the pointwise ops that follow it.
   bool takes_epilogue = false;
-  const kbay_op* definition = nullptr;  ///< of an op that is not the runtime's own
+  const kbay_op* definition = nullptr;  ///< set for a custom op
 
   /// Whether an engine runs it.
   [[nodiscard]] bool computes() const {
@@ -232,7 +236,7 @@ std::vector<OpDef> gather_ops();
 OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,
                 decltype(OpDef::expand) expand);
 
-/// OpDef::carries, for an op that mixes elements only along its attribute `axis`.
+/// An OpDef::carries for an op that combines elements only along its attribute `axis`.
 std::optional<std::size_t> carries_all_but_axis(std::size_t input, std::size_t axis,
                                                 const Shapes& inputs, const Attributes& attributes);
 
@@ -251,17 +255,17 @@ inline Value apply_one(std::string_view op, std::vector<Value> inputs,
 Value literal(const std::shared_ptr<GraphData>& graph, const Number& number, DType dtype);
 /// The i64 numbers from 0 to `size` - 1, in the graph of `sibling`.
 Value iota(const Value& sibling, std::int64_t size);
-/// 64 bits that depend on both integers, and pass for random.
+/// A counter-based RNG: 64 pseudo-random bits from a key and a counter.
 Value random_bits(const Value& key, const Value& counter);
-/// `indices`, after a run has made sure that they are below `limit`.
+/// `indices`, with a run-time check that they are below `limit`.
 Value checked_indices(const Value& indices, std::int64_t limit);
 /// `gather`, for indices that are known to be in range.
 Value gather_unchecked(const Value& x, const Value& index, std::int64_t axis);
-/// `index_copy` with a list of indices for each index of the first axis.
+/// `index_copy` with a separate list of indices for each entry of the first axis.
 Value batched_index_copy(const Call& call);
-/// `x`, of rank 1, with axes of size 1 around it.
+/// Reshapes the vector `x` to `rank` axes, all of size 1 except `axis`.
 Value along_axis(const Value& x, std::size_t axis, std::size_t rank);
-/// `x` in the type in which it is computed.
+/// Casts `x` to its compute dtype, which is f32 for f16 and bf16.
 Value widened(const Value& x);
 /// Appends an optional operand, and sets its attribute.
 void add_operand(std::vector<Value>& inputs, Attributes& attributes, std::string_view name,

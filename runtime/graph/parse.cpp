@@ -110,7 +110,7 @@ class StatementParser {
     return parts.empty() ? "" : cat("; the sizes are ", join(parts, ", "));
   }
 
-  /// The named sizes that the given tensors fix, from the declarations of the whole text.
+  /// Infers named sizes from the given tensors, by scanning all declarations in the text.
   [[nodiscard]] std::map<std::string, std::int64_t> sizes_of_given_tensors() const {
     std::map<std::string, std::int64_t> found;
     Token previous;

@@ -1,12 +1,12 @@
-// Reading graph text. Exported for the `kbay` command alone.
+// The parser of graph text. Exported only for the `kbay` command.
 #pragma once
 
 #include "graph/op.hpp"
 
 namespace kbay::detail {
 
-/// Gives the tensor for a name that graph text takes as an input, if there is one. It is also told
-/// the dtype that the text declares.
+/// Looks up the spec of an input that graph text names, if there is one. `declared` is the dtype
+/// that the text declares for it.
 using FindInput = std::function<std::optional<TensorSpec>(const std::string& name,
                                                           std::optional<DType> declared)>;
 /// Returns the gradients of a loss, which is the first operand, for the other operands.
@@ -16,7 +16,7 @@ struct ParseOptions {
   FindInput find{};  ///< called only for the inputs that the text uses
   std::map<std::string, std::int64_t> sizes{};
   std::string_view source{};  ///< the file's name, for errors
-  ApplyGrad apply_grad{};     ///< if set, it takes the place of `grad`
+  ApplyGrad apply_grad{};     ///< if set, replaces the built-in `grad`
 };
 
 KBAY_API Graph parse_text(std::string_view text, const ParseOptions& options);

@@ -73,7 +73,8 @@ class Printer {
     return input != kNone ? spelling_of(graph_.inputs[input].port.name) : cat(prefix_, value);
   }
 
-  // An f32 literal beside a half tensor has to be a plain number, or it would promote the result.
+  // An f32 literal combined with an f16 or bf16 tensor must be printed as a bare number, or it
+  // would promote the result.
   [[nodiscard]] std::string operand_of(const Node& node, ValueId value) const {
     const Node* constant = literal_of(value);
     const bool plain = constant != nullptr && node.op->kind == OpKind::pointwise &&

@@ -18,7 +18,7 @@ int kind_of(DType dtype) {
 
 DType promote(DType a, DType b) {
   using enum DType;
-  // PyTorch's table, but for i8 with u8, where it has i16.
+  // PyTorch's promotion table, except that i8 with u8 gives i32, because there is no i16.
   // clang-format off
   constexpr DType kPromoted[][std::size(kDTypes)] = {
       //          f64  f32  f16  bf16  i64   i32   u8    bool     i8

@@ -5,10 +5,11 @@
 
 namespace kbay::detail {
 
-/// The narrowest type that holds both.
+/// The dtype that `a` and `b` promote to.
 DType promote(DType a, DType b);
-/// The type of an operation on `operands`. A tensor with axes outranks one of rank 0, which
-/// outranks a plain number; a lower rank counts only if it is a higher kind (bool, integer, float).
+/// The result dtype of an op on `operands`, as in torch.result_type. Tensors with axes take
+/// priority over rank-0 tensors, and those over scalar numbers. A lower-priority operand matters
+/// only if it is of a higher category (bool < integer < float).
 DType common_type(std::span<const Value> operands);
 
 /// Empty if the shapes do not broadcast together.

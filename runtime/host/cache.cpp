@@ -10,13 +10,14 @@ namespace kbay::detail {
 std::string cache_folder(const std::optional<std::string>& given) {
   std::string folder = given.value_or(environment("KBAY_CACHE_DIR"));
   if (folder.empty() && !given) {
-    // The XDG specification has a relative path ignored.
+    // The XDG specification says to ignore relative paths.
     const std::string base = environment("XDG_CACHE_HOME");
     const std::string home = environment("HOME");
     if (home.starts_with('/')) folder = home + "/.cache/kbay";
     if (base.starts_with('/')) folder = base + "/kbay";
   }
-  std::error_code ignored;  // the current folder may change, or be gone
+  // Make the path absolute, since the working directory may change or be deleted.
+  std::error_code ignored;
   return folder.empty() ? "" : std::filesystem::absolute(folder, ignored).string();
 }
 

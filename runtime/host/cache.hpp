@@ -9,13 +9,14 @@
 
 namespace kbay::detail {
 
-/// The folder that is given, or else the environment's. Empty if there is none.
+/// The given folder, or else the default from the environment. Empty if there is none.
 std::string cache_folder(const std::optional<std::string>& given);
-// The cache folder may hold the user's own files too, so ours are in folders with our name.
+// The cache folder may also hold the user's files, so ours go in subfolders prefixed with "kbay".
 constexpr const char* kRacesFolder = "kbay-races";
 constexpr const char* kKernelsFolder = "kbay-kernels";
 
-/// Small texts by name: the latest in memory, and all in a folder that other processes share.
+/// A key-value store for small texts: an LRU cache in memory, backed by a folder that other
+/// processes share.
 class Cache {
  public:
   static constexpr std::size_t kMostInMemory = 4096;
@@ -24,9 +25,9 @@ class Cache {
   /// With an empty folder, nothing goes to disk.
   explicit Cache(std::string folder) : folder_(std::move(folder)) {}
 
-  /// What comes from disk may be damaged.
+  /// Text read from disk may be corrupt, so the caller must validate it.
   std::optional<std::string> get(const std::string& name);
-  /// Fails if the disk does, and then still keeps it in memory.
+  /// Throws if writing to disk fails, but still keeps the entry in memory.
   void put(const std::string& name, const std::string& text);
 
  private:

@@ -83,7 +83,7 @@ Host::Host(const RuntimeOptions& options)
 }
 
 void Host::parallel_for(std::int64_t count, kbay_task task, void* closure) {
-  // A result must not depend on which thread computes it.
+  // Workers use the caller's flush-to-zero mode, so that results do not depend on the thread.
   auto as_caller = [=, mode = SubnormalMode::current()](std::int64_t index, int worker) {
     const SubnormalMode same(mode);
     task(closure, index, worker);

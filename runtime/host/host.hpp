@@ -7,7 +7,7 @@
 
 namespace kbay::detail {
 
-/// The threads, memory and log that one Runtime lends to its plugins.
+/// The thread pool, allocator and log that one Runtime provides to its plugins.
 class Host {
  public:
   explicit Host(const RuntimeOptions& options);

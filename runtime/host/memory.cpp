@@ -32,7 +32,7 @@ void* allocate_host(std::int64_t bytes) noexcept {
     live_bytes -= bytes;
     return nullptr;
   }
-  // Huge pages save most of the faults on first touch, and most TLB misses in strided walks.
+  // Huge pages avoid most first-touch page faults, and most TLB misses in strided access.
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
 }

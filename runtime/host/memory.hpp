@@ -4,8 +4,8 @@
 
 namespace kbay::detail {
 
-/// Aligned to kMaxAlignment, or null. Linux grants more than it has and kills the process later,
-/// so this refuses once the live allocations would pass the machine's or the container's memory.
+/// Returns memory aligned to kMaxAlignment, or null. Linux overcommits and OOM-kills later, so this
+/// fails once the live allocations would exceed the machine's or the container's memory.
 void* allocate_host(std::int64_t bytes) noexcept;
 void release_host(void* memory, std::int64_t bytes) noexcept;
 

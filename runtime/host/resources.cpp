@@ -13,7 +13,8 @@
 namespace kbay::detail {
 namespace {
 
-/// The positive integers at the start of a file. "max" and -1 both mean no limit, and give none.
+/// The positive integers at the start of a file. "max" and -1 mean no limit, and give an empty
+/// list.
 std::vector<std::int64_t> limits_in(const std::string& path) {
   std::vector<std::int64_t> numbers;
   std::ifstream file(path);
@@ -54,7 +55,7 @@ bool asks_openmp_to_pin() {
       });
 }
 
-/// Null unless the application has loaded an OpenMP runtime for all to see.
+/// Null unless the application has loaded an OpenMP runtime with globally visible symbols.
 template <class Signature>
 Signature* openmp_function(const char* name) {
   return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));

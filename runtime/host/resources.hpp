@@ -1,4 +1,4 @@
-// What the machine, or the container, lets this process use.
+// The CPU and memory limits that the machine or the container imposes on this process.
 #pragma once
 
 #include <sched.h>
@@ -15,7 +15,7 @@ struct ContainerLimits {
   std::optional<double> cpus;
   std::optional<std::int64_t> memory_bytes;
 };
-/// `root` stands before /proc and /sys.
+/// `root` is prepended to the paths /proc and /sys.
 ContainerLimits container_limits(const std::string& root = "");
 
 struct CpuSet {
@@ -26,7 +26,7 @@ struct CpuSet {
 /// The CPUs that this thread may run on. OMP_PROC_BIND pins the main thread to one of OpenMP's
 /// places, so those are added back.
 CpuSet allowed_cpus();
-/// Whether an OpenMP runtime whose places cannot be seen may have done that.
+/// Whether an OpenMP runtime whose places cannot be queried may have pinned this thread.
 bool may_be_pinned_by_hidden_openmp();
 
 /// The lesser of the visible CPUs and the quota, rounded up.

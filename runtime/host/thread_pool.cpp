@@ -12,8 +12,8 @@ namespace kbay::detail {
 namespace {
 
 constexpr int kOpen = 1 << 30;
-// Long enough to span the gaps between the steps of a plan. Waking a thread costs tens of
-// microseconds.
+// How long a worker spins before it sleeps: long enough to span the gaps between the steps of a
+// plan. Waking a thread costs tens of microseconds.
 constexpr std::chrono::microseconds kSpin{300};
 
 void relax() {
@@ -33,7 +33,7 @@ int await_change(const std::atomic<int>& word, int old) {
       relax();
     }
     if (deadline == Clock::time_point{}) deadline = Clock::now() + kSpin;
-    // The thread that is awaited may need this very CPU.
+    // Yield, because the thread being waited for may need this CPU.
     Clock::now() < deadline ? std::this_thread::yield() : word.wait(old);
   }
 }
@@ -56,7 +56,7 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::start_workers() noexcept {
-  // The application's signals belong to its own threads.
+  // Block signals in the workers, so that they are delivered to the application's own threads.
   sigset_t all;
   sigset_t original;
   sigfillset(&all);

@@ -9,11 +9,11 @@
 
 namespace kbay::detail {
 
-/// Runs one parallel_for at a time. A caller that finds it busy does its own work alone.
+/// Runs one parallel_for at a time. A caller that finds the pool busy runs its tasks serially.
 ///
-/// Each thread starts on its own share of the tasks, which keeps its data in its own cache from
-/// one call to the next, and then takes from the others'. So the caller never waits for a thread
-/// that is asleep or descheduled, unless that thread is in the middle of the job.
+/// Each thread starts on its own share of the tasks, which keeps its data in its CPU cache between
+/// calls, and then steals from the others. So the caller never waits for a sleeping or descheduled
+/// thread, unless that thread is in the middle of the job.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -41,7 +41,7 @@ class ThreadPool {
   std::atomic<bool> busy_{false};
 
   alignas(128) std::atomic<int> job_{0};  // counts jobs; workers sleep on it
-  std::atomic<int> door_{0};              // kOpen, plus the number of workers inside
+  std::atomic<int> door_{0};              // kOpen, plus the number of workers in the job
   std::atomic<bool> stopping_{false};
   kbay_task task_ = nullptr;
   void* closure_ = nullptr;

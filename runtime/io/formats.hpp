@@ -17,13 +17,13 @@ struct StoredType {
   bool big_endian = false;
 };
 
-/// The dtype whose elements are stored so, if there is one.
+/// The dtype that matches the stored type, if there is one.
 std::optional<DType> own_type(StoredType type);
-/// A constant over the file's own bytes from `start` on. Empty if they are not aligned, need a
-/// conversion, or are too few to be worth a mapping.
+/// Memory-maps the file from `start` as a constant. Returns an empty Tensor if the data is
+/// misaligned, needs conversion, or is too small to be worth mapping.
 Tensor map_elements(const InputFile& file, std::int64_t start, StoredType type, const Shape& shape);
-/// Checks `available` against the shape before it allocates. Integers that have no type of their
-/// own are widened.
+/// Checks `available` against the shape before it allocates. Integer types without a matching dtype
+/// are widened.
 Tensor read_elements(const ByteSource& source, std::int64_t available, StoredType type,
                      const Shape& shape);
 /// The tensor as dense host memory, with no copy if it already is.

@@ -26,7 +26,8 @@ Format format_of(const std::string& path) {
 }
 
 TensorFile open_npy(const std::string& path) {
-  (void)InputFile(path);  // opened again when it is read, since there may be thousands
+  // Only check that it opens. It is reopened on reading, since there may be thousands of files.
+  (void)InputFile(path);
   const auto read = [path](const ReadRequest& request) {
     const InputFile file(path);
     std::int64_t position = 0;
@@ -90,7 +91,7 @@ TensorFile detail::open_tensors(const std::string& path) {
     read = [context, plain = std::move(read)](const ReadRequest& request) {
       return within(context, [&] {
         const Tensor tensor = plain(request);
-        // Programs that were written before there was an i8 expect int8 files as i32.
+        // For backward compatibility, int8 data is widened to i32 unless i8 is requested.
         const bool widens = tensor.dtype() == DType::i8 && request.dtype != DType::i8;
         return widens ? tensor.to_host(DType::i32) : tensor;
       });

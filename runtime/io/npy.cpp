@@ -89,7 +89,7 @@ std::string descr_of(DType dtype) {
   return cat(traits.bytes == 1 ? '|' : '<', traits.kind, traits.bytes);
 }
 
-/// Reads the header's text, and takes what it has read off `size`.
+/// Reads the header's text, and subtracts the bytes read from `size`.
 std::string read_header(const ByteSource& source, std::int64_t& size) {
   const auto read = [&](std::int64_t bytes) {
     if (bytes > size) bad_file("it is cut short in its header");
@@ -139,7 +139,8 @@ Tensor read_npy(const ByteSource& source, std::int64_t size, std::optional<DType
 
   Tensor tensor = read_elements(source, size, *type, *shape);
   if (!*fortran) return tensor;
-  // Reordered, so that the file's order can never change an engine or a rounding.
+  // Convert to row-major, so that the file's order cannot affect the choice of engine or the
+  // rounding.
   const Strides reversed = dense_strides({shape->rbegin(), shape->rend()});
   return dense_on_host(tensor.view(*shape, {reversed.rbegin(), reversed.rend()}));
 }

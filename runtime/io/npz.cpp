@@ -10,7 +10,8 @@ namespace {
 constexpr std::string_view kEnding = ".npy";
 constexpr std::uint64_t kBestDeflateRatio = 1032;
 
-/// A miniz archive over our own files, whose errors it carries past miniz's C frames.
+/// A miniz archive on our own file classes. Their exceptions are stored and rethrown, since they
+/// must not unwind through miniz's C code.
 struct Archive {
   mz_zip_archive zip{};
   std::optional<InputFile> input;
@@ -45,7 +46,7 @@ struct Archive {
 Tensor read_member(Archive& archive, mz_uint index, std::optional<DType> declared) {
   mz_zip_archive_file_stat member{};
   archive.require(mz_zip_reader_file_stat(&archive.zip, index, &member) != 0);
-  // The size is the archive's own claim, and memory is about to be allocated on its word.
+  // The size comes from the untrusted archive, so check that it is plausible before allocating.
   archive.require(member.m_comp_size <= static_cast<std::uint64_t>(archive.input->size()) &&
                   member.m_uncomp_size <=
                       member.m_comp_size * (member.m_method == 0 ? 1 : kBestDeflateRatio));

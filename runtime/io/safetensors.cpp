@@ -41,9 +41,10 @@ std::string_view name_in_file(DType dtype) {
       ->first;
 }
 
-// The JSON library would keep the last, and another reader perhaps the first.
+// Duplicate keys are ambiguous: our JSON library keeps the last, but another reader may keep the
+// first.
 void refuse_repeated_keys(const std::string& text) {
-  std::set<std::string> keys[2];  // of the header, and of the entry at hand
+  std::set<std::string> keys[2];  // the keys of the header, and of the current entry
   const Json nothing = Json::parse(text, [&](int depth, Json::parse_event_t event, Json& key) {
     if (event != Json::parse_event_t::key || depth > 2) return true;
     if (depth == 1) keys[1].clear();
@@ -53,7 +54,7 @@ void refuse_repeated_keys(const std::string& text) {
   });
 }
 
-/// The format has every byte of the data in exactly one tensor.
+/// The format requires every data byte to belong to exactly one tensor.
 void require_tiling(std::vector<std::pair<Shape, std::string>> ranges, std::int64_t data_bytes) {
   std::ranges::sort(ranges);
   std::int64_t end = 0;
@@ -106,7 +107,8 @@ SafetensorsReader::SafetensorsReader(const InputFile& file) : file_(file) {
       Entry entry{dtype->get<std::string>(), whole_numbers(item.value(), "shape"),
                   data_start + range[0]};
       const StoredType* const type = type_named(entry.dtype);
-      if (type == nullptr || entry.shape.size() > kMaxRank) return entry;  // refused if it is read
+      // Fails only if it is read.
+      if (type == nullptr || entry.shape.size() > kMaxRank) return entry;
       validate_shape(entry.shape);
       const std::int64_t bytes = range[1] - range[0];
       if (const std::int64_t needed = element_count(entry.shape) * type->bytes; needed != bytes)
@@ -140,7 +142,7 @@ TensorSpec SafetensorsReader::spec(const std::string& name) const {
 }
 
 Tensor SafetensorsReader::read(const std::string& name) const {
-  (void)readable_type(name);  // before its elements are counted
+  (void)readable_type(name);  // validates the entry before its elements are counted
   const Shape& shape = entries_.at(name).shape;
   return read(name, 0, element_count(shape)).view(shape);
 }
@@ -170,7 +172,7 @@ SafetensorsWriter::SafetensorsWriter(AtomicFile& file,
   std::ranges::stable_sort(order, std::greater(),
                            [](const auto& entry) { return size_of(entry.second.dtype); });
 
-  // Older versions of transformers refuse a file that does not name its order of elements.
+  // Older versions of transformers reject a file without this "format" metadata.
   Json header{{kMetadata, {{"format", "pt"}}}};
   std::int64_t offset = 0;
   for (const auto& [name, spec] : order) {

@@ -13,16 +13,16 @@ class SafetensorsReader {
   [[nodiscard]] bool holds(const std::string& name) const { return entries_.contains(name); }
   [[nodiscard]] TensorSpec spec(const std::string& name) const;
   [[nodiscard]] Tensor read(const std::string& name) const;
-  /// A constant, which lies in the file itself if its bytes need no conversion.
+  /// Returns a constant, which is memory-mapped if its bytes need no conversion.
   [[nodiscard]] Tensor map(const std::string& name) const;
-  /// Some consecutive elements, as a list.
+  /// Reads a range of consecutive elements as a tensor of rank 1.
   [[nodiscard]] Tensor read(const std::string& name, std::int64_t first, std::int64_t count) const;
 
  private:
   struct Entry {
     std::string dtype;
     Shape shape;
-    std::int64_t start;  ///< in the file
+    std::int64_t start;  ///< byte offset in the file
   };
 
   [[nodiscard]] StoredType readable_type(const std::string& name) const;

@@ -7,7 +7,7 @@ constexpr auto kSucceed = [](auto...) -> kbay_status { return KBAY_OK; };
 constexpr auto kRefuse = [](auto...) -> kbay_status { return KBAY_UNAVAILABLE; };
 constexpr auto kIgnore = [](auto...) {};
 
-// Planning allocates and uploads the literals.
+// A stub device. Allocation and upload succeed as no-ops, because planning uploads the literals.
 constexpr kbay_device_api kNothing{sizeof kNothing, kSucceed, kSucceed, kIgnore,  kSucceed,
                                    kIgnore,         kSucceed, kRefuse,  kSucceed, kIgnore,
                                    kSucceed,        kRefuse,  kIgnore,  kRefuse,  kRefuse,

@@ -1,11 +1,13 @@
-// A device that is only described. It can be planned for, and nothing is built or run.
+// A backend for a device that is not present. Graphs can be planned for it, but nothing is built or
+// run.
 #pragma once
 
 #include "loader/backend.hpp"
 
 namespace kbay::detail {
 
-/// Nothing, unless one of a device's `plugins` knows the architecture. It may add to `reasons`.
+/// Returns nullopt unless one of the device's `plugins` knows the architecture. It may append to
+/// `reasons`.
 std::optional<BackendData> describe_absent(const std::shared_ptr<Host>& host,
                                            std::vector<Plugin> plugins,
                                            const std::string& architecture,

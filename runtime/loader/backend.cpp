@@ -9,7 +9,7 @@ Backend BackendData::oracle() const {
   for (Plugin plugin : oracle_plugins) {
     if (!plugin.tried) plugin.load();
     if (!plugin.status.loaded || !plugin.device_api) continue;
-    // A host of its own keeps the oracle's many small plans out of the log.
+    // A separate, silent Host keeps the reference's many small plans out of the log.
     const RuntimeOptions quiet{.threads = 1,
                                .cache_folder = "",
                                .log_level = LogLevel::off,

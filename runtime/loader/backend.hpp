@@ -11,15 +11,15 @@ struct BackendData {
   std::shared_ptr<Device> device;
   std::vector<Plugin> plugins;
   Errata errata{};
-  std::vector<Plugin> oracle_plugins{};  ///< not yet loaded, since most plans need no oracle
+  std::vector<Plugin> oracle_plugins{};  ///< loaded on demand, since most plans need no reference
   std::optional<Job> job{};              ///< for a backend from Ranks
 
-  /// The backend "reference", even when the Runtime is gone.
+  /// The backend "reference". This works even after the Runtime is destroyed.
   [[nodiscard]] Backend oracle() const;
 };
 
-/// Runtime::backend. With no index in the name, it takes the device `turn`, counting round and
-/// round.
+/// Like Runtime::backend, but a name without an index selects device `turn` modulo the device
+/// count.
 Backend backend_in_turn(const Runtime& runtime, std::string_view name, int turn);
 
 }  // namespace kbay::detail

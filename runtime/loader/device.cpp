@@ -31,7 +31,7 @@ void Device::call(Function function, Arguments... arguments) const {
   error.check(function(device_, arguments..., error.get()), name_);
 }
 
-// A driver's threads stay in the parent, so a call in the child could wait for ever.
+// A driver's threads do not survive fork, so a call in the child could hang.
 bool Device::is_inherited() const { return !is_host() && generation_ != process_generation(); }
 
 void Device::refuse_after_fork() const {
@@ -175,7 +175,7 @@ void Device::raise_fault(void* word, kbay_stream stream, const DescribeFault& de
        describe());
 }
 
-// Not a Handle, which would keep the device open from within.
+// Returns a raw pointer, because a Handle stored in the device would be a reference cycle.
 void* Device::allocate_fault_word() {
   static constexpr std::int32_t kNone = KBAY_FAULT_NONE;
   void* word = nullptr;
@@ -205,7 +205,7 @@ void Device::synchronize_thread(const DescribeFault& describe) {
   raise_fault(word.get(), stream_, [&] { return describe ? describe() : entry.mapped().suspects; });
 }
 
-// A driver may be gone during exit, or after fork, and then there is nothing to let go of.
+// A driver may be unavailable during exit or after fork, and then there is nothing to release.
 void Device::report_on_release(const Error& error) const {
   if (error.code() != ErrorCode::unavailable) host_->log(LogLevel::error, error.what());
 }

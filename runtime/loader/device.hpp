@@ -9,10 +9,10 @@
 
 namespace kbay::detail {
 
-/// An open device: the extension "device/1" with exceptions and ownership.
+/// An open device: a C++ wrapper around the extension "device/1", with exceptions and RAII.
 class Device : public std::enable_shared_from_this<Device> {
  public:
-  /// Holds the device open, and releases what it points to on destruction.
+  /// Keeps the device open, and releases the resource on destruction.
   using Handle = std::shared_ptr<void>;
 
   Device(std::shared_ptr<Host> host, const Plugin& provider, std::string name, int index,
@@ -34,9 +34,9 @@ class Device : public std::enable_shared_from_this<Device> {
   }
   [[nodiscard]] kbay_stream own_stream() const { return stream_; }
 
-  /// Memory that is allocated and released in the order of the device's own stream.
+  /// Stream-ordered allocation and release, on the device's own stream.
   Handle allocate(std::int64_t bytes, bool on_host = false);
-  /// `from` has to stay as it is until the stream is synchronized.
+  /// Asynchronous: `from` must stay valid and unchanged until the stream is synchronized.
   void start_upload(kbay_buffer to, const void* from, std::int64_t bytes, kbay_stream stream) const;
   /// These two wait for the copy.
   void upload(kbay_buffer to, const void* from, std::int64_t bytes, kbay_stream stream) const;
@@ -51,26 +51,26 @@ class Device : public std::enable_shared_from_this<Device> {
 
   [[nodiscard]] bool can_replay() const { return replay_.has_value(); }
   [[nodiscard]] bool is_recording(kbay_stream stream) const;
-  /// A recording of what `launch` puts on the stream, none of which runs.
+  /// Captures the work that `launch` enqueues on the stream, without running it.
   Handle record_work(kbay_stream stream, const std::function<void()>& launch);
   void replay(const Handle& recording, kbay_stream stream) const;
 
-  /// A cleared word for kbay_run.fault.
+  /// Allocates a zeroed error flag for kbay_run.fault.
   Handle create_fault_word();
   /// Returns lines that say where a fault may have come from.
   using DescribeFault = std::function<std::string()>;
-  /// Throws if a kernel has set the word, and clears it. The stream's work is complete.
+  /// Throws, and clears the flag, if a kernel has set it. The stream must already be synchronized.
   void raise_fault(void* word, kbay_stream stream, const DescribeFault& describe) const;
-  /// The word for what this thread puts on the device's own stream, until it next synchronizes.
-  /// `suspects` are the lines for a fault in that work.
+  /// The error flag for this thread's work on the device's own stream, until it next synchronizes.
+  /// `suspects` lists the possible sources of a fault in that work, for the error message.
   void* thread_fault_word(const std::string& suspects);
-  /// Waits for the device's own stream, and raises this thread's fault.
+  /// Waits for the device's own stream, and throws if this thread's error flag is set.
   void synchronize_thread(const DescribeFault& describe = {});
 
-  /// For a failure in a destructor.
+  /// Logs an error that occurred in a destructor.
   void report_on_release(const Error& error) const;
 
-  /// Makes the device current on this thread while it lives.
+  /// Makes the device current on this thread for the duration of the scope.
   class Scope {
    public:
     explicit Scope(const Device& device) : device_(device) {

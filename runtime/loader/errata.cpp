@@ -211,7 +211,7 @@ Errata cudnn_errata(const Host& host) {
   const std::string path = environment("CUDNN_ERRATA_JSON_FILE");
   if (path.empty()) return {};
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
-    // cudnn-frontend goes on without it too.
+    // cudnn-frontend also ignores a missing file.
     host.log(LogLevel::warning, cat("CUDNN_ERRATA_JSON_FILE: there is no file '", path, "'"));
     return {};
   }

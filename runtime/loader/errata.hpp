@@ -8,12 +8,12 @@ namespace kbay::detail {
 class Host;
 
 using Version = std::vector<std::int64_t>;
-/// The numbers that lead "1.2.3-beta", without trailing zeros.
+/// The leading numbers of a version such as "1.2.3-beta", without trailing zeros.
 Version version_of(std::string_view text);
 
 struct VersionRange {
   Version start{};
-  std::optional<Version> end{};  ///< the first with the fix
+  std::optional<Version> end{};  ///< exclusive: the first version with the fix
 
   [[nodiscard]] bool holds(const Version& version) const {
     return version >= start && (!end || version < *end);
@@ -21,9 +21,9 @@ struct VersionRange {
 };
 
 struct Erratum {
-  std::string name;      ///< the rule and where it is from
-  std::string path{};    ///< of its file, if it has one
-  std::string digest{};  ///< of all the text that it came in
+  std::string name;      ///< identifies the rule and its source
+  std::string path{};    ///< the file that it came from, if any
+  std::string digest{};  ///< a hash of the whole JSON text that it came from
   std::string operation{};
   std::string engine{};
   std::vector<std::string> knobs{};
@@ -36,9 +36,9 @@ struct Erratum {
 using Errata = std::vector<Erratum>;
 
 Errata parse_errata(std::string_view text, const std::string& source, const Host& host);
-/// Those of the options, and of KBAY_ERRATA_FILE.
+/// The rules from the options and from KBAY_ERRATA_FILE.
 Errata application_errata(const RuntimeOptions& options, const Host& host);
-/// Those of CUDNN_ERRATA_JSON_FILE that are about cuDNN's engines.
+/// The rules from CUDNN_ERRATA_JSON_FILE that apply to cuDNN's engines.
 Errata cudnn_errata(const Host& host);
 
 }  // namespace kbay::detail

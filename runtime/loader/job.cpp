@@ -6,7 +6,7 @@
 namespace kbay::detail {
 namespace {
 
-/// `own` is equally long on every rank.
+/// All-gathers `own`, which must have the same length on every rank.
 std::string joined(const kbay_job& job, std::string_view own) {
   std::string all(own.size() * job.ranks, '\0');
   PluginError error;
@@ -56,7 +56,7 @@ void Job::agree(const std::string& text) const {
 }
 
 void Job::share(const std::exception_ptr& failure) const {
-  std::string report;  // the code, and the message
+  std::string report;  // one byte of error code, then the message
   try {
     if (failure) std::rethrow_exception(failure);
   } catch (const Error& error) {

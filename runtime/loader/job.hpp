@@ -9,7 +9,8 @@
 
 namespace kbay::detail {
 
-/// A kbay_job with exceptions. All ranks call each of its exchanges together.
+/// A C++ wrapper around kbay_job, with exceptions. exchange, agree and share are collective: all
+/// ranks must call them.
 class Job {
  public:
   explicit Job(const kbay_job& table) : table_(&table) {}
@@ -18,16 +19,16 @@ class Job {
   [[nodiscard]] int rank() const { return table_->rank; }
   [[nodiscard]] int size() const { return table_->ranks; }
 
-  /// The text of each rank.
+  /// All-gathers a string, and returns that of each rank.
   [[nodiscard]] std::vector<std::string> exchange(const std::string& own) const;
-  /// Fails on every rank, with the first line that differs, unless all give the same text. Every
-  /// joint action starts with this, so a rank that is at another one is found out too.
+  /// Throws on every rank, with the first line that differs, unless all pass the same text. Every
+  /// collective action starts with this, which also detects a rank that is in a different action.
   void agree(const std::string& text) const;
-  /// If any rank has failed, all do.
+  /// If any rank passes a failure, throws on all ranks.
   void share(const std::exception_ptr& failure) const;
 
-  /// Held while a plan's collectives are launched. Those of two threads would pair up in another
-  /// order on each rank, so it refuses the second.
+  /// A lock to hold while launching a plan's collectives. It throws for a second thread, because
+  /// the collectives of two threads could be matched in a different order on each rank.
   static std::unique_lock<std::mutex> take_turn();
 
  private:

@@ -26,7 +26,7 @@ std::string device_in_name(const fs::path& path) {
   return stem.substr(kPrefix.size(), stem.find('-', kPrefix.size()) - kPrefix.size());
 }
 
-// Resolved as libkbay loads, because its path may be relative to the folder current at that time.
+// Resolved when libkbay is loaded, since its path may be relative to the working directory then.
 const char anchor = 0;
 const fs::path& shipped_folder() {
   static const auto* const folder = [] {
@@ -170,7 +170,7 @@ void Plugin::load() {
 std::string Plugin::op_namespace() const {
   std::string name = fs::path(status.path).stem().string();
   name.erase(0, name.find('-') + 1);
-  name.erase(0, name.find('-') + 1);  // a provider's file has no second dash
+  name.erase(0, name.find('-') + 1);  // a device plugin's file has no second dash
   std::ranges::replace(name, '-', '_');
   return name;
 }
@@ -191,7 +191,7 @@ std::vector<Plugin> find_plugins(const std::vector<std::string>& paths) {
   Search search;
   for (const std::string& path : paths) search.add(path);
   const std::string listed = environment("KBAY_PLUGIN_PATH");
-  // An empty entry means the current folder to a shell, but never here.
+  // In PATH an empty entry means the working directory, but here it is ignored.
   for (const std::string_view entry : split(listed, ':')) search.add(entry);
   search.add(shipped_folder(), true);
   return search.take();

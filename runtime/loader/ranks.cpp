@@ -19,7 +19,8 @@ struct detail::RanksData {
 
 namespace {
 
-/// MPI and the libraries under it take these signals as they load and start.
+/// Restores the application's signal handlers, which MPI and its dependencies replace when they
+/// load and initialize.
 class HandlersKept {
  public:
   HandlersKept() {

@@ -1,4 +1,4 @@
-// From plugin files to backends.
+// Loads plugins, and assembles backends from them.
 #include <charconv>
 #include <mutex>
 #include <set>
@@ -113,7 +113,7 @@ class detail::Registry {
     if (device == "cuda") std::ranges::copy(cudnn_errata(*host_), std::back_inserter(all));
     for (const Plugin& plugin : plugins)
       std::ranges::copy(plugin_errata_[plugin.status.path], std::back_inserter(all));
-    // So that cpu does not go through the rules for cuda.
+    // Drop rules for other plugins, so that cpu does not scan the rules for cuda.
     std::erase_if(all, [&](const Erratum& rule) {
       return std::ranges::none_of(plugins, [&](const Plugin& plugin) {
         return rule.engine.starts_with(plugin.status.name);
@@ -122,7 +122,7 @@ class detail::Registry {
     return all;
   }
 
-  /// The device's plugins that loaded.
+  /// Loads the device's plugins, and returns those that loaded successfully.
   std::vector<Plugin> load(const std::string& device) {
     std::vector<Plugin> loaded;
     for (Plugin& plugin : plugins_) {
@@ -178,7 +178,7 @@ class detail::Registry {
       fail(ErrorCode::unavailable, "backend '", device, ":", index,
            "' is unavailable: the last is ", device, ":", count - 1);
     }
-    // The host is one machine, and needs no index.
+    // There is only one host, so its name needs no index.
     const bool bare = count == 1 && (device == "cpu" || device == "reference");
     auto data = std::make_shared<BackendData>();
     data->device = std::make_shared<Device>(host_, provider(device),
@@ -212,7 +212,8 @@ class detail::Registry {
     try {
       return named("cuda", turn);
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::file) throw;  // bad errata are no reason to do without the GPU
+      // Report a bad errata file instead of silently falling back to the CPU.
+      if (error.code() == ErrorCode::file) throw;
       host_->log(LogLevel::info, cat("auto: using cpu, because ", error.what()));
     }
     return open("cpu", 0);

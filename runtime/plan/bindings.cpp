@@ -109,7 +109,8 @@ void BindingChecker::check_overlap() {
   std::sort(ranges_.begin(), ranges_.end(), [](const Range& a, const Range& b) {
     return a.space != b.space ? a.space < b.space : a.begin < b.begin;
   });
-  // An earlier range that overlaps this one is either the furthest-reaching, or overlaps that too.
+  // Comparing with the earlier range that ends last is enough: any other earlier range that
+  // overlaps this one also overlaps that one.
   const Range* furthest = nullptr;
   for (const Range& range : ranges_) {
     const bool same_space = furthest != nullptr && furthest->space == range.space;

@@ -14,20 +14,20 @@ class HeldTensors {
   HeldTensors(Backend backend, NamedTensors weights)
       : backend_(std::move(backend)), weights_(std::move(weights)) {}
 
-  /// On the device, and constant.
+  /// Returns the weight as a constant on the device.
   Tensor weight(const std::string& name);
-  /// On the device.
+  /// Returns the tensor on the device, uploading it if necessary.
   Tensor captured(const Tensor& tensor);
 
  private:
   Backend backend_;
   Mutex mutex_;
   NamedTensors weights_;
-  /// By the original's serial. An upload lives as long as a plan holds it.
+  /// Keyed by the original tensor's serial number. An upload lives as long as a plan holds it.
   std::unordered_map<std::uint64_t, std::weak_ptr<const TensorData>> uploads_;
 };
 
-/// While it lives, `capture` and `weight` on this thread add inputs to `graph`.
+/// While this scope is alive, `capture` and `weight` on this thread add inputs to `graph`.
 class CaptureScope {
  public:
   CaptureScope(HeldTensors& held, Graph graph, std::int64_t useful_alignment);
@@ -35,18 +35,18 @@ class CaptureScope {
   CaptureScope& operator=(const CaptureScope&) = delete;
   ~CaptureScope();
 
-  /// The innermost of this thread. `caller` is for the error if there is none.
+  /// This thread's innermost scope. If there is none, the error names `caller`.
   static CaptureScope& current(const char* caller);
-  /// The same tensor is one input, however often it is added.
+  /// Adding the same tensor again returns the same graph input.
   Value add(const Tensor& tensor, const std::string& name);
 
   HeldTensors& held;
-  std::vector<Tensor> tensors;  ///< for the inputs that were added, in their order
+  std::vector<Tensor> tensors;  ///< the tensors of the added inputs, in order
 
  private:
   Graph graph_;
   std::int64_t useful_alignment_;
-  std::unordered_map<std::uint64_t, Value> values_;  // by serial
+  std::unordered_map<std::uint64_t, Value> values_;  // keyed by tensor serial number
   CaptureScope* outer_;
 };
 

@@ -1,4 +1,4 @@
-// The choice of engines. Steps are chosen in the order in which they will run.
+// Engine selection. Steps are chosen in execution order.
 #include "plan/choice.hpp"
 
 #include "base/access.hpp"
@@ -13,14 +13,14 @@ namespace {
 
 enum class Purpose { estimate, trial, plan };
 
-/// The choice for one node, while it is being made.
+/// The working state of choosing an engine for one node.
 struct Decision {
   std::vector<NodeId> members;
   Region neighbourhood;
-  bool is_copy = false;  ///< of the planner's own, which must not need copies itself
+  bool is_copy = false;  ///< a copy inserted by the planner, which must not need further copies
   std::vector<std::string> reasons{};
   std::vector<std::string> banned{};
-  ErrorCode failure = ErrorCode::unsupported;  ///< of the last build
+  ErrorCode failure = ErrorCode::unsupported;  ///< the error code of the last failed build
 
   Decision(const WorkGraph& graph, std::vector<NodeId> nodes)
       : members(std::move(nodes)), neighbourhood(graph, members) {}
@@ -38,10 +38,11 @@ class Chooser {
     plan_ = std::make_shared<PlanData>();
     plan_->backend = planner.backend;
     plan_->device = planner.backend->device;
-    plan_->options.flush_subnormals = planner.options.flush_subnormals;  // for a trial's runs too
+    // Set here so that it also applies to trial plans.
+    plan_->options.flush_subnormals = planner.options.flush_subnormals;
   }
 
-  /// With every node as the neighbourhood.
+  /// Applies `choice` as the first step, with the whole graph as its neighbourhood.
   void start_with(const Choice& choice, const std::vector<std::string>& banned) {
     for_every_node_.banned = banned;
     std::vector<NodeId> members;
@@ -71,7 +72,7 @@ class Chooser {
     return estimate_;
   }
 
-  /// `source` is the graph as it was written.
+  /// `source` is the original graph, before any passes.
   std::shared_ptr<PlanData> plan(const GraphData& source, std::vector<DerivedInput> derived = {}) {
     choose();
     plan_->source = source;
@@ -157,7 +158,8 @@ class Chooser {
     std::vector<const Offer*> queue;
     for (const Offer& offer : answer.offers) queue.push_back(&offer);
 
-    // An engine whose fusion is of no use may still run node 0, and need not have offered that.
+    // An engine whose fused offer is unusable may still run node 0 alone, even if it did not offer
+    // to.
     std::optional<Region> alone;
     const auto replace_fusion = [&](const Offer& lost, std::size_t next) {
       if (alone || lost.nodes.size() == 1) return;
@@ -172,7 +174,8 @@ class Chooser {
     for (std::size_t next = 0; next < queue.size(); ++next) {
       const Offer& offer = *queue[next];
       if (composite && loses_to_decomposition(offer, neighbourhood)) break;
-      // Node 0 and its tensors have the same numbers alone as in the neighbourhood.
+      // Node 0 and its tensors have the same indices in the one-node region as in the
+      // neighbourhood.
       if (try_offer(decision, Choice::of(offer),
                     PendingStep(graph_, offer, neighbourhood, decision.members)))
         return;
@@ -227,7 +230,8 @@ class Chooser {
       if (plan_) kernel = planner_.engines.build(pending.offer, pending.region);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::out_of_memory) throw;
-      // A library may learn only now that it has nothing for this step, which is no fault.
+      // A library may only find out at build time that it has no kernel for this step. That does
+      // not deserve a warning.
       const bool expected = error.code() == ErrorCode::unsupported || purpose_ == Purpose::trial;
       device_.host().log(expected ? LogLevel::info : LogLevel::warning,
                          cat("cannot build ", error.what()));
@@ -248,7 +252,7 @@ class Chooser {
     return true;
   }
 
-  /// Returns its place among the plan's choices.
+  /// Records the choice, and returns its index in PlanData::choices.
   int remember(const Decision& decision, const Choice& choice) {
     if (purpose_ != Purpose::plan) return kNone;
     const auto [entry, added] =
@@ -258,7 +262,7 @@ class Chooser {
   }
 
   bool loses_to_decomposition(const Offer& offer, const Region& neighbourhood) {
-    // Nothing beats an offer that is already at the device's limits.
+    // No decomposition can beat an offer that is already at the device's roofline.
     if (offer.priority == Priority::named ||
         (offer.priority == Priority::trusted && offer.saving >= 0))
       return false;
@@ -315,9 +319,9 @@ class Chooser {
   WorkGraph graph_;
   Purpose purpose_;
   Advisor* advisor_;
-  Advice for_every_node_;  // without an advisor
+  Advice for_every_node_;  // used when there is no advisor
   std::shared_ptr<PlanData> plan_;
-  std::vector<NodeId> todo_;  // the next is last
+  std::vector<NodeId> todo_;  // a stack: the next node is at the back
   Estimate estimate_;
   std::set<std::string> warned_;
   std::unordered_map<std::string, int> remembered_;
@@ -358,10 +362,11 @@ std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor
     made = plan_rewritten(run_passes(graph, no_passes));
   }
   made->options = options;
-  if (drops_rewrites) made->options.skip_passes = {"all"};  // so that a saved plan loads alike
+  // A saved copy of this plan must skip the passes too.
+  if (drops_rewrites) made->options.skip_passes = {"all"};
   made->options.accept = {};
   made->options.on_race = {};
-  // One step is launched as quickly as its recording would be.
+  // A single step launches as fast as a CUDA graph of it would.
   made->replays =
       options.replay && made->capturable && made->device->can_replay() && made->steps.size() > 1;
   return made;

@@ -10,12 +10,13 @@ namespace kbay::detail {
 class Planner;
 
 struct Advice {
-  std::vector<Choice> ranking{};      ///< to try before the estimates have a say
-  bool binding = false;               ///< they have none
-  std::vector<std::string> banned{};  ///< engines that they may not choose
+  /// Choices to try first, before falling back on cost estimates.
+  std::vector<Choice> ranking{};
+  bool binding = false;               ///< if true, fail instead of falling back on cost estimates
+  std::vector<std::string> banned{};  ///< engines that the fallback must not choose
 };
 
-/// What knows better than the estimates: races, their cache, or a saved plan.
+/// A source of choices that override the cost estimates: autotuning, its cache, or a saved plan.
 class Advisor {
  public:
   virtual ~Advisor() = default;
@@ -24,7 +25,7 @@ class Advisor {
 
 struct Estimate {
   double seconds = 0;
-  Priority priority = Priority::trusted;  ///< the worst among the steps
+  Priority priority = Priority::trusted;  ///< the worst priority of any step
   std::string failure{};                  ///< not empty if some node has no engine
 };
 
@@ -35,14 +36,14 @@ class Planner {
 
   /// Runs the graph passes first.
   std::shared_ptr<PlanData> plan(const GraphData& graph, Advisor* advisor = nullptr);
-  /// For a Standalone: its first step is given, and the estimates choose any others, from
-  /// the engines that are not `banned`.
+  /// Plans a Standalone graph for autotuning. `first` is its first step, and any further steps are
+  /// chosen by cost estimate from the engines that are not `banned`.
   std::shared_ptr<PlanData> trial(const GraphData& graph, const Choice& first,
                                   const std::vector<std::string>& banned);
 
-  /// Of node 0, a composite.
+  /// The estimated cost of decomposing node 0, a composite op.
   const Estimate& decomposition(const Region& neighbourhood);
-  /// Whether the choice could be used now.
+  /// Whether the choice is available and passes the current filters.
   bool allows(const Region& neighbourhood, const Choice& choice);
 
   const std::shared_ptr<const BackendData> backend;

@@ -21,7 +21,8 @@ std::shared_ptr<DerivedConstant> find_derived(const DerivedInput& derived,
   const std::scoped_lock lock(owner.packed->mutex);
   auto& entries = owner.packed->derived;
   if (!entries.contains(key) && !owner.only_packed) {
-    // The old ones would otherwise pile up as another source is replaced, or as plans come and go.
+    // Drop stale entries, which would otherwise accumulate as other sources are replaced or plans
+    // are destroyed.
     std::erase_if(entries, [&](const auto& entry) {
       return std::ranges::any_of(entry.second->sources, is_expired) ||
              std::ranges::all_of(entry.second->users, is_expired);

@@ -1,5 +1,5 @@
-// The values of a plan's derived inputs. Each is computed once for a set of constant inputs, is
-// shared by all plans, and is freed with those inputs.
+// The values of a plan's derived inputs, which come from constant folding. Each is computed once
+// per set of constant inputs, shared by all plans, and freed with those inputs.
 #pragma once
 
 #include "plan/plan_data.hpp"
@@ -9,7 +9,7 @@ namespace kbay::detail {
 
 struct DerivedConstant {
   Mutex mutex;  ///< guards `value` and `keeps_value`
-  /// Empty until it is computed, and again once all its readers have packed forms of it.
+  /// Empty until computed, and released again once all its readers have prepacked copies.
   Tensor value;
   bool keeps_value = false;
   std::shared_ptr<PackedForms> packed = std::make_shared<PackedForms>();
@@ -19,10 +19,10 @@ struct DerivedConstant {
   std::vector<std::weak_ptr<const Recipe>> users;  ///< each is held by a plan
 };
 
-/// `inputs` are the plan's.
+/// Finds or creates the shared entry for `derived`. `inputs` are the plan's inputs.
 std::shared_ptr<DerivedConstant> find_derived(const DerivedInput& derived,
                                               std::span<const Tensor> inputs);
-/// Runs the recipe. The result is complete on return.
+/// Runs the recipe, and waits for the result.
 Tensor compute_derived(const PlanData& plan, const DerivedInput& derived,
                        std::span<const Tensor> inputs);
 

@@ -100,7 +100,8 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
   const AbiGraph graph(region.nodes, region.abi_tensors());
   for (const Plugin& plugin : backend_.plugins) {
     if (!engine.empty() && plugin_in(engine) != plugin.status.name) continue;
-    // Asking can have effects: oneDNN requests AMX for the whole process.
+    // Skip excluded plugins, because propose can have side effects: oneDNN enables AMX
+    // process-wide.
     if (std::ranges::count(options_.exclude, plugin.status.name) > 0) {
       answer.refusals.push_back(plugin.status.name + ": it is excluded");
       continue;

@@ -6,8 +6,8 @@ namespace kbay::detail {
 
 struct Answer {
   std::vector<Offer> offers;          ///< the best first
-  std::vector<Offer> filtered;        ///< those that the options or the errata rule out
-  std::vector<std::string> refusals;  ///< "plugin/engine: reason", for those too
+  std::vector<Offer> filtered;        ///< offers that the options or the errata rule out
+  std::vector<std::string> refusals;  ///< "plugin/engine: reason", also for the filtered offers
 };
 
 /// A built step, which plans share.
@@ -19,9 +19,9 @@ struct Kernel {
   std::int64_t workspace_bytes = 0;
 };
 
-/// An offer, named so that another process can find it again.
+/// Identifies an offer in a form that can be stored, and looked up again by another process.
 struct Choice {
-  std::vector<int> nodes{0};  ///< in the neighbourhood
+  std::vector<int> nodes{0};  ///< indices into the neighbourhood
   std::string engine{};       ///< empty for the decomposition of node 0
   std::string knobs{};
   int variant = 0;
@@ -42,20 +42,20 @@ class Engines {
   Engines(const BackendData& backend, const PlanOptions& options);
 
   const Answer& propose(const Region& neighbourhood) { return ask(neighbourhood, ""); }
-  /// The offer that a choice names, as made for the choice's nodes alone. Null if it is no longer
-  /// made, or is ruled out.
+  /// Finds the offer that `choice` identifies, by proposing for just the choice's nodes. Returns
+  /// null if the engine does not make that offer, or it is filtered out.
   const Offer* find(const Region& neighbourhood, const Choice& choice);
   std::shared_ptr<const Kernel> build(const Offer& offer, const Region& step);
 
-  /// Why the engines that `selector` names were of no use, so far.
+  /// The reasons collected so far why the engines that match `selector` were not usable.
   [[nodiscard]] std::vector<std::string> refusals_of(std::string_view selector) const;
 
-  bool ran_out_of_memory = false;  ///< in some propose, whose offers may be missing
+  bool ran_out_of_memory = false;  ///< a propose call ran out of memory, so offers may be missing
 
  private:
   struct Collector;
 
-  /// `engine` may be empty, for all.
+  /// An empty `engine` asks all engines.
   const Answer& ask(const Region& region, const std::string& engine);
   void log(const Region& region, const Answer& answer) const;
 

@@ -138,7 +138,7 @@ void Execution::derive(std::size_t index, std::span<const Tensor> inputs) {
   entry->keeps_value = entry->keeps_value || keeps_derived_values_ || plan_->read_unpacked[place];
   if (entry->keeps_value) require_value();
   for (const int pack : derived.packs) {
-    // Only the holder of the entry's lock touches its forms.
+    // The entry's mutex, held here, also guards its packed forms.
     if (!entry->packed->forms[form_key(pack, 0)]) {
       require_value();
       find_packed(pack, data_of(entry->value));
@@ -166,7 +166,7 @@ void Execution::find_packed(std::size_t index, const TensorData& input) {
   packed_[index] = {ConstantId::of(input), form.get()};
 }
 
-// Complete on return, because any stream may use the result.
+// Synchronizes before returning, because any stream may use the result.
 Device::Handle Execution::make_packed(const Pack& pack) {
   const Step& step = plan_->steps[pack.step];
   const Kernel& kernel = *step.kernel;

@@ -14,7 +14,7 @@ class Execution {
   ~Execution();
 
   [[nodiscard]] const PlanData& plan() const { return *plan_; }
-  /// An empty tensor lets go of the present one.
+  /// Passing an empty tensor releases the current workspace.
   void use_workspace(Tensor workspace);
   void use_fault_word(void* word) { fault_ = word; }
   void create_fault_word();
@@ -22,30 +22,29 @@ class Execution {
   void prepare(std::span<const Tensor> inputs);
   /// As prepare, for one input.
   void pack(std::size_t index, const Tensor& input);
-  /// As prepare, for one derived input. Of `inputs`, only its sources have to be there.
+  /// Like prepare, for one derived input. Only its sources need to be set in `inputs`.
   void derive(std::size_t index, std::span<const Tensor> inputs);
-  /// Makes derived inputs keep their values beside their packed forms, so that a check can read
-  /// them.
+  /// Keeps the unpacked values of derived inputs too, so that the correctness check can read them.
   void keep_derived_values() { keeps_derived_values_ = true; }
-  /// Checks the tensors and remembers where they are.
+  /// Validates the tensors and records their addresses.
   void bind(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void launch_all();
-  /// On the context's own stream, whatever the step's lane.
+  /// Launches one step on the context's main stream, ignoring the step's lane.
   void launch(const Step& step) { launch(step, stream_, buffers_); }
   void synchronize();
-  /// Lines for the error of a fault in this plan's runs. On the host they name the very step.
+  /// Text for the error message of a data fault in this plan. On the host it names the exact step.
   std::string take_fault_description();
 
-  /// Where a step's tensor is, in its original form.
+  /// The address of a step's tensor in its original, unpacked form.
   [[nodiscard]] kbay_buffer locate(const Operand& operand) const {
     const kbay_buffer& base = bases_[operand.storage];
     return {base.handle, base.offset + operand.offset};
   }
 
  private:
-  /// Tells whether an input is still the constant that something was made from.
+  /// Identifies the constant that a packed or derived value was made from.
   struct ConstantId {
-    // The weak pointer keeps the identity's address from being reused.
+    // The weak pointer keeps the address in `identity` from being reused.
     std::weak_ptr<PackedForms> keep;
     const PackedForms* identity = nullptr;
     std::int64_t offset = 0;
@@ -76,23 +75,23 @@ class Execution {
   kbay_stream stream_;
   BindingChecker checker_;
   Tensor workspace_;
-  std::vector<kbay_buffer> bases_;  // for each storage
+  std::vector<kbay_buffer> bases_;  // the base address of each storage
   std::vector<StorageId> output_storages_;
   std::vector<kbay_buffer> buffers_;
   std::vector<PackedForm> packed_;
   std::vector<std::vector<ConstantId>> derived_from_;  // for each derived input, once it is bound
   bool keeps_derived_values_ = false;
   const Step* faulty_step_ = nullptr;
-  // A tensor's description never changes, so the same tensors need no second check.
+  // Tensor metadata is immutable, so tensors with the same serial numbers need no second check.
   std::vector<std::uint64_t> input_serials_;
   std::vector<std::uint64_t> output_serials_;
   bool bound_ = false;
   void* fault_ = nullptr;
   Device::Handle own_fault_;
   std::vector<Device::Handle> side_streams_;
-  std::vector<Device::Handle> events_;  // the plan's, then one that marks lane 0
+  std::vector<Device::Handle> events_;  // the plan's events, then one to record on the main stream
   Replayer replayer_;
-  std::vector<kbay_buffer> addresses_;  // all that a run uses
+  std::vector<kbay_buffer> addresses_;  // every address that a run uses: the replay key
 };
 
 }  // namespace kbay::detail

@@ -1,14 +1,15 @@
-// What an error says about an index that was out of range.
+// Error messages for out-of-range indices.
 #pragma once
 
 #include "plan/plan_data.hpp"
 
 namespace kbay::detail {
 
-/// A line with the step's op and the range of its indices; or "" if it takes none from the user.
+/// One line with the step's op and its valid index range, or "" if it takes no user-supplied
+/// indices.
 std::string describe_index_range(const PlanData& plan, const Step& step);
-/// Those lines for the plan's first few such steps. A device's fault does not say which step set
-/// it.
+/// Such lines for the plan's first few indexing steps, because the fault flag of a device does not
+/// say which step set it.
 std::string describe_index_ranges(const PlanData& plan);
 
 }  // namespace kbay::detail

@@ -29,7 +29,7 @@ bool is_architecture(std::string_view written, std::string_view actual) {
          (actual.starts_with("sm_") && plain(written) == plain(actual) + "0");
 }
 
-/// Leading axes along which the operand is only broadcast may be left out.
+/// `wanted` may omit leading axes along which the operand is broadcast.
 bool has_shape(const Region& region, const Node& node, std::size_t input,
                const std::optional<Shape>& wanted) {
   if (!wanted) return true;
@@ -103,7 +103,7 @@ std::string objection(const Offer& offer, const Region& region, const BackendDat
   if (options.deterministic && offer.has(KBAY_NOTE_NONDETERMINISTIC))
     return "it is not deterministic";
   if (!options.allow_tf32 && offer.has(KBAY_NOTE_TF32)) return "TF32 is not allowed";
-  // A device has no other way to run a primitive.
+  // Do not filter out the device plugin's own kernel for a primitive: there may be no other.
   const bool is_essential =
       offer.plugin->device_api && offer.nodes.size() == 1 && !region.nodes[0].op->decompose;
   if (options.exact_specials && offer.has(KBAY_NOTE_INEXACT_SPECIALS) && !is_essential &&

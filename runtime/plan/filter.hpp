@@ -5,7 +5,7 @@
 
 namespace kbay::detail {
 
-/// Whether a name in PlanOptions::engines means this engine with these knobs.
+/// Whether `selector`, as in PlanOptions::engines, matches this engine with these knobs.
 bool selects(std::string_view selector, std::string_view engine, std::string_view knobs);
 
 /// Why the offer may not be used, or "".

@@ -9,8 +9,9 @@
 
 namespace kbay::detail {
 
-/// The plans of one compiled function, and the executions and workspaces that its callers share.
-/// Workspaces serve every signature, so memory follows the largest plan and not their number.
+/// The plans of one compiled function, with pools of executions and workspaces for its callers.
+/// Workspaces are shared between signatures, so memory grows with the largest plan and not with the
+/// number of plans.
 class PlanCache {
  public:
   PlanCache(Backend backend, Tracer tracer, PlanOptions options, NamedTensors weights)
@@ -57,7 +58,8 @@ class PlanCache {
     if (may_fault && device_->is_host())
       device_->synchronize_thread([&] { return execution->take_fault_description(); });
     {
-      // All calls share one stream, so the next may reuse these while the work is pending.
+      // All calls share one stream, so the next call can reuse these while this one is still
+      // pending.
       const std::scoped_lock lock(mutex_);
       entry->idle.push_back(std::move(execution));
       if (workspace) workspaces_.push_back(std::move(workspace));
@@ -70,8 +72,8 @@ class PlanCache {
     std::string key;
     Mutex planning;
     std::optional<Plan> plan;
-    std::vector<Tensor> captured;  ///< the inputs that follow the arguments
-    std::string index_ranges;      ///< for a fault that a device raises later
+    std::vector<Tensor> captured;  ///< extra plan inputs, passed after the arguments
+    std::string index_ranges;      ///< error text for a data fault that the device reports later
     std::vector<std::unique_ptr<Execution>> idle;
   };
   using Recency = std::list<std::shared_ptr<Entry>>;
@@ -95,7 +97,8 @@ class PlanCache {
       put(spec->strides);
     }
 
-    std::shared_ptr<Entry> evicted;  // destroyed after the lock is released, since that may wait
+    // Declared before the lock so that it is destroyed after it: its destructor may block.
+    std::shared_ptr<Entry> evicted;
     const std::scoped_lock lock(mutex_);
     if (const auto found = entries_.find(key); found != entries_.end()) {
       recency_.splice(recency_.begin(), recency_, found->second);

@@ -7,19 +7,19 @@
 
 namespace kbay::detail {
 
-/// What a stream is on a device: a thread that does its work in order. It lasts for one run, so a
-/// fork between runs loses none.
+/// The host's equivalent of a stream: a thread that runs its work in order. It lives for a single
+/// run, so a fork between runs loses no thread.
 class HostLane {
  public:
   HostLane() = default;
   HostLane(const HostLane&) = delete;
   HostLane& operator=(const HostLane&) = delete;
-  /// Finishes the work, since other ranks may be waiting for it.
+  /// Finishes the queued work, since other ranks may be waiting for it.
   ~HostLane();
 
   /// Returns the ticket to wait for.
   std::size_t push(std::function<void()> work);
-  /// Throws any failure so far. Work that follows one is dropped.
+  /// Rethrows any failure so far. Work queued after a failure is dropped.
   void wait(std::size_t ticket);
 
  private:

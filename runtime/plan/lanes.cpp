@@ -1,5 +1,6 @@
-// A step on a side lane first waits for lane 0, so it comes after all that lane 0 has waited for.
-// That leaves one thing to work out: where lane 0 has to wait for a side lane.
+// Synchronization between streams (lanes). A step on a side stream first waits for the main stream,
+// lane 0, and so also for everything that the main stream has waited for. What remains to be
+// computed is where the main stream must wait for a side stream.
 #include <array>
 
 #include "plan/plan_data.hpp"
@@ -19,7 +20,7 @@ std::vector<int> schedule_lanes(PlanData& plan) {
   const auto count = static_cast<int>(plan.steps.size());
   std::vector<int> running_until(count);
 
-  // Makes lane 0 wait, before step `now`, for the lane's steps up to `needed`.
+  // Makes the main stream wait, before step `now`, for the steps of `lane` up to `needed`.
   const auto join = [&](int lane, int needed, int now, std::vector<int>& waits) {
     std::deque<int>& steps = running[lane];
     if (steps.empty() || steps.front() > needed) return;

@@ -6,7 +6,7 @@
 namespace kbay::detail {
 namespace {
 
-/// Best fit among the gaps, and growth at the top.
+/// A best-fit allocator of offsets, which grows at the top when no gap fits.
 class Arena {
  public:
   std::int64_t take(std::int64_t bytes) {
@@ -63,12 +63,12 @@ class Arena {
 struct Block {
   StorageId storage;
   std::int64_t bytes;
-  int first;  ///< the steps during which it lives
+  int first;  ///< live from step `first` to step `last`
   int last;
   std::int64_t offset = 0;
 };
 
-/// In the order of their first steps.
+/// The temporaries with their live ranges, sorted by first use.
 std::vector<Block> blocks_of(const PlanData& plan, const std::vector<int>& running_until) {
   std::vector<Block> blocks;
   std::vector<int> places(plan.storages.size(), kNone);
@@ -86,7 +86,8 @@ std::vector<Block> blocks_of(const PlanData& plan, const std::vector<int>& runni
     for (const Operand& operand : plan.steps[now].operands) use(operand.storage);
     use(plan.steps[now].scratch);
   }
-  // Of those born together the longest-lived go lowest, so that the others leave one gap.
+  // Among blocks with the same first step, place the longest-lived lowest, so that freeing the
+  // others leaves one contiguous gap.
   std::ranges::stable_sort(blocks, {},
                            [](const Block& block) { return std::pair(block.first, -block.last); });
   return blocks;
@@ -94,7 +95,7 @@ std::vector<Block> blocks_of(const PlanData& plan, const std::vector<int>& runni
 
 struct Extents {
   std::int64_t peak = 0;
-  std::int64_t most_alive = 0;  ///< which no layout can beat
+  std::int64_t most_alive = 0;  ///< the most bytes live at once: a lower bound for any layout
 };
 
 Extents place_in_order_of_birth(std::vector<Block>& blocks) {
@@ -115,11 +116,11 @@ Extents place_in_order_of_birth(std::vector<Block>& blocks) {
   return {arena.peak(), most};
 }
 
-/// Each at the lowest place that is free all its life. It is tighter, and quadratic. It gives up
-/// on reaching `to_beat`.
+/// Places each block at the lowest offset that is free for its whole live range. This packs more
+/// tightly but takes quadratic time. Gives up once the peak reaches `to_beat`.
 std::int64_t place_largest_first(std::vector<Block>& blocks, std::int64_t to_beat) {
   std::ranges::stable_sort(blocks, std::greater(), &Block::bytes);
-  std::vector<Block> placed;  // by offset
+  std::vector<Block> placed;  // sorted by offset
   std::int64_t peak = 0;
   for (Block& block : blocks) {
     block.offset = 0;

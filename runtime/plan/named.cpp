@@ -49,7 +49,7 @@ void require_named_engines(const PlanData& plan, const Planner& planner) {
   }
 }
 
-// With a slash it may be meant for another backend.
+// A selector with a slash gets no warning, since it may be meant for another backend.
 void warn_of_idle_exclusions(const Planner& planner) {
   for (const std::string& selector : planner.options.exclude) {
     const auto is_meant = [&](const Plugin& plugin) {

@@ -14,7 +14,7 @@ struct LayoutRequest {
   std::int64_t packed_rank = 0;
 };
 
-/// An offer of a better standing wins whatever its estimate.
+/// Best first. An offer with a better priority wins regardless of its cost estimate.
 enum class Priority { named, trusted, third_party, last_resort };
 
 struct Offer {
@@ -28,20 +28,20 @@ struct Offer {
   double seconds = 0;
   std::int64_t workspace_bytes = 0;
   Priority priority = Priority::trusted;
-  double saving = 0;  ///< seconds, against running each of its nodes alone at the device's limits
-  int variant = 0;    ///< among the offers with the same engine, knobs and nodes
+  double saving = 0;  ///< seconds saved compared with running each node alone at the roofline
+  int variant = 0;    ///< distinguishes offers with the same engine, knobs and nodes
 
   [[nodiscard]] std::string name() const { return cat(plugin->status.name, "/", engine); }
-  /// As in PlanOptions::engines.
+  /// The offer's name in the syntax of PlanOptions::engines.
   [[nodiscard]] std::string selector() const {
     return knobs.empty() ? name() : cat(name(), ":", knobs);
   }
   [[nodiscard]] bool has(std::uint32_t note) const { return (notes & note) != 0; }
-  /// `region` is the one that it was made for.
+  /// `region` must be the region that the offer was made for.
   [[nodiscard]] StepInfo info(const Region& region) const;
 };
 
-/// A plugin's offer, checked. Fails with what is wrong with it.
+/// Validates and converts a plugin's offer. Throws with the reason if it is invalid.
 Offer read_offer(const kbay_offer& raw, const Plugin& plugin, const Region& region);
 
 }  // namespace kbay::detail

@@ -15,7 +15,7 @@ void pack_constants(const std::vector<Plan>& plans, std::map<std::string, Tensor
   };
   std::deque<Execution> executions;
   std::map<std::string, std::vector<Use>> uses;
-  std::set<std::string> still_needed;  // to derive something from
+  std::set<std::string> still_needed;  // sources of derived inputs that cannot be computed yet
   for (const Plan& plan : plans) {
     const std::shared_ptr<const PlanData>& data = Access::data(plan);
     Execution& execution = executions.emplace_back(data, data->device->own_stream());

@@ -76,7 +76,7 @@ Placement PendingStep::spent_operand(const WorkGraph& graph) const {
   const RegionTensor& operand = region.tensors[node.inputs[0]];
   const TensorSpec& result = region.tensors[node.outputs[0]].spec;
   const WorkValue& value = graph.values[operand.value];
-  // A view may be one of several into its storage.
+  // Exclude views, because other views may alias the same storage.
   const bool is_alone = graph.storages[value.place.storage].kind == Storage::Kind::temporary &&
                         graph.nodes[value.producer].op->kind != OpKind::view && !value.home &&
                         reads_.count(value.place.storage) == 1 &&

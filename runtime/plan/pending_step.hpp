@@ -4,17 +4,18 @@
 
 namespace kbay::detail {
 
-/// An offer fitted to the graph, before anything is changed.
+/// An offer mapped onto the graph but not yet committed, so it can still be discarded.
 class PendingStep {
  public:
   PendingStep(const WorkGraph& graph, const Offer& accepted, const Region& neighbourhood,
               const std::vector<NodeId>& members);
 
-  /// False where writing an output straight over the state that it replaces would spoil a reader.
+  /// Whether an output can be written in place over the state that it replaces, without corrupting
+  /// a read of the old state.
   [[nodiscard]] bool may_write_home(const WorkGraph& graph, std::size_t output) const;
 
-  /// For a step of one op that changes a few elements of its first operand: that operand's memory,
-  /// if the result may take it over.
+  /// For a one-op step that updates a few elements of its first operand, such as index_copy: that
+  /// operand's memory if the result can reuse it, or else an empty placement.
   [[nodiscard]] Placement spent_operand(const WorkGraph& graph) const;
 
   const Offer& offer;

@@ -55,7 +55,7 @@ void Plan::run(Context& context, std::span<const Tensor> inputs,
 }
 
 double Plan::median_seconds(std::span<const Tensor> inputs, double budget) const {
-  constexpr double kShortestSample = 5e-4;  // far above the timer's own cost
+  constexpr double kShortestSample = 5e-4;  // seconds; far above the timer's overhead
   constexpr std::size_t kFewestSamples = 5;
   constexpr std::int64_t kMostRepeats = 1 << 16;
   Device& device = *data_->device;
@@ -91,7 +91,8 @@ Context::Context(const Plan& plan, const ContextOptions& options) {
     data_->use_workspace(options.workspace);
   } else if (data->workspace_bytes > 0) {
     data_->use_workspace(allocate_tensor(data->device, {DType::u8, {data->workspace_bytes}}));
-    if (options.stream) device.synchronize(device.own_stream());  // where the allocation is ordered
+    // The allocation is ordered on the backend's stream, not the caller's.
+    if (options.stream) device.synchronize(device.own_stream());
   }
   if (data->may_fault) data_->create_fault_word();
 }

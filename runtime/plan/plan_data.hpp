@@ -8,7 +8,7 @@ namespace kbay::detail {
 struct Operand {
   StorageId storage = kNone;  ///< kNone for a tensor that has no memory
   std::int64_t offset = 0;
-  int pack = kNone;  ///< the packed form that the kernel reads instead
+  int pack = kNone;  ///< index of the packed form that the kernel reads instead
 };
 
 struct Step {
@@ -17,16 +17,16 @@ struct Step {
   Region region;
   std::vector<Operand> operands;  ///< one for each tensor of the region
   StorageId scratch = kNone;
-  std::vector<int> waits{};  ///< events that lane 0 waits for before this step starts
-  int choice = kNone;        ///< among the plan's
-  int event = kNone;         ///< recorded after it
+  std::vector<int> waits{};  ///< events that the main stream waits for before this step
+  int choice = kNone;        ///< index into PlanData::choices
+  int event = kNone;         ///< the event recorded after this step
   bool may_fault = false;
 };
 
 /// A packed form of an input, and a step whose kernel can make it.
 struct Pack {
   int input = 0;
-  std::string key;  ///< all that determines its bytes, but for the input's memory
+  std::string key;  ///< identifies the packed bytes, given the input's data
   std::int64_t bytes = 0;
   int step = 0;
   int tensor = 0;
@@ -36,22 +36,22 @@ struct PlanData;
 
 /// How to compute a value from constant inputs alone.
 struct Recipe {
-  std::string key;  ///< all that determines the result, but for the inputs' memory
+  std::string key;  ///< identifies the result, given the inputs' data
   std::shared_ptr<const PlanData> plan;
 };
 
-/// An input that the caller does not give: the plan derives it from constant inputs.
+/// An input that the caller does not pass: the plan computes it from constant inputs.
 struct DerivedInput {
   Port port;
   std::shared_ptr<const Recipe> recipe;
-  std::vector<int> sources;  ///< for each input of the recipe, an input of the plan
-  std::vector<int> packs{};  ///< of this input, among the plan's
+  std::vector<int> sources;  ///< the index of the plan input for each recipe input
+  std::vector<int> packs{};  ///< this input's entries in PlanData::packs
 };
 
 struct PlanData {
   std::shared_ptr<Device> device;
   std::shared_ptr<const BackendData> backend;
-  GraphData source;  ///< as it was written
+  GraphData source;  ///< the original graph, before any passes
   PlanOptions options;
   PlanOrigin origin;
   std::vector<std::pair<Region, Choice>> choices;  ///< for each distinct neighbourhood
@@ -63,9 +63,10 @@ struct PlanData {
   std::vector<Storage> storages;
   std::vector<Step> steps;
   std::vector<Pack> packs;
-  /// The largest first, so that its original and the other packed forms never coexist in memory.
+  /// Largest first, so that the largest original is never in memory together with all the other
+  /// packed forms.
   std::vector<int> packing_order;
-  std::string collectives;  ///< a line for each, which the ranks compare before a run
+  std::string collectives;  ///< one line per collective, which the ranks compare before a run
   Device::Handle literals;
   bool may_fault = false;
   bool capturable = true;
@@ -77,13 +78,14 @@ struct PlanData {
   int events = 0;
   std::vector<int> final_waits;
 
-  /// Of an input, given or derived.
+  /// `index` counts the caller's inputs first, then the derived inputs.
   [[nodiscard]] const Port& input_port(std::size_t index) const {
     return index < inputs.size() ? inputs[index] : derived[index - inputs.size()].port;
   }
 };
 
-/// Orders the lanes with events. Returns, for each step, the last step that may overlap with it.
+/// Synchronizes the streams with events. Returns, for each step, the last step that may overlap
+/// with it.
 std::vector<int> schedule_lanes(PlanData& plan);
 /// Gives each temporary an offset in one workspace, reusing what is no longer needed.
 void lay_out_memory(PlanData& plan, const std::vector<int>& running_until);

@@ -36,7 +36,7 @@ RegionTensor input_tensor(const WorkGraph& graph, ValueId id) {
   return tensor;
 }
 
-/// Dense, with the axes in the given order from the outermost.
+/// Contiguous strides with the axes in the given order, outermost first.
 Strides strides_in_order(const Shape& shape, const Axes& order) {
   Strides strides(shape.size());
   std::int64_t stride = 1;
@@ -47,8 +47,8 @@ Strides strides_in_order(const Shape& shape, const Axes& order) {
   return normalized({DType::u8, shape, strides}).strides;
 }
 
-/// Of a result that may have any. They spare a chain of convolutions, and the merging of
-/// attention's heads, a change of layout.
+/// Default strides for a result whose layout is not fixed. They avoid layout copies between
+/// convolutions, and when attention heads are merged.
 Strides free_strides(const Shape& shape, const Node& node,
                      const std::vector<RegionTensor>& tensors) {
   if (shape.size() != 4) return dense_strides(shape);
@@ -74,7 +74,7 @@ RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const N
     return !graph.nodes[consumer].done &&
            std::find(members.begin(), members.end(), consumer) == members.end();
   };
-  // A second result that nothing reads still gets memory, so that no engine has to allow for that.
+  // Unused results of a multi-output op still get memory, so that engines need no special case.
   const bool several = graph.nodes[value.producer].outputs.size() > 1;
   return {.value = id,
           .spec = {value.type.dtype, value.type.shape, value.home ? value.home.strides : free,

@@ -25,20 +25,21 @@ struct Region {
   Region() = default;
   Region(const WorkGraph& graph, std::span<const NodeId> members);
 
-  /// Whether `members` are ascending nodes that hold node 0 and their own producers.
+  /// Whether `members` is ascending, and includes node 0 and the producers of all members' inputs.
   [[nodiscard]] bool is_closed(const std::vector<int>& members) const;
-  /// The region of some ascending members. What others produce becomes an input.
+  /// The subregion of `members`, which must be ascending. Tensors produced by other nodes become
+  /// inputs.
   [[nodiscard]] Region subset(const std::vector<int>& members) const;
 
-  /// Equal for two regions that no plugin could tell apart.
+  /// A cache key that is equal for two regions if they look the same to a plugin.
   [[nodiscard]] std::string key() const;
-  /// They point into the region.
+  /// The results point into this region, and must not outlive it.
   [[nodiscard]] std::vector<kbay_tensor> abi_tensors() const;
   [[nodiscard]] Shapes input_shapes(const Node& node) const;
   [[nodiscard]] double flops(std::size_t node) const;
-  /// If each input is read once, and each output written once.
+  /// The memory traffic if each input is read once and each output written once.
   [[nodiscard]] double moved_bytes() const;
-  /// The time that a node would take alone, at the device's limits.
+  /// The roofline time of running one node alone.
   [[nodiscard]] double ideal_seconds(std::size_t node, const kbay_device_info& device) const;
   /// "matmul(f32[2,3], f32[3,4]) at line 7"
   [[nodiscard]] std::string describe(std::size_t node) const;

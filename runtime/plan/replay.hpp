@@ -7,15 +7,16 @@
 
 namespace kbay::detail {
 
-/// Recordings of one plan's launches. A recording holds addresses, so there is one for each set of
-/// them, made when the set comes a second time. Addresses that never return cost no recording.
+/// Captured launches (CUDA graphs) of one plan. A capture bakes in addresses, so there is one per
+/// set of addresses. It is made the second time that a set is seen, so addresses that never recur
+/// cost no capture.
 class Replayer {
  public:
   using Launch = std::function<void(kbay_stream)>;
 
   explicit Replayer(Device& device) : device_(device) {}
 
-  /// Puts on the stream what `launch` would, given that it uses these addresses.
+  /// Enqueues the same work as `launch`, which must use exactly these addresses.
   void run(const std::vector<kbay_buffer>& addresses, kbay_stream stream, const Launch& launch);
 
  private:
@@ -29,9 +30,9 @@ class Replayer {
   Device::Handle record(const Launch& launch);
 
   Device& device_;
-  Device::Handle studio_;     // a stream that no other thread can put work on meanwhile
-  std::list<Entry> entries_;  // the latest first
-  int attempts_left_ = 3;     // another thread may spoil a recording by chance
+  Device::Handle studio_;     // a private stream, so no other thread's work is captured
+  std::list<Entry> entries_;  // most recently used first
+  int attempts_left_ = 3;     // another thread may invalidate a capture by chance
 };
 
 }  // namespace kbay::detail

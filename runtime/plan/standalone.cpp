@@ -28,7 +28,7 @@ Attribute value_of(std::uint64_t bits, DType dtype) {
   });
 }
 
-/// Only a tensor of rank 0 stays f32 beside a half type, when the graph is read from text.
+/// When graph text is parsed, an f32 operand can be mixed with f16 or bf16 only if it has rank 0.
 bool is_scalar_beside_half(const Region& region, const Node& node, ValueId id) {
   return region.tensors[id].spec.dtype == DType::f32 &&
          std::ranges::any_of(
@@ -77,7 +77,7 @@ Standalone::Standalone(const Region& region) {
       if (values[id] == kNone) values[id] = add_input(id, scalar);
     }
     Node node{original.op, {}, {}, original.attributes, original.line};
-    // A pointwise op broadcasts by itself, once one operand has the whole shape.
+    // A pointwise op broadcasts implicitly, provided that one operand has the full shape.
     const bool pointwise = original.op->kind == OpKind::pointwise;
     bool has_shape = pointwise && std::ranges::any_of(original.inputs, is_whole);
     for (const ValueId id : original.inputs) {
@@ -128,7 +128,7 @@ std::string command_for(std::string_view verb, const Region& region, const Backe
              options.flush_subnormals ? " --flush-subnormals" : "",
              options.exact_specials ? " --exact-specials" : "", filters,
              selector.empty() ? "" : " --engine " + shell_word(selector), " ",
-             shell_word(join({lines.begin() + 1, lines.end()}, "; ")));  // all but the version
+             shell_word(join({lines.begin() + 1, lines.end()}, "; ")));  // skips the version line
 }
 
 }  // namespace kbay::detail

@@ -1,4 +1,4 @@
-// A region as a graph of its own: to race it, to run it elsewhere, or to show it.
+// Extracts a region as a graph of its own, to autotune it, run it on another backend, or print it.
 #pragma once
 
 #include <kbay/options.hpp>
@@ -11,13 +11,13 @@ namespace kbay::detail {
 struct Standalone {
   explicit Standalone(const Region& region);
 
-  /// Its inputs leave out the axes along which the region's are broadcast.
+  /// Its inputs omit the axes along which the region's inputs are broadcast.
   Graph graph;
-  std::vector<int> inputs;  ///< for each of the graph's, the region's tensor
+  std::vector<int> inputs;  ///< the region's tensor index for each graph input
   std::vector<int> outputs;
 };
 
-/// A kbay command, for a shell, that plans the region alone. `selector` may be empty.
+/// A kbay shell command that plans just this region. `selector` may be empty.
 std::string command_for(std::string_view verb, const Region& region, const BackendData& backend,
                         const PlanOptions& options, const std::string& selector);
 

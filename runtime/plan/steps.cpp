@@ -45,7 +45,7 @@ void add_step(PlanData& plan, WorkGraph& graph, PendingStep pending,
     plan.collectives +=
         cat(node.op->name, " to ", step.region.tensors[node.outputs[0]].spec, " with tag ",
             node.attributes.get<std::int64_t>("tag"), " by ", step.info.engine);
-    // Parts of a sum meet their like on the other ranks.
+    // The parts are summed elementwise across ranks, so their sizes must match too.
     for (std::size_t i = 0; node.op->name == "reduce_scatter" && i < node.inputs.size(); ++i)
       plan.collectives += cat(i == 0 ? ", from " : " + ",
                               element_count(step.region.tensors[node.inputs[i]].spec.shape));

@@ -25,7 +25,7 @@ std::vector<NodeId> earlier_readers(const WorkGraph& graph, NodeId node) {
   return readers;
 }
 
-/// A node that can run now, among the ancestors of a value that is not placed; or kNone.
+/// Finds a node that is ready to run among the ancestors of a value not yet computed; or kNone.
 NodeId runnable_ancestor(const WorkGraph& graph, ValueId value) {
   for (int hop = 0; hop < kMaxHops; ++hop) {
     const NodeId producer = graph.values[value].producer;
@@ -122,7 +122,7 @@ std::vector<NodeId> planning_order(const WorkGraph& graph) {
   }
   std::vector<NodeId> order;
   while (!ready.empty() || !held_back.empty()) {
-    // A reader depends on this writer, whose result will go through a temporary.
+    // A reader of the old state depends on this writer, so the result must go through a temporary.
     if (ready.empty()) ready.push(held_back.extract(held_back.begin()).value());
     const NodeId id = order.emplace_back(ready.top());
     ready.pop();

@@ -1,20 +1,21 @@
-// In which order the planner meets nodes, and what it shows to plugins with each.
+// The order in which the planner visits nodes, and the neighbourhood that plugins see for each.
 #pragma once
 
 #include "plan/work_graph.hpp"
 
 namespace kbay::detail {
 
-/// The graph's own order, but that a node which overwrites state waits for the state's other
-/// readers, where they do not depend on it.
+/// The graph's own order, except that a node that overwrites state comes after the state's other
+/// readers, unless they depend on it.
 std::vector<NodeId> planning_order(const WorkGraph& graph);
 
-/// A node that can run now and that a broadcast operand of `anchor`'s consumers waits for, such as
-/// the cast of a bias; or kNone. Planning it first lets those consumers fuse with the anchor.
+/// Finds a ready node that a broadcast operand of `anchor`'s consumers depends on, such as the cast
+/// of a bias; or kNone. Planning it first lets those consumers fuse with the anchor.
 NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor);
 
-/// `anchor`, then nearby nodes that could run if those before them did. So any subset that holds
-/// its own producers can run now, as one step.
+/// The fusion candidates: `anchor`, then nearby nodes whose inputs are available or produced
+/// earlier in the list. Any subset that includes its own producers can therefore run next as one
+/// step.
 std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor);
 
 }  // namespace kbay::detail

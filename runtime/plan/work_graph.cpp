@@ -125,7 +125,7 @@ void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int li
   }
 }
 
-// Any table that is long enough serves, so there are few.
+// All iotas share a table of 0, 1, 2, ..., and a new one is added only if it is too short.
 void WorkGraph::place_iota(ValueId value) {
   const std::int64_t size = values[value].type.shape[0];
   const std::int64_t bytes = std::max<std::int64_t>(size, 1) * std::int64_t{sizeof(std::uint64_t)};
@@ -150,8 +150,9 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
   values[value].place = {entry->second};
 }
 
-// A node's result can be written straight into its home, through reshapes and permutations too.
-// Anything else gets a copy, which is then ordered like any other reader.
+// Makes `value` end up in `home`, an output or state buffer. A node's result is written there
+// directly, even through reshapes and permutations. Anything else gets a copy, which is then
+// ordered like any other reader.
 ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
   constexpr int kMostViews = 8;  // keeps planning linear
   ValueId source = value;

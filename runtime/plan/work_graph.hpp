@@ -13,7 +13,7 @@ struct Storage {
   int index = 0;  ///< among the inputs, the outputs or the literals
   std::int64_t alignment = 1;
   bool constant = false;
-  std::int64_t bytes = 0;  ///< of a temporary, or of a table of literals
+  std::int64_t bytes = 0;  ///< the size of a temporary or of a table of literals
 };
 
 struct Placement {
@@ -28,16 +28,16 @@ struct WorkValue {
   Type type;
   NodeId producer = kNone;
   std::vector<NodeId> consumers{};
-  Placement place{};  ///< set once the value is there to be read
-  Placement home{};   ///< the output or state that it has to end up in
+  Placement place{};  ///< where the value is stored; set once its producer is planned
+  Placement home{};   ///< the output or state buffer that it must end up in
 };
 
 struct WorkNode : Node {
   bool done = false;
 };
 
-/// The graph as the planner consumes it. Dead nodes are gone and broadcasts are explicit. Views,
-/// literals and overwrites have become placements and homes, so engines see none of them.
+/// The lowered graph that the planner works on. Dead nodes are removed and broadcasts are explicit.
+/// Views, literals and overwrites have become memory placements, so engines see none of them.
 class WorkGraph {
  public:
   WorkGraph(const GraphData& graph, std::int64_t preferred_alignment);
@@ -45,11 +45,11 @@ class WorkGraph {
   std::vector<WorkValue> values;
   std::vector<WorkNode> nodes;
   std::vector<Storage> storages;
-  std::vector<std::uint64_t> literals;  ///< one element in each
+  std::vector<std::uint64_t> literals;  ///< one element per 64-bit slot
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 
-  /// Puts a value at `place`, and with it every view of it that strides can express.
+  /// Assigns `place` to a value, and resolves every view of it that strides can express.
   void settle(ValueId value, Placement place);
   Placement new_temporary(const Type& type, const Strides& strides);
   /// Adds a node that copies `source`, and returns its output.
@@ -68,7 +68,7 @@ class WorkGraph {
   ValueId add_value(Type type);
   NodeId add_node(Node node);
   ValueId add_node(std::string_view op, ValueId input, Type type, Attributes attributes, int line);
-  /// `ids` maps the graph's values to ours, and comes in with at least the inputs.
+  /// `ids` maps the values of `graph` to ours. On entry, at least the inputs must be mapped.
   void append(const GraphData& graph, std::vector<ValueId>& ids, int line);
   void place_iota(ValueId value);
   void place_literal(ValueId value, const Node& node);

@@ -81,13 +81,14 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
       .deleter =
           [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
       .flags = data.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-      // Several receivers ignore byte_offset, so it is folded into the pointer where there is one.
+      // Several frameworks ignore byte_offset, so it is added to the pointer if the device has
+      // pointers.
       .dl_tensor = {data.has_address() ? data.address() : data.buffer.handle, device,
                     static_cast<std::int32_t>(held->shape.size()), to_code(tensor.dtype()),
                     held->shape.data(), held->strides.data(),
                     data.has_address() ? 0 : static_cast<std::uint64_t>(data.buffer.offset)},
   };
-  if (tensor.size() == 0) {  // as DLPack asks
+  if (tensor.size() == 0) {  // DLPack requires a null pointer for an empty tensor
     held->managed.dl_tensor.data = nullptr;
     held->managed.dl_tensor.byte_offset = 0;
   }

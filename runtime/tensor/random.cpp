@@ -6,7 +6,8 @@
 
 namespace kbay {
 
-// The standard fixes the engine's output but not its distributions', so these are spelled out.
+// The C++ standard fixes the output of mt19937_64 but not of its distributions, so they are
+// implemented here to get the same values everywhere.
 Tensor Tensor::random(DType dtype, const Shape& shape, std::uint64_t seed, std::int64_t limit) {
   Tensor tensor = empty(dtype, shape);
   const std::int64_t count = tensor.size();

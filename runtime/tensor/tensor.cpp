@@ -21,7 +21,7 @@ const TensorData& described(const Tensor& tensor) {
   return *Access::data(tensor);
 }
 
-/// Derives the extent and the alignment from the rest.
+/// Fills in the serial number, the extent and the alignment.
 Tensor finish(TensorData data) {
   data.serial = new_serial();
   TensorSpec& spec = data.spec;

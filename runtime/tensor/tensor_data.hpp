@@ -10,15 +10,16 @@ namespace kbay::detail {
 class MappedBytes;
 struct DerivedConstant;
 
-/// What has been made from one constant, and lives as long as it does.
+/// The prepacked forms and derived values of one constant. They live as long as it does.
 struct PackedForms {
   Mutex mutex;
   std::map<std::string, Device::Handle> forms;  ///< by device, plugin, format and layout
   std::map<std::string, std::shared_ptr<DerivedConstant>>
-      derived;  ///< those whose first source it is
+      derived;  ///< derived values whose first source is this constant
 };
 
-/// The bytes that a tensor spans. On a device without addresses, each handle is a space of its own.
+/// The bytes that a tensor spans. On a device without pointers, each handle is its own address
+/// space.
 struct MemoryRange {
   std::intptr_t space;
   std::intptr_t begin;
@@ -34,15 +35,15 @@ struct TensorData {
   TensorSpec spec;
   kbay_buffer buffer{};            ///< the first element
   Extent extent;                   ///< what the tensor spans
-  Extent room;                     ///< what a view of it may span
+  Extent room;                     ///< the bytes that a view of it may span
   std::shared_ptr<Device> device;  ///< null on the host
   std::shared_ptr<void> owner;
-  std::shared_ptr<PackedForms> packed;  ///< set for a constant, and its identity
+  std::shared_ptr<PackedForms> packed;  ///< set for a constant; also serves as its identity
   const MappedBytes* mapping =
-      nullptr;  ///< the part of a file that it lies in, which `owner` holds
+      nullptr;  ///< the file mapping that holds the data, kept alive by `owner`
   bool read_only = false;
-  bool only_packed = false;  ///< its own memory is gone
-  std::uint64_t serial = 0;  ///< positive, and never given twice
+  bool only_packed = false;  ///< the original data is released; only packed forms remain
+  std::uint64_t serial = 0;  ///< positive and unique
 
   [[nodiscard]] bool has_address() const { return !device || device->has_pointers(); }
   [[nodiscard]] char* address() const { return static_cast<char*>(buffer.handle) + buffer.offset; }
@@ -55,13 +56,14 @@ struct TensorData {
     return {has_address() ? 0 : handle, first + extent.begin, first + extent.end};
   }
   [[nodiscard]] std::string place() const { return device ? device->name() : "the host"; }
-  /// After the values have been copied elsewhere: a mapped file's pages need not stay resident.
+  /// Releases the pages of a memory-mapped file. Call it once the values have been copied
+  /// elsewhere.
   void evict_mapping() const;
 };
 
-/// Refuses a tensor whose values cannot be read.
+/// Throws if the tensor's values cannot be read.
 const TensorData& data_of(const Tensor& tensor);
-/// A handle to a constant's packed forms, which does not hold its memory.
+/// A handle to a constant's packed forms that does not keep the original data alive.
 Tensor packed_forms_of(const Tensor& constant);
 
 /// A tensor over existing memory. `device` is null, or a host device, for host memory.

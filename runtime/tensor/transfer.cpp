@@ -1,4 +1,4 @@
-// Copies between the host and devices, and between types.
+// Copies between the host and devices, and dtype conversions.
 #include <cstring>
 #include <kbay/backend.hpp>
 
@@ -56,7 +56,7 @@ Tensor dense_copy(const char* first, const TensorSpec& spec, DType dtype) {
   return result;
 }
 
-/// The values of a dense tensor, laid out as `spec` says.
+/// The values of a contiguous tensor, with the strides of `spec`.
 Tensor laid_out_copy(const Tensor& dense, const TensorSpec& spec) {
   if (is_dense(spec.shape, normalized(spec).strides)) return dense;
   Tensor result = allocate_tensor(nullptr, spec);

@@ -9,7 +9,8 @@ constexpr std::int64_t kVersion = 1;
 constexpr const char* kVersionName = "kbay_checkpoint_version";
 constexpr std::string_view kExtra = "extras/";
 
-/// Work of one rank alone. After a failure it goes on with the others, and then all fail together.
+/// Runs rank-local work. After a failure the rank still takes part in the collectives, and then all
+/// ranks fail together.
 class LocalWork {
  public:
   LocalWork(const TrainerState& state, std::string context, const char* action)
@@ -41,7 +42,7 @@ T number_of(const Tensor& scalar) {
   return scalar.to_vector<T>()[0];
 }
 
-/// What this rank needs of each tensor. The file has to fit the state.
+/// Reads the part of each tensor that this rank needs. The file must match the trainer's state.
 NamedTensors read_state(const SafetensorsReader& file, const TrainerState& state) {
   if (!file.holds(kVersionName) || file.read(kVersionName).size() != 1)
     bad_file("it is not a checkpoint");
@@ -85,7 +86,8 @@ void fit_counts(NamedTensors& saved, const TrainerOptions& options, const Traine
       (pending > 0 && std::ranges::any_of(state.entries(), is_missing)))
     bad_file("its ", pending, " accumulated step(s) do not fit this trainer's ",
              options.accumulation_steps);
-  // The scale comes into this trainer's range as it next changes, since sums so far carry it.
+  // Clamp the scale to this trainer's range, unless there are accumulated gradients that were
+  // scaled by it. In that case the next scale update clamps it.
   if (pending == 0)
     saved[state::kScale] = Tensor::from<float>(
         {std::clamp(scale, options.loss_scaling->min_scale, options.loss_scaling->max_scale)}, {});
@@ -96,7 +98,8 @@ void fit_counts(NamedTensors& saved, const TrainerOptions& options, const Traine
 void write_checkpoint(const std::string& path, const TrainerState& state,
                       const NamedTensors& extras) {
   LocalWork work(state, cat("cannot write ", quote(path)), "the saving of a checkpoint");
-  // Reading raises a fault that a step met on this rank, whose result must not replace a good file.
+  // This read throws any pending data fault on this rank, so that a bad step cannot overwrite a
+  // good checkpoint.
   bool has_sums = false;
   work.attempt(
       [&] { has_sums = number_of<std::int64_t>(state.entries().at(state::kPending).held) > 0; });

@@ -1,4 +1,4 @@
-// The trainer's state as a file, which holds whole tensors whatever the number of ranks.
+// Checkpoints of the trainer's state. They hold unsharded tensors, whatever the number of ranks.
 // docs/training.md describes the format.
 #pragma once
 
@@ -8,7 +8,7 @@ namespace kbay::detail {
 
 void write_checkpoint(const std::string& path, const TrainerState& state,
                       const NamedTensors& extras);
-/// Returns the extras. Unless all ranks can read it, none changes its state.
+/// Returns the extras. If any rank cannot read the file, no rank changes its state.
 NamedTensors read_checkpoint(const std::string& path, const TrainerOptions& options,
                              TrainerState& state);
 

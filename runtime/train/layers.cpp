@@ -16,7 +16,7 @@ const Value& only(const std::vector<Value>& inputs, std::string_view module) {
   return inputs[0];
 }
 
-/// With the variance that PyTorch's uniform weights have.
+/// Initialization for a fan-in of `terms`, with the variance of PyTorch's default uniform one.
 Initial for_sums_of(std::int64_t terms) {
   return {0, 1 / std::sqrt(3 * static_cast<double>(std::max<std::int64_t>(terms, 1)))};
 }
@@ -35,7 +35,7 @@ Initial for_filters(const Shape& shape) {
   return for_sums_of(shape[1] * shape[2] * shape[3]);
 }
 
-/// Attention with its weights in memory, so that some can be dropped.
+/// Attention with the weight matrix materialized, so that dropout can be applied to it.
 Value attend_with_dropout(const Value& q, const Value& k, const Value& v,
                           const AttentionOptions& options, double p, const Value& seed) {
   std::optional<Value> seen = options.mask;
@@ -112,7 +112,8 @@ BatchNorm::BatchNorm(std::int64_t channels, double eps, double momentum)
 Value BatchNorm::forward(Trace& trace, const std::vector<Value>& inputs) const {
   const Value& x = only(inputs, "BatchNorm");
   const Shape shape = x.shape();
-  if (!trace.training() || shape.size() < 2 || Shape{shape[1]} != weight.shape())  // or refuses it
+  // In eval mode, or for a bad shape, which batch_norm then reports.
+  if (!trace.training() || shape.size() < 2 || Shape{shape[1]} != weight.shape())
     return batch_norm(x, trace[running_mean], trace[running_var], trace[weight], trace[bias], eps_);
   const double count =
       static_cast<double>(element_count(shape)) / std::max(static_cast<double>(shape[1]), 1.0);

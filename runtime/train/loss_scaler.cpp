@@ -52,7 +52,8 @@ struct LossScaler::Data {
   Tensor overflows_at_floor = backend.empty(DType::i32, {});
   Tensor always = backend.upload(Tensor::from<bool>({true}, {}));
 
-  // Of the step in progress. The gradients are held so that no other can take their addresses.
+  // The state of the current step. The gradients are kept alive so that their addresses are not
+  // reused.
   Tensor finite{};
   std::vector<Tensor> unscaled{};
   std::set<MemoryRange> unscaled_at{};

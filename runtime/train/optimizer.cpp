@@ -15,15 +15,15 @@ void require_size(std::string_view name, double value) {
     refuse(name, " has to be finite and not negative, and is ", value);
 }
 
-/// 1 - beta^step, in a form that does not cancel in f32.
+/// 1 - beta^step, in a form that avoids cancellation in f32.
 Value bias_correction(double beta, const Value& step) {
   const Value t = tanh(step * (-0.5 * std::log(beta)));
   return 2 * t / (1 + t);
 }
 
-// A moment that gets no gradient decays into the subnormal numbers, on which processors are many
-// times slower. The floors are far too small to move a weight.
-constexpr double kLeastMoment = 0x1p-100;  // leaves room for the rate's factor
+// A moment that gets no gradient decays into the subnormal range, where CPUs are many times slower.
+// These thresholds prevent that, and are far too small to affect a weight.
+constexpr double kLeastMoment = 0x1p-100;  // leaves room to multiply by the learning rate
 constexpr double kLeastSquare = 0x1p-125;
 
 Value flushed(const Value& moment) { return where(abs(moment) < kLeastMoment, 0, moment); }
@@ -65,7 +65,7 @@ AdamW::AdamW(AdamWOptions options) : options_(std::move(options)) {
 std::vector<std::string> AdamW::state_names() const { return {"exp_avg", "exp_avg_sq"}; }
 
 Optimizer::Rule AdamW::rule(const Value& rate, const Value& update) const {
-  // The second moment's correction is moved out of the divisor, into eps and the step's size.
+  // The second moment's bias correction is folded into eps and the step size.
   const Value root = sqrt(bias_correction(options_.beta2, update));
   const Value descent = -rate * root / bias_correction(options_.beta1, update);
   const Value eps = root * options_.eps;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kAlignment = 16;  // elements, so that gathered weights suit vector loads
 
-/// The operands of a collective, with zeros wherever they leave a gap.
+/// Builds the operand list of a collective, filling any gaps with zeros.
 class Operands {
  public:
   explicit Operands(DType type) : type_(type) {}
@@ -104,7 +104,8 @@ Value Partition::gather(const Flat& flat, const Values& values, DType type) cons
 
 Value Partition::reduce(const Flat& flat, const Values& values, DType type) const {
   Operands operands(type);
-  // The tag also tells which weights have no gradient, since their zeros look like any other part.
+  // The tag also hashes which weights have no gradient, so that ranks that disagree are detected.
+  // Their zero fill would otherwise look like any other part.
   constexpr std::int64_t kPrime = 1'000'003;
   std::int64_t absent = 0;
   for (const int member : flat.members) {

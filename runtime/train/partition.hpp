@@ -1,4 +1,4 @@
-// Where each weight of a model lives.
+// How a model's weights are assigned to units and sharded across ranks.
 #pragma once
 
 #include <kbay/sharding.hpp>
@@ -19,16 +19,16 @@ struct Weight {
   bool trainable;
   std::int64_t size;
   int unit = 0;
-  int flat = -1;            ///< a buffer is in none, and is whole on every rank
-  std::int64_t offset = 0;  ///< in the flat
-  Piece own{};              ///< what falls into this rank's part of the flat
+  int flat = -1;            ///< index into Partition::flats; -1 for a buffer, which is replicated
+  std::int64_t offset = 0;  ///< in elements, within the flat
+  Piece own{};              ///< the elements in this rank's shard
   DType type = DType::f32;
 
   [[nodiscard]] bool is_buffer() const { return flat < 0; }
 };
 
-/// Weights one after another, padded so that every rank has an equal part. A unit's frozen weights
-/// have a flat of their own, and so take no room among its gradients.
+/// A flat buffer of weights, like FSDP's FlatParameter, padded so that all ranks have equal shards.
+/// A unit's frozen weights have a separate flat, so they take no space in the gradient reduction.
 struct Flat {
   int unit = 0;
   bool trainable = false;
@@ -37,7 +37,7 @@ struct Flat {
   DType gather_type = DType::f32;
   DType reduction_type = DType::f32;
   std::vector<int> members{};
-  std::int64_t part = 0;  ///< the elements of one rank
+  std::int64_t part = 0;  ///< the number of elements per rank
 };
 
 struct Partition {
@@ -49,11 +49,12 @@ struct Partition {
     return !weight.is_buffer() && flats[weight.flat].is_sharded;
   }
 
-  // Graphs. `values` has an entry for each weight of the model.
+  // These add ops to a graph. `values` has an entry for each weight of the model.
 
-  /// The whole flat, from this rank's pieces.
+  /// All-gathers the full flat from the ranks' shards.
   [[nodiscard]] Value gather(const Flat& flat, const std::vector<Value>& values, DType type) const;
-  /// This rank's part of the sum of whole values, of which an empty one is zeros.
+  /// Reduce-scatters unsharded values, and returns this rank's shard. An empty Value counts as
+  /// zeros.
   [[nodiscard]] Value reduce(const Flat& flat, const std::vector<Value>& values, DType type) const;
   [[nodiscard]] static Value whole_in(const Value& flat, const Weight& weight);
   [[nodiscard]] Value piece_in(const Value& part, const Weight& weight) const;

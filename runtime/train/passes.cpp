@@ -53,7 +53,7 @@ void Passes::backward() {
       owners.push_back(i);
     }
   }
-  // Dividing first keeps a sum over the ranks within the range of its terms.
+  // Divide by the number of ranks before the reduction, so that the sum cannot overflow.
   const Value& scale = state_.at(state::kScale);
   const int ranks = recipe_.partition.ranks;
   const Values found = pull_back({result}, {ranks > 1 ? scale / ranks : scale}, sources);

@@ -1,4 +1,4 @@
-// The forward and the backward pass, over whole weights.
+// Traces the forward and backward passes, on unsharded weights.
 #pragma once
 
 #include <set>
@@ -8,7 +8,8 @@
 
 namespace kbay::detail {
 
-/// `state` holds each weight, any copy of one in a low type, the seed, the steps and the scale.
+/// `state` holds the weights, any low-precision copies of them, the seed, the step count and the
+/// loss scale.
 class Passes {
  public:
   Passes(const Recipe& recipe, const NamedValues& state) : recipe_(recipe), state_(state) {}
@@ -18,10 +19,10 @@ class Passes {
   void backward();
 
   Value result;  ///< the loss, or the prediction
-  /// These two have an entry for each weight, which is empty where there is nothing to say.
+  /// These two have one entry per weight, which is empty if the weight has no update or gradient.
   Values updated_buffers;
-  Values gradients;               ///< scaled, and this rank's share of the mean
-  std::set<std::string> lowered;  ///< the weights that are read in a low type
+  Values gradients;               ///< times the loss scale, divided by the number of ranks
+  std::set<std::string> lowered;  ///< the weights that are read in low precision
 
  private:
   [[nodiscard]] nn::Trace trace(const nn::TraceOptions& options) const;

@@ -1,4 +1,4 @@
-// All that stays the same through a trainer's life.
+// A trainer's configuration: everything that is fixed for its lifetime.
 #pragma once
 
 #include <kbay/trainer.hpp>
@@ -33,14 +33,15 @@ struct Recipe {
   TrainerOptions options;
   Partition partition{};
 
-  /// Checks the rest, and sets the partition and options.loss_scaling.
+  /// Validates the other fields, and fills in the partition and options.loss_scaling.
   void complete(int rank, int ranks);
 
-  /// Equal on all ranks that can work together.
+  /// A summary that must be equal on all ranks.
   [[nodiscard]] std::string description() const;
-  /// Of the tensors that the optimizer keeps for a weight.
+  /// The names of the optimizer's state tensors for a weight.
   [[nodiscard]] std::vector<std::string> optimizer_state(const Weight& weight) const;
-  /// Whether each rank adds up its own whole gradients, and not its part of everyone's.
+  /// Whether each rank accumulates its own unsharded gradients, instead of its shard of the reduced
+  /// ones.
   [[nodiscard]] bool accumulates_locally(const Flat& flat) const;
   [[nodiscard]] std::vector<ShardUnit> units() const;
 };

@@ -1,4 +1,4 @@
-// What LossScaler and the trainer share.
+// The loss scale update rule, shared by LossScaler and the trainer.
 #pragma once
 
 #include <atomic>
@@ -17,10 +17,10 @@ struct ScaleState {
   Value overflows_at_floor;
 };
 
-/// Overwrites the state with that after a step, and returns the new values.
+/// Overwrites the state with its values after one step, and returns them.
 ScaleState advance(const ScaleState& state, const Value& finite, const LossScalerOptions& options);
 
-/// Warns once for each run of steps that overflow at the floor.
+/// Warns once per streak of steps that overflow at the minimum scale.
 class CollapseWarning {
  public:
   void notice(bool collapsed, float floor, const Host& host);

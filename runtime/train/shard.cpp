@@ -7,8 +7,8 @@
 namespace kbay::detail {
 namespace {
 
-/// Plans keep the order in which nodes are written, and a buffer lives until its last reader. So
-/// this order is the schedule of both transfers and memory.
+/// Plans keep the order in which nodes are added, and a buffer lives until its last reader. So the
+/// order in which this emits nodes determines both the communication schedule and the peak memory.
 class Sharder {
  public:
   Sharder(const Recipe& recipe, const NamedValues& state)
@@ -83,8 +83,8 @@ class Sharder {
     return whole;
   }
 
-  /// The nodes to write, in order. Views and casts of weights are left out, since they are written
-  /// anew for each gather.
+  /// The nodes to emit, in order. Views and casts of weights are omitted, since they are emitted
+  /// again after each gather.
   std::vector<NodeId> schedule(Values results, const Values& gradients) {
     results.insert(results.end(), gradients.begin(), gradients.end());
     for (const Value& result : results) {
@@ -108,8 +108,8 @@ class Sharder {
     return order;
   }
 
-  /// The gradients of a weight with several uses are added up at the end of the draft. Until then
-  /// they would all be whole.
+  /// The draft sums the gradients of a weight with several uses at its very end. This moves those
+  /// sums earlier, or all the unsharded terms would stay in memory until then.
   void hasten_sums(const Values& gradients) {
     std::vector<ValueId> totals;
     for (const Value& gradient : gradients) {
@@ -171,7 +171,7 @@ class Sharder {
     in_use_.insert(flat);
   }
 
-  // What was read since the last gather would be the first to be gathered again.
+  // Keeps the flats used since the last gather, because the backward pass needs them first.
   void release_for_backward() {
     for (int flat = 0; flat < std::ssize(gathered_); ++flat) {
       if (!partition_.flats[flat].is_sharded || !partition_.flats[flat].is_gathered_twice ||
@@ -251,12 +251,13 @@ class Sharder {
   const ShardingOptions& options_;
   const NamedValues& state_;
   std::shared_ptr<GraphData> graph_;
-  Values held_;  // this rank's own, for each weight
+  Values held_;  // this rank's shard of each weight
 
   Graph public_draft_;
   GraphData& draft_ = *Access::data(public_draft_);
-  std::unordered_map<ValueId, const Weight*> sources_;  // the inputs that stand for whole weights
-  std::vector<int> flat_of_;                            // for those, and their views and casts
+  std::unordered_map<ValueId, const Weight*> sources_;  // the draft's weight inputs
+  // The flat of each such input, and of its views and casts.
+  std::vector<int> flat_of_;
   std::vector<NodeId> times_;
   std::unordered_map<ValueId, Value> copies_;
 

@@ -1,5 +1,6 @@
-// Sharding as a transform. The passes are traced over whole weights in a draft, and are then
-// written into the step's graph with gathers before their uses.
+// Sharding as a graph transform. The forward and backward passes are traced on unsharded weights
+// into a draft graph, and then copied into the step's graph with an all-gather before the weights
+// are used.
 #pragma once
 
 #include "train/passes.hpp"
@@ -11,10 +12,10 @@ struct ShardedPasses {
   Values updated_buffers;
 };
 
-/// Is called as soon as a flat has all its gradients, with an entry for each weight of the model.
+/// Called as soon as all gradients of a flat are ready, with an entry for each weight of the model.
 using GradientSink = std::function<void(const Flat&, const Values& gradients)>;
 
-/// With no sink, it predicts.
+/// Without a sink, only the forward pass is built, for prediction.
 ShardedPasses write_sharded(const Recipe& recipe, const NamedValues& state, const Values& batch,
                             const GradientSink& sink);
 

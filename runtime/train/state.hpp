@@ -6,14 +6,14 @@
 
 namespace kbay::detail {
 
-/// The tensors that a trainer keeps from step to step. Outside, each is whole and floats are f32,
-/// whatever this rank holds of it.
+/// The tensors that a trainer keeps between steps. This class presents each as unsharded, with
+/// floats as f32, however this rank stores it.
 class TrainerState {
  public:
   enum class Spread {
     copies,
     pieces,
-    terms,  ///< the whole is the sum of what the ranks hold
+    terms,  ///< the full tensor is the sum over all ranks
   };
 
   struct Entry {
@@ -21,12 +21,12 @@ class TrainerState {
     TensorSpec whole;
     Spread spread = Spread::copies;
     const Weight* weight = nullptr;
-    int kind = 0;  ///< tells the tensors of one weight apart
+    int kind = 0;  ///< distinguishes the state tensors of one weight
   };
 
   using Filter = std::function<bool(const std::string& name)>;
 
-  /// Without the weights' values.
+  /// Does not set the weights' values.
   TrainerState(Backend backend, const Recipe& recipe);
 
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
@@ -40,16 +40,16 @@ class TrainerState {
   void set(const std::string& name, T number) {
     set(name, Tensor::from<T>({number}, {}));
   }
-  /// The elements of a whole tensor that this rank needs, and how it takes them.
+  /// The range of a full tensor that this rank needs. `set_wanted` stores the values of that range.
   [[nodiscard]] Piece wanted_of(const std::string& name) const;
   void set_wanted(const std::string& name, const Tensor& values);
 
-  /// Gives `use` a copy on the device of each whole tensor, with no more than one unit's in memory
-  /// at a time. All ranks call it together.
+  /// Calls `use` with a device copy of each full tensor, keeping at most one unit's tensors in
+  /// memory at a time. This is a collective call.
   void gather(const Filter& is_wanted,
               const std::function<void(const std::string&, const Tensor&)>& use) const;
 
-  /// As in Feeder.
+  /// See BatchUploader::place.
   std::vector<Tensor> place(const std::vector<Tensor>& batch) { return uploader_.place(batch); }
 
  private:

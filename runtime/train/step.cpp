@@ -35,7 +35,7 @@ class StepBuilder {
   }
 
  private:
-  /// The gradients of a flat, on their way from the other ranks.
+  /// A pending reduction of a flat's gradients across ranks.
   struct Transfer {
     const Flat* flat;
     Value sum;
@@ -48,7 +48,7 @@ class StepBuilder {
     return overwrite(state, where(finite, cast(value, state.dtype()), state));
   }
 
-  // With offload, gradients go to the place of their sums even if there is nothing to add.
+  // With offload, gradients are stored in their accumulation buffers even without accumulation.
   Value accumulated(int index, const Value& gradient) {
     const auto sum = state_.find(state::kAccumulated + partition_.weights[index].name);
     if (sum == state_.end() || !is_tensor(gradient)) return gradient;
@@ -58,7 +58,7 @@ class StepBuilder {
                                       : where(is_first_, own, own + sum->second));
   }
 
-  /// `copies` ranks have this same gradient.
+  /// Records a gradient and its share of the global norm. It is replicated on `copies` ranks.
   void keep(int index, const Value& gradient, int copies = 1) {
     if (!is_tensor(gradient) || element_count(gradient.shape()) == 0) return;
     gradients_[index] = gradient;
@@ -77,8 +77,8 @@ class StepBuilder {
       for (const int member : members) keep(member, gradients[member]);
       return;
     }
-    // The last transfer has had this flat's backward pass to finish in. Its end frees its
-    // gradients.
+    // The previous reduction has overlapped with this flat's backward pass. Completing it here
+    // frees its unsharded gradients.
     receive();
     const Value part = partition_.reduce(flat, gradients, flat.reduction_type);
     transfer_ = {&flat, flat.is_sharded ? part : all_gather({part}, partition_.ranks), members};
@@ -143,7 +143,8 @@ class StepBuilder {
     return concat(metrics);
   }
 
-  // Each weight's ops are written together, after all that they share, and so become one step.
+  // Each weight's ops are added consecutively, after the shared terms, so that they fuse into one
+  // step.
   void update(const Value& factor, const Value& finite) {
     const Value count = at(state::kUpdates) + 1;
     store(at(state::kUpdates), count, finite);
@@ -173,7 +174,7 @@ class StepBuilder {
   bool updates_;
   Value unscaling_;
   Value is_first_;
-  Values gradients_;  // scaled; for each weight, of what this rank holds
+  Values gradients_;  // still loss-scaled; this rank's shard for each weight
   Values squares_;
   std::optional<Transfer> transfer_;
 };

@@ -5,10 +5,10 @@
 
 namespace kbay::detail {
 
-/// The places in the f32 list that a step gives.
+/// Indices into the f32 metrics vector that a step returns.
 enum class Metric { loss, scale, finite, norm, overflows_at_floor };
 
-/// Overwrites the state and returns the metrics. Without `updates`, it only adds up gradients.
+/// Overwrites the state and returns the metrics. Without `updates`, it only accumulates gradients.
 Value write_step(const Recipe& recipe, const NamedValues& state, const std::vector<Value>& batch,
                  bool updates);
 Value write_prediction(const Recipe& recipe, const NamedValues& state,

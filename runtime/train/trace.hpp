@@ -1,11 +1,11 @@
-// What the trainer knows of modules beyond their public face.
+// Internals of modules and traces that the trainer needs.
 #pragma once
 
 #include <kbay/module.hpp>
 
 namespace kbay::detail {
 
-/// In which each of these modules runs its matmuls, and so do any below it that are not listed.
+/// The matmul dtype of each listed module. Unlisted modules inherit it from their parent.
 using Precisions = std::map<const nn::Module*, DType>;
 
 struct TraceData {

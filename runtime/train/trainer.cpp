@@ -136,8 +136,8 @@ class detail::Trainer {
   }
 
  private:
-  // The tasks are signatures of one function, and so share its workspace. Each is named by the
-  // shape of an empty first argument.
+  // The tasks are different signatures of one compiled function, so that they share its workspace.
+  // The shape of an empty first argument selects the task.
   enum class Task { update, accumulate, predict };
   static Shape mark_of(Task task) { return {0, static_cast<std::int64_t>(task)}; }
 
@@ -145,7 +145,7 @@ class detail::Trainer {
     if (state_.job()) state_.job()->agree(text);
   }
 
-  /// A line for the ranks to agree on.
+  /// A line with a hash of the values, which the ranks compare.
   [[nodiscard]] std::string fingerprint(const std::string& name, const Tensor& values) const {
     return state_.job() ? cat("values of ", name, " with the hash ",
                               digest(bytes_of(dense_on_host(values))), "\n")
@@ -170,7 +170,7 @@ class detail::Trainer {
     pending_ = state_.entries().at(state::kPending).held.to_vector<std::int64_t>()[0];
   }
 
-  // One at a time, so that memory never holds all of them twice.
+  // Loads the weights one at a time, so that they are never all in memory twice.
   void start_weights(NamedTensors given, const std::function<Tensor(const std::string&)>& read) {
     require_known(given);
     std::mt19937_64 seeds(options_.seed);
@@ -187,7 +187,7 @@ class detail::Trainer {
     agree(digests);
   }
 
-  // Only a trace shows which weights are read in the low type.
+  // Traces the forward pass to find out which weights are read in low precision.
   void make_low_copies(const std::vector<TensorSpec>& batch) {
     if (has_low_copies_ || options_.precision == DType::f32 || options_.sharding) return;
     Graph graph;

@@ -33,12 +33,12 @@ class Wrapper {
   }
 
  private:
-  /// For each weight, how many places of a subtree hold it.
+  /// For each weight, the number of references to it within a subtree.
   using Holdings = std::map<const ParameterData*, int>;
 
   struct Tied {
     Weight* weight = nullptr;
-    int holders = 0;  ///< in the whole tree
+    int holders = 0;  ///< references in the whole model
   };
 
   static Holdings own_holdings(const nn::Module& module) {
@@ -63,7 +63,7 @@ class Wrapper {
     if (!modules_.contains(module)) refuse("a module to wrap or to ignore is not in the model");
   }
 
-  /// A tied weight goes to the lowest unit that has all of its holders.
+  /// A tied weight goes to the innermost unit that contains all modules that use it.
   [[nodiscard]] std::vector<Weight*> free_weights(const Holdings& holdings,
                                                   bool even_if_shared) const {
     std::vector<Weight*> found;
@@ -93,7 +93,8 @@ class Wrapper {
                                                  settings, is_in_ignored || is_ignored))
         holdings[identity] += count;
     }
-    if (is_in_ignored || partition_.precisions.contains(&module)) return holdings;  // or is shared
+    // A shared module may have been visited already.
+    if (is_in_ignored || partition_.precisions.contains(&module)) return holdings;
 
     const std::vector<Weight*> weights = free_weights(holdings, is_ignored);
     WrapCandidate candidate{name, module, 0, settings};
@@ -133,7 +134,8 @@ class Wrapper {
     settle_pending(name, settings);
   }
 
-  /// Only now is it known whether the listed modules below this unit would be in a half type.
+  /// Resolves the pending stays_f32 modules below this unit. They need their own f32 unit only if
+  /// this unit uses f16 or bf16.
   void settle_pending(const std::string& name, const UnitSettings& settings) {
     const auto unit = static_cast<int>(partition_.units.size()) - 1;
     const bool is_mixed = is_half(settings.parameter_type.value_or(precision_)) ||
@@ -151,7 +153,7 @@ class Wrapper {
     }
   }
 
-  /// A module that stays f32, and waits for the unit around it.
+  /// A module selected by stays_f32, pending until the enclosing unit is known.
   struct Listed {
     std::string name;
     const nn::Module* module;

@@ -4,7 +4,7 @@
 
 namespace kbay::detail {
 
-/// Cuts the tree into the partition's units, and gives each of its weights one.
+/// Splits the module tree into the partition's units, and assigns each weight to one.
 void wrap_modules(const nn::Module& model, const ShardingOptions& options, DType precision,
                   Partition& partition);
 

@@ -5,13 +5,14 @@
 
 namespace kbay::detail {
 
-/// Offers cover different nodes, so an entrant is a small plan for all the nodes that any covers.
+/// One autotuning candidate. Offers fuse different sets of nodes, so to be comparable each
+/// candidate is a small plan for the union of those sets.
 struct Candidate {
   enum class Status { running, unsupported, out_of_memory, faulty };
 
   Choice choice;  ///< its first step
   Priority priority;
-  std::vector<std::string> banned{};  ///< for its later steps
+  std::vector<std::string> banned{};  ///< engines that its later steps must not use
   std::shared_ptr<const PlanData> plan{};
   std::vector<double> timings{};
   Status status = Status::running;
@@ -31,7 +32,7 @@ struct Candidate {
     rejection = std::move(reason);
   }
 
-  /// Does nothing once it is rejected, and rejects it if the action fails.
+  /// Runs `action` unless the candidate is already rejected, and rejects it if the action throws.
   template <class Action>
   void attempt(Action action) try {
     if (is_running()) action();

@@ -1,4 +1,4 @@
-// A race in the cache. docs/tuning.md describes the format.
+// One cached autotuning result. docs/tuning.md describes the format.
 #pragma once
 
 #include "tune/race.hpp"
@@ -8,12 +8,12 @@ namespace kbay::detail {
 struct Entry {
   std::string device{};
   std::string graph{};
-  std::string conditions{};  ///< a digest of all else on which the result depends
+  std::string conditions{};  ///< a hash of everything else that the result depends on
   Result result{};
 
   [[nodiscard]] std::string file_name() const;
   [[nodiscard]] std::string to_text() const;
-  /// Nothing, if it is damaged or of a later version.
+  /// Returns nullopt if the text is corrupt or from a newer version.
   static std::optional<Entry> from_text(std::string_view text);
 };
 

@@ -10,7 +10,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Another process may remove any of them meanwhile.
+/// Tolerates files that another process removes during the scan.
 std::vector<fs::path> files_under(const fs::path& folder, std::int64_t& bytes) {
   std::vector<fs::path> files;
   std::error_code problem;
@@ -61,7 +61,7 @@ void clear_cache(const std::optional<std::string>& folder) {
   for (const char* name : {kRacesFolder, kKernelsFolder}) {
     std::error_code problem;
     fs::remove_all(fs::path(root) / name, problem);
-    // The first two mean that another process is at work there.
+    // The first two errors mean that another process is using the folder concurrently.
     if (problem && problem != std::errc::directory_not_empty &&
         problem != std::errc::no_such_file_or_directory && problem != std::errc::not_a_directory)
       bad_file("cannot clear '", root, "/", name, "': ", problem.message());

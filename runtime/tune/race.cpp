@@ -52,7 +52,8 @@ void time_in_turn(Candidates running, const ScratchTensors& scratch, double budg
   }
 }
 
-/// The winner, and then the others by their times. The incumbent comes in first.
+/// Sorts the winner first and the others by time. passed[0], the best by estimate, wins unless
+/// another is clearly faster.
 Candidates ranked(Candidates passed) {
   if (passed.size() < 2) return passed;
   const Candidate* winner = passed[0];
@@ -81,7 +82,7 @@ void validate_and_time(Planner& planner, const Candidates& candidates,
   const auto check = [&](Candidates checked, RandomInputs noise) {
     checked = with_status(checked, Status::running);
     if (checked.empty()) return;
-    // If there is no memory for the noise, there is none for any of them.
+    // Running out of memory for the random inputs rejects all candidates.
     checked[0]->attempt([&] { scratch->fill(noise); });
     for (Candidate* other : checked) other->reject(checked[0]->status, checked[0]->rejection);
     validate(checked, *scratch, subgraph.sample, reference);
@@ -90,9 +91,10 @@ void validate_and_time(Planner& planner, const Candidates& candidates,
   check(candidates, RandomInputs::normal);
   if (const Candidates checked = with_status(candidates, Status::running); checked.size() > 1)
     time_in_turn(checked, *scratch, planner.options.race_seconds);
-  // This one comes after the timing, so it also shows an engine that is right only at first.
+  // This check runs after the timing, so it also catches an engine that is correct only on its
+  // first runs.
   check(candidates, RandomInputs::positive);
-  // The parity table holds our own engines to their word on special values.
+  // Check NaN and infinities only for untrusted engines. The parity tests cover the built-in ones.
   Candidates third_party = with_status(candidates, Status::running);
   std::erase_if(third_party, [](const Candidate* candidate) {
     return candidate->priority == Priority::trusted ||
@@ -102,7 +104,8 @@ void validate_and_time(Planner& planner, const Candidates& candidates,
   check(third_party, RandomInputs::special);
 }
 
-/// A fault may be that of a later step, so the entrant gets one more try with other engines there.
+/// The failure may come from a later step, so the candidate gets one retry with other engines for
+/// those steps.
 bool reinstate(Candidate& candidate) {
   if (candidate.status != Status::faulty || !candidate.plan) return false;
   for (const Step& step : candidate.plan->steps) {
@@ -112,7 +115,7 @@ bool reinstate(Candidate& candidate) {
   return !candidate.banned.empty();
 }
 
-/// Those that pass, the winner first.
+/// Returns the candidates that pass validation, the winner first.
 Candidates run_tier(Planner& planner, const Candidates& candidates,
                     const TuningSubgraph& subgraph) {
   validate_and_time(planner, candidates, subgraph);
@@ -126,7 +129,7 @@ Candidates run_tier(Planner& planner, const Candidates& candidates,
     if (candidate->status == Status::unsupported) candidate->reject(Status::faulty, rejection);
   }
   const Candidates passed = with_status(candidates, Status::running);
-  // Without the memory for a race, those that were not found at fault keep their order.
+  // If there was not enough memory to tune, candidates not found faulty keep their estimated order.
   return passed.empty() ? with_status(candidates, Status::out_of_memory) : ranked(passed);
 }
 
@@ -154,7 +157,8 @@ Outcome run_race(Planner& planner, const Region& neighbourhood) {
   Outcome outcome;
   Result& result = outcome.result;
   std::vector<Candidate> all = find_candidates(planner, neighbourhood, result.absent);
-  // Named engines race among themselves, and last resorts only if all others are rejected.
+  // Explicitly named engines compete only with each other. Last-resort engines are tried only if
+  // all others are rejected.
   std::map<Priority, Candidates> tiers;
   for (Candidate& candidate : all)
     tiers[candidate.priority == Priority::third_party ? Priority::trusted : candidate.priority]

@@ -4,14 +4,14 @@
 
 namespace kbay::detail {
 
-/// What is remembered of a race.
+/// The cached result of autotuning one neighbourhood (a "race").
 struct Result {
-  /// Those that passed the check, the winner first. Empty leaves the choice to the estimates.
+  /// The candidates that passed validation, the winner first. If empty, cost estimates decide.
   std::vector<Choice> ranking{};
-  double seconds = 0;  ///< the winner's
-  /// Those that a filter kept out. If one is allowed later, the race is run again.
+  double seconds = 0;  ///< the winner's time
+  /// Candidates that a filter excluded. If one is allowed later, the neighbourhood is tuned again.
   std::vector<Choice> absent{};
-  std::vector<std::string> faulty{};  ///< engines
+  std::vector<std::string> faulty{};  ///< engines that failed validation
 };
 
 struct Outcome {
@@ -20,7 +20,8 @@ struct Outcome {
   bool ran_out_of_memory = false;
 };
 
-/// Checks and times every way to start on the neighbourhood. Fails if all are rejected.
+/// Validates and times every candidate first step for the neighbourhood. Throws if all are
+/// rejected.
 Outcome run_race(Planner& planner, const Region& neighbourhood);
 
 }  // namespace kbay::detail

@@ -21,10 +21,12 @@ struct SavedPlan {
   PlanOptions options;
   Setting setting;
   SavedChoices choices{};
-  bool predates_passes = false;  ///< so its choices are for the graph as it is written
+  /// Saved without graph passes: its choices refer to the original graph.
+  bool predates_passes = false;
 };
 
-/// The stricter of the saved options and the given ones, but either may allow TF32 or flushing.
+/// Takes the stricter of the saved and the given options, except that either may allow TF32 or
+/// flushing subnormals.
 PlanOptions combined(const Json& saved, PlanOptions options) {
   options.deterministic |= saved.at("deterministic").get<bool>();
   options.allow_tf32 |= saved.at("allow_tf32").get<bool>();
@@ -59,7 +61,7 @@ SavedPlan read_plan(const std::string& path, const PlanOptions& options) try {
   fail(error.code(), "cannot load '", path, "': ", error.what());
 }
 
-/// A plugin that is new is no change, since the saved choices do not use it.
+/// An added plugin does not count as a change, since the saved choices do not use it.
 std::string first_change(const Setting& then, const Setting& now) {
   for (const auto& [name, value] : then) {
     const auto found = now.find(name);
@@ -76,7 +78,8 @@ std::string first_change(const Setting& then, const Setting& now) {
 void Plan::save(const std::string& path) const {
   const PlanOptions& options = data_->options;
   const std::string source = graph().to_text();
-  (void)Graph::parse(source);  // what is past the limits of graph text could never be loaded
+  // Fail here if the graph exceeds the parser's limits, since it could never be loaded.
+  (void)Graph::parse(source);
   Json choices = Json::object();
   for (const auto& [neighbourhood, choice] : data_->choices)
     choices[digest(text_of(neighbourhood))] = choice;

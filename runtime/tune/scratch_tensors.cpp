@@ -8,7 +8,8 @@ namespace kbay::detail {
 namespace {
 
 Tensor random_inputs(RandomInputs kind, const Port& port, std::uint64_t seed) {
-  constexpr std::int64_t kPeriod = 262'147;  // a prime, so that no two rows are alike
+  // Prime, so that the repetition does not align with rows.
+  constexpr std::int64_t kPeriod = 262'147;
   const TensorSpec& spec = port.spec;
   const std::int64_t count = std::min(
       kPeriod, extent_of(spec.dtype, spec.shape, spec.strides).bytes() / size_of(spec.dtype));
@@ -54,7 +55,7 @@ void ScratchTensors::fill(RandomInputs kind) {
   }
 }
 
-// Each temporary gets a place of its own, between guards.
+// Each temporary gets its own memory, with guard bytes on both sides.
 void ScratchTensors::run_with_guarded_workspace(const PlanData& plan) const {
   const auto spread = std::make_shared<PlanData>(plan);
   std::vector<std::pair<std::int64_t, std::int64_t>> guards{{-kGuardBytes, 0}};

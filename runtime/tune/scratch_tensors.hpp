@@ -9,23 +9,24 @@ namespace kbay::detail {
 
 enum class RandomInputs {
   normal,
-  positive,  ///< of many magnitudes, and inside the domain of log and sqrt
-  special,   ///< with NaN and the infinities here and there
+  positive,  ///< of varied magnitudes, and inside the domain of log and sqrt
+  special,   ///< with scattered NaNs and infinities
 };
 
-/// The inputs and outputs on which all candidates of one race run.
+/// The inputs and outputs that all autotuning candidates for one subgraph run on.
 class ScratchTensors {
  public:
-  /// `plan` is any of theirs.
+  /// `plan` is the plan of any one candidate.
   ScratchTensors(const Region& raced, const Standalone& alone, const PlanData& plan);
 
   void fill(RandomInputs kind);
 
-  /// Runs a plan once, and gives its outputs. Fails if it does, or if it writes where it may not.
+  /// Runs a plan once and returns its outputs. Throws if it fails, or writes out of bounds or to an
+  /// input.
   HostTensors run_guarded(const PlanData& plan) const;
 
   const Region& region;
-  HostTensors host_inputs;  ///< as the region sees them
+  HostTensors host_inputs;  ///< host copies, with the shapes and indices of the region's tensors
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
 

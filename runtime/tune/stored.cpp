@@ -18,7 +18,7 @@ void from_json(const Json& json, Choice& choice) {
 
 std::string text_of(const Region& region) {
   std::string text = Standalone(region).graph.to_text();
-  // Graph text has no way to say this.
+  // Graph text cannot express output alignment.
   text += "# outputs aligned to";
   for (const RegionTensor& tensor : region.tensors)
     text += tensor.escapes ? cat(" ", tensor.spec.alignment) : "";

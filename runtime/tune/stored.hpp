@@ -1,4 +1,4 @@
-// What the cache and saved plans have in common.
+// Serialization shared by the autotuning cache and saved plans.
 #pragma once
 
 #include "base/json.hpp"
@@ -12,7 +12,7 @@ void from_json(const Json& json, Choice& choice);
 /// The region as graph text, which is the same in every process.
 std::string text_of(const Region& region);
 
-/// All on which a choice depends beside the graph and the options: the device, and every version.
+/// What a choice depends on besides the graph and the options: the device and all versions.
 std::map<std::string, std::string> setting_of(const BackendData& backend);
 
 }  // namespace kbay::detail

@@ -19,7 +19,7 @@ std::vector<Candidate> find_candidates(Planner& planner, const Region& neighbour
   }
   if (neighbourhood.nodes[0].op->decompose == nullptr) return candidates;
   const Estimate& parts = planner.decomposition(neighbourhood);
-  // One that would take long and cannot win runs only if all others are rejected.
+  // A decomposition that is too slow to win is tried only if all other candidates are rejected.
   const bool hopeless = !offers.empty() && parts.seconds > std::max(100 * offers[0]->seconds, 0.05);
   parts.failure.empty()
       ? candidates.push_back({{}, hopeless ? Priority::last_resort : parts.priority})

@@ -1,20 +1,20 @@
-// Who runs in a race, and over what.
+// The autotuning candidates, and the subgraph on which they are compared.
 #pragma once
 
 #include "tune/candidate.hpp"
 
 namespace kbay::detail {
 
-constexpr double kMostOracleWork = 3e7;  // some seconds
+constexpr double kMostOracleWork = 3e7;  // a few seconds of reference computation
 
-/// The offers for the neighbourhood and for node 0 alone, and the decomposition, in the order of
-/// their estimates. So the first is the incumbent.
+/// The offers for the neighbourhood and for node 0 alone, plus the decomposition, ordered by cost
+/// estimate. The first is the default, which the others have to beat.
 std::vector<Candidate> find_candidates(Planner& planner, const Region& neighbourhood,
                                        std::vector<Choice>& absent);
 
-/// The nodes that some candidates race for.
+/// The union of the nodes that a set of candidates covers.
 struct TuningSubgraph {
-  std::vector<int> nodes;  ///< the neighbourhood's
+  std::vector<int> nodes;  ///< indices into the neighbourhood
   Region region;
   Sample sample;
 

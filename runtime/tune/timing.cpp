@@ -5,13 +5,13 @@
 namespace kbay::detail {
 namespace {
 
-constexpr double kShortestLap = 5e-4;  // far above the timer's own cost
+constexpr double kShortestLap = 5e-4;  // seconds; far above the timer's overhead
 constexpr std::int64_t kMostRepeats = 1 << 14;
 constexpr std::int64_t kMostRecordedRepeats = 128;
-constexpr double kClearWin = 0.97;  // of the incumbent's time
+constexpr double kClearWin = 0.97;  // a challenger must take less than this fraction of the time
 
-/// The ratio of the times that the true one is very likely below (`side` 1) or above (-1). It is
-/// an order statistic, which a few disturbed rounds do not move.
+/// An upper (`side` 1) or lower (-1) confidence bound on the ratio of times a / b. It is an order
+/// statistic, so it is robust against a few outliers.
 double confident_ratio(const std::vector<double>& a, const std::vector<double>& b, int side) {
   constexpr double kDeviations = 2.5;
   std::vector<double> ratios;
@@ -35,7 +35,7 @@ Runner::Runner(const std::shared_ptr<const PlanData>& plan, const ScratchTensors
   execution_.use_workspace(workspace);
   if (plan->may_fault) execution_.create_fault_word();
   execution_.bind(scratch.inputs, scratch.outputs);
-  // The whole plan will be replayed, so the host's time to launch a step should not count.
+  // The final plan will run as a CUDA graph, so host launch overhead should not be timed.
   const bool records = plan->capturable && device_.can_replay();
   while (time_repeats() < kShortestLap &&
          repeats_ < (records ? kMostRecordedRepeats : kMostRepeats))
@@ -57,7 +57,8 @@ double Runner::time_repeats() {
 }
 
 void Runner::time_once(std::vector<double>& timings) {
-  // A rival has had the caches. A long run does not notice, and is not worth doing twice.
+  // Warm the caches, which another candidate has just used. Skip that for long runs, where it makes
+  // no difference.
   constexpr double kLongRun = 5e-3;
   if (timings.empty() || timings.back() < kLongRun) execution_.launch_all();
   timings.push_back(time_repeats() / static_cast<double>(repeats_));

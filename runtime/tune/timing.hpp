@@ -1,4 +1,4 @@
-// Timing rivals in turn, and telling a win from noise.
+// Interleaved timing of candidates, and significance tests on the results.
 #pragma once
 
 #include "plan/execution.hpp"
@@ -9,11 +9,11 @@ namespace kbay::detail {
 /// One plan, ready to be timed on a stream of its own.
 class Runner {
  public:
-  /// Warms it up.
+  /// Also does the warm-up runs.
   Runner(const std::shared_ptr<const PlanData>& plan, const ScratchTensors& scratch,
          const Tensor& workspace);
 
-  /// Adds the time of one run.
+  /// Appends the time of one run to `timings`.
   void time_once(std::vector<double>& timings);
 
  private:
@@ -29,9 +29,10 @@ class Runner {
 };
 
 double median(std::vector<double> values);
-/// Whether the rival is faster by more than the noise. Laps of one index are from one round.
+/// Whether the challenger is faster by more than the measurement noise. Timings are paired by
+/// round.
 bool clearly_beats(const std::vector<double>& challenger, const std::vector<double>& incumbent);
-/// Whether the laps so far leave it no chance against those of `leader`.
+/// Whether the timings so far show that the candidate cannot beat `leader`.
 bool is_clearly_slower(const std::vector<double>& timings, const std::vector<double>& leader);
 
 }  // namespace kbay::detail

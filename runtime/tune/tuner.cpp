@@ -8,7 +8,7 @@
 namespace kbay::detail {
 namespace {
 
-/// Races at the same time would spoil each other's timings.
+/// Concurrent autotuning runs would disturb each other's timings.
 Mutex one_race_at_a_time;
 
 std::string conditions_of(const Planner& planner) {
@@ -18,18 +18,18 @@ std::string conditions_of(const Planner& planner) {
           options.max_workspace_bytes.value_or(-1), " ", join(options.engines, " "), "\n");
   for (const auto& [name, value] : setting_of(*planner.backend))
     text += cat(name, "=", value, "\n");
-  // These also decide the later steps of an entrant, and so its time.
+  // Exclusions and errata also affect a candidate's later steps, and therefore its time.
   text += join(options.exclude, " ");
   std::set<std::string_view> errata;
   for (const Erratum& rule : planner.backend->errata) errata.insert(rule.digest);
   for (const std::string_view rules : errata) text += rules;
-  // An author rebuilds a plugin many times under one version, and each build has to be checked.
+  // A third-party plugin may be rebuilt without a version change, and each build must be validated.
   for (const Plugin& plugin : planner.backend->plugins)
     text += plugin.shipped ? "" : plugin.file_stamp + "\n";
   return digest(text);
 }
 
-/// Nothing, if there is no result or it is stale.
+/// Looks up a cached result. Returns nullopt if it is missing or stale.
 std::optional<Result> recall(Planner& planner, const Region& neighbourhood, const Entry& wanted) {
   const std::optional<std::string> text =
       planner.backend->device->host().cache().get(wanted.file_name());

@@ -4,7 +4,7 @@
 
 namespace kbay::detail {
 
-/// Advises from the cache, and races where that has no answer.
+/// Takes choices from the autotuning cache, and autotunes on a miss.
 class Tuner : public Advisor {
  public:
   explicit Tuner(const Planner& planner);

@@ -1,5 +1,6 @@
-// A sample could miss a wrong element. So every element of an entrant is compared with those of the
-// leader, the first to pass, and the oracle judges both where they are furthest apart.
+// Checking only a sample against the reference could miss a wrong element. So each candidate's full
+// output is compared with that of the leader, the first candidate to pass, and both are checked
+// against the reference where they differ most.
 #include "tune/validation.hpp"
 
 #include "base/layout.hpp"
@@ -7,7 +8,8 @@
 namespace kbay::detail {
 namespace {
 
-/// An element of each output that was never written, by the look of it.
+/// For each output, an element that still holds the poison pattern and so was probably never
+/// written.
 std::vector<Element> still_poison(const HostTensors& outputs) {
   std::vector<Element> found;
   for (int id = 0; id < std::ssize(outputs); ++id) {
@@ -24,7 +26,7 @@ std::vector<Element> still_poison(const HostTensors& outputs) {
   return found;
 }
 
-/// The referees of one sample, one for each leeway, made when it is first needed.
+/// The checkers for one sample, created on demand: one per declared rounding (TF32, Winograd).
 class SampleCheckers {
  public:
   SampleCheckers(const ScratchTensors& scratch, Sample sample, const Backend& reference)
@@ -54,7 +56,8 @@ void validate(const Candidates& candidates, const ScratchTensors& scratch, const
   SampleCheckers usual(scratch, sample, reference);
   Candidate* leader = nullptr;
   HostTensors leading;
-  std::vector<Element> suspects;  // of all candidates, since the next may share a fault
+  // Accumulated over all candidates, since a later one may have the same bug.
+  std::vector<Element> suspects;
   const auto examine = [&](Candidate& candidate) {
     HostTensors outputs = scratch.run_guarded(*candidate.plan);
     if (sample.is_whole()) return usual.judge(candidate, outputs);
@@ -80,7 +83,8 @@ void validate(const Candidates& candidates, const ScratchTensors& scratch, const
     Candidate& candidate = *candidates[next++];
     candidate.attempt([&] { examine(candidate); });
     if (leader == nullptr || leader->is_running()) continue;
-    // Those that agreed with it may share its fault.
+    // The leader was rejected. Start over, since candidates that agreed with it may have the same
+    // bug.
     leader = nullptr;
     next = 0;
   }

@@ -4,8 +4,8 @@
 
 namespace kbay::detail {
 
-/// Runs each entrant once, and rejects those that fail, stray, or differ from the oracle.
-/// `sample` is of the track's region.
+/// Runs each candidate once, and rejects those that fail, write out of bounds, or differ from the
+/// reference. `sample` must be a sample of `scratch.region`.
 void validate(const Candidates& candidates, const ScratchTensors& scratch, const Sample& sample,
               const Backend& reference);
 

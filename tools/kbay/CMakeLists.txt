@@ -27,13 +27,13 @@ kbay_embed_texts(kbay-cli kbay::cli templates/device.hpp templates/kernel.cpp te
   explore/page/code.js explore/page/drawing.js explore/page/editor.js explore/page/page.html explore/page/panes.js
   explore/page/style.css)
 target_include_directories(kbay-cli SYSTEM PRIVATE ${KBAY_HTTPLIB_INCLUDE} ${KBAY_CAPSTONE_INCLUDE})
-# It times the processor.
+# This file measures the CPU's peak FLOP rate, so it needs optimization and FMA.
 set_source_files_properties(explore/limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
 kbay_precompile(kbay-cli <filesystem> <set> <nlohmann/json.hpp>)
 target_include_directories(kbay-cli PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(kbay-cli PRIVATE kbay_trials CLI11::CLI11 nlohmann_json::nlohmann_json ${KBAY_CAPSTONE_LIBRARY}
   ${CMAKE_DL_LIBS})
-# The work is in the runtime, and most of the compiler's time would go into the flags.
+# -O1 is enough: the hot code is in the runtime, and the command-line parser is slow to compile.
 target_compile_options(kbay-cli PRIVATE -O1)
 set_target_properties(kbay-cli PROPERTIES OUTPUT_NAME kbay KBAY_RELOCATABLE ON BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/kbay/libstdcxx;$ORIGIN/${KBAY_BIN_TO_LIB};$ORIGIN/${KBAY_BIN_TO_LIB}/kbay/libstdcxx")

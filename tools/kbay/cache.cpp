@@ -6,7 +6,7 @@
 namespace kbay::cli {
 namespace {
 
-/// Without the version and the comments.
+/// Graph text on one line, without the version statement and the comments.
 std::string one_line(const std::string& graph) {
   std::string line;
   std::istringstream statements(graph);

@@ -41,7 +41,7 @@ int socket_to_parent = -1;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
-  dup2(STDERR_FILENO, STDOUT_FILENO);  // what a plugin prints is not part of a report
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // keep a plugin's prints out of the report
   std::FILE* const requests = fdopen(socket, "r");
   char* line = nullptr;
   for (std::size_t room = 0; getline(&line, &room, requests) > 0;) {
@@ -55,7 +55,7 @@ int socket_to_parent = -1;
   serve = {};
   std::exit(0);
 } catch (...) {
-  _exit(1);  // and never back into the parent's code
+  _exit(1);  // never unwind into the code inherited from the parent
 }
 
 }  // namespace

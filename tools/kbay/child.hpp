@@ -1,4 +1,4 @@
-// Work in a process of its own, so that a crash or a hang there is only a failure here.
+// Runs work in a child process, so that a crash or a hang becomes an ordinary failure.
 #pragma once
 
 #include <sys/types.h>
@@ -10,7 +10,7 @@
 
 namespace kbay::cli {
 
-/// The calling process has one thread and has opened no device.
+/// This forks, so the calling process must be single-threaded and must not have opened a device.
 class Child {
  public:
   using Server = std::function<Json(const Json&)>;
@@ -22,15 +22,15 @@ class Child {
   ~Child();
 
   void ask(const Json& request, double seconds);
-  /// Lets it exit. Its reply is then an empty object, or the way in which it failed to.
+  /// Tells the child to exit. Its reply is then an empty object, or describes how exiting failed.
   void dismiss(double seconds);
 
-  /// Waits until one of them has a reply, and returns its place. After a crash or a hang the
-  /// reply is {"died": cause, "hung": bool}, and the child is of no further use.
+  /// Waits until one of the children replies, and returns its index and the reply. After a crash or
+  /// a hang the reply is {"died": cause, "hung": bool}, and the child cannot be used again.
   static std::pair<std::size_t, Json> next_reply(const std::vector<Child*>& asked);
   Json reply() { return next_reply({this}).second; }
 
-  /// In a child, ends it with `cause` as its reply.
+  /// Called in a child: exits with `cause` as its reply.
   [[noreturn]] static void die(const std::string& cause);
 
  private:

@@ -26,7 +26,7 @@ struct Options {
   std::string profile;
   std::string against;
 
-  std::string target;  ///< of conform, or the name of a new plugin
+  std::string target;  ///< the target of conform, or the name of a new plugin
   std::string only;
   std::string only_case;
   std::size_t every = 1;
@@ -41,9 +41,9 @@ struct Options {
 
   std::string arch;
   bool serve = false;
-  bool stream = false;  ///< for the server
+  bool stream = false;  ///< run as a worker of `explore --serve`
   int port = 0;
-  double most_bytes = HUGE_VAL;  ///< of the tensors of a step that explore runs
+  double most_bytes = HUGE_VAL;  ///< explore only runs steps whose tensors fit in this
   std::vector<std::string> command_line;
   std::string aim = "latency";
 };

@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A folder that did not exist, so that no earlier reproducer is lost.
+/// A new or empty folder, so that no earlier reproducer is overwritten.
 fs::path new_folder(const std::string& wanted) {
   fs::path stem = wanted.empty() ? "kbay-reproducer" : wanted;
   if (!stem.has_filename()) stem = stem.parent_path();

@@ -27,7 +27,8 @@ std::string name_for(const fs::path& folder, bool is_device) {
     if (name == taken)
       throw UsageError(cat("the name ", quote(name), " is taken, by Kernelbay or by CMake"));
   }
-  if (is_device) std::ranges::replace(name, '-', '_');  // in a file's name, a dash ends the device
+  // In a plugin's file name, a dash would end the device name.
+  if (is_device) std::ranges::replace(name, '-', '_');
   return name;
 }
 

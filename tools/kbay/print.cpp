@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t kMostPrinted = 1000;
 constexpr std::int64_t kCorner = 3;
 
-/// A tensor's elements as text, by their place in row-major order.
+/// A tensor's elements as text, by their row-major index.
 class Elements {
  public:
   explicit Elements(const Tensor& tensor)
@@ -132,7 +132,7 @@ std::string as_markup(const std::string& text) {
     if (std::string_view("<>&\"'\n\t").find(c) != std::string_view::npos) {
       escaped += "&#" + std::to_string(c) + ";";
     } else {
-      escaped += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no way to write these
+      escaped += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML forbids control characters
     }
   }
   return escaped;

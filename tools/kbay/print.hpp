@@ -14,19 +14,20 @@ Json to_json(const Tensor& tensor);
 
 using Rows = std::vector<std::vector<std::string>>;
 std::string as_table(const Rows& rows);
-/// As printf writes it.
+/// Formats one value with a printf format.
 std::string formatted(const char* format, double value);
-/// With each mark replaced by its word.
+/// Replaces each key of `words` in `text` by its value.
 std::string filled(std::string text, const std::map<std::string, std::string>& words);
-/// Quoted for a shell, where it needs that.
+/// Quotes the text for a shell, if necessary.
 std::string shell_word(const std::string& text);
-/// As text or an attribute's value in XML or HTML.
+/// Escapes text for XML or HTML content and attribute values.
 std::string as_markup(const std::string& text);
 
 /// "cpu/gemm: matmul add"
 std::string describe(const StepInfo& step);
-/// A large tensor is shown by its corners.
+/// Summarizes the rewrites that the graph passes made.
 std::string describe_passes(const std::map<std::string, int>& rewrites);
+/// For a large tensor, only the first and last few entries of each axis are shown.
 void print_tensor(const std::string& name, const Tensor& tensor);
 
 }  // namespace kbay::cli

@@ -4,7 +4,7 @@
 namespace kbay::cli {
 namespace {
 
-// Before the work, which may be long.
+// Called up front, so that a bad name does not fail only after a long run.
 void check_output_name(const std::string& path) {
   if (!path.empty() && !has_ending(path, ".npy") && !has_ending(path, ".npz") &&
       !has_ending(path, ".safetensors")) {
@@ -12,7 +12,7 @@ void check_output_name(const std::string& path) {
   }
 }
 
-/// Reports to stderr and into `json`, and returns whether all is well.
+/// Reports to stderr and into `json`, and returns whether the check passed.
 bool report_check(const CheckReport& report, const Plan& plan, const Options& options, Json& json) {
   bool passed = report.passed;
   json = {{"passed", passed}, {"steps", Json::array()}, {"errors", Json::object()}};

@@ -18,9 +18,9 @@ constexpr std::int64_t kUsualAlignment = 64;  // what a plan for the host assume
 struct Given {
   detail::ReadTensor read;
   std::string path;
-  bool alone = false;        ///< its file was given for it only
-  std::string other_path{};  ///< a second file with the same name in it
-  Tensor tensor{};           ///< once the graph turns out to use it
+  bool alone = false;        ///< the file was given for this input only
+  std::string other_path{};  ///< another file that has a tensor of the same name
+  Tensor tensor{};           ///< loaded once the graph turns out to use it
 
   const Tensor& load(std::optional<DType> declared) {
     if (!tensor) tensor = read({.dtype = declared, .maps = true});
@@ -80,7 +80,7 @@ Graph read_graph(const Options& options, std::map<std::string, Given>& given) {
                             {.find = find, .sizes = options.sizes, .source = source});
 }
 
-/// With the strides that the graph declares.
+/// A random input, with the strides that the graph declares.
 Tensor noise_for(const Backend& backend, const Port& port, std::uint64_t seed) {
   const TensorSpec& spec = port.spec;
   std::int64_t lowest = 0;
@@ -116,7 +116,8 @@ void check_inputs(const std::vector<Port>& ports, std::map<std::string, Given>& 
   }
 }
 
-/// A mapped weight has only the alignment that its file gives it.
+/// Lowers the alignment that the graph assumes for memory-mapped weights, which are only as aligned
+/// as their file offsets.
 void use_weights_in_place(const Graph& graph, const std::map<std::string, Given>& given) {
   for (auto& [port, value] : detail::Access::data(graph)->inputs) {
     const auto file = given.find(port.name);
@@ -126,7 +127,7 @@ void use_weights_in_place(const Graph& graph, const std::map<std::string, Given>
   }
 }
 
-/// `tensor` as the port wants it.
+/// `tensor` on the backend, with the strides, alignment and constness that the port requires.
 Tensor placed(const Backend& backend, const Port& port, Tensor tensor) {
   // A mapped tensor is constant, and so could not be overwritten.
   if (tensor.spec().constant && !port.spec.constant) tensor = tensor.to_host();

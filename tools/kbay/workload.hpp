@@ -16,10 +16,10 @@ enum class Inputs { from_files, noise_where_missing, none };
 
 Workload load_workload(const Runtime& runtime, const Options& options, Inputs wanted);
 
-/// The text of a GRAPH argument, which is that or a .kb file.
+/// The graph text of a GRAPH argument, which is either the text itself or the path of a .kb file.
 std::string graph_text(const std::string& argument);
 
-/// In either case, like the library. `ending` is in lower case.
+/// Case-insensitive, as in the library. `ending` must be in lower case.
 bool has_ending(std::string_view path, std::string_view ending);
 
 }  // namespace kbay::cli

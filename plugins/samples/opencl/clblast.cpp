@@ -11,14 +11,15 @@ namespace {
 
 using codegen::Index;
 
-// CLBlast adds a product's terms one by one, which over more would round past the check's bound.
+// K is split into slices of this size. CLBlast accumulates sequentially, so a longer sum would
+// exceed the check's error bound.
 constexpr Index kSlice = 256;
 
 /// The last two axes of a tensor.
 struct Matrix {
   int id;
   kbay_tensor tensor;
-  Index down;  ///< strides
+  Index down;  ///< the row stride; `across` is the column stride
   Index across;
   bool is_row_major;
   std::size_t leading;
@@ -36,7 +37,7 @@ struct Matrix {
     return std::nullopt;
   }
 
-  /// In elements, from the start of its buffer object.
+  /// The offset of one matrix of the batch, in elements from the start of its buffer object.
   [[nodiscard]] std::size_t offset(const kbay_run& run, Index matrix) const {
     Index found = run.buffers[id].offset / sdk::size_of(tensor.dtype);
     for (int axis = tensor.rank - 3; axis >= 0; matrix /= tensor.shape[axis--])
@@ -82,7 +83,7 @@ class Gemm : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
-    // CLBlast takes its scratch memory without an offset.
+    // CLBlast takes no offset for its scratch buffer, so pass a sub-buffer.
     const cl_buffer_region region{static_cast<std::size_t>(run.workspace.offset), scratch_bytes_};
     cl_int status = CL_SUCCESS;
     const Owned<cl_mem, clReleaseMemObject> scratch(
@@ -114,7 +115,8 @@ class Gemm : public sdk::Kernel {
         depth_(sdk::shape(a_.tensor).back()) {
     const Owned<cl_command_queue, clReleaseCommandQueue> owned(queue_of(device.create_stream()));
     cl_command_queue queue = owned.get();
-    constexpr std::size_t kAnyOffset = 1;  // with none, it might use a matrix where it lies
+    // Nonzero for the worst case: at offset 0, CLBlast might not need to copy a matrix.
+    constexpr std::size_t kAnyOffset = 1;
     check(static_cast<cl_int>(clblast::GemmTempBufferSize<T>(
               layout(), transpose(a_), transpose(b_), rows_, cols_, std::min(kSlice, depth_),
               kAnyOffset, a_.leading, kAnyOffset, b_.leading, kAnyOffset, c_.leading, &queue,

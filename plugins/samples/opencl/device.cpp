@@ -7,7 +7,7 @@
 namespace kbay::opencl {
 namespace {
 
-/// An event's latest mark. OpenCL makes a new object for each.
+/// The latest recording of a kbay_event. OpenCL creates a new cl_event for each.
 using Mark = Owned<cl_event, clReleaseEvent>;
 
 Mark& mark_of(kbay_event event) { return *static_cast<Mark*>(event); }
@@ -33,7 +33,7 @@ std::string text_property(cl_device_id device, cl_device_info name) {
   return text_from([&](auto... rest) { return clGetDeviceInfo(device, name, rest...); });
 }
 
-/// Of all platforms, those that can run the generated kernels.
+/// The devices, on all platforms, that can run the generated kernels.
 std::vector<cl_device_id> usable_devices() {
   constexpr cl_uint kMost = 64;
   cl_platform_id platforms[kMost];
@@ -126,7 +126,7 @@ void Device::record(kbay_event event, kbay_stream stream) {
   check(clEnqueueMarkerWithWaitList(queue_of(stream), 0, nullptr, &mark),
         "clEnqueueMarkerWithWaitList");
   mark_of(event).reset(mark);
-  check(clFlush(queue_of(stream)), "clFlush");  // or another queue could wait for ever
+  check(clFlush(queue_of(stream)), "clFlush");  // or another queue could wait forever
 }
 
 void Device::wait(kbay_stream stream, kbay_event event) {
@@ -157,7 +157,7 @@ Function& Device::function(const codegen::Source& source) {
   const Owned<cl_program, clReleaseProgram> program(
       clCreateProgramWithSource(context_.get(), std::size(texts), texts, nullptr, &status));
   check(status, "clCreateProgramWithSource");
-  // OpenCL's default division is less exact than the check demands.
+  // OpenCL's default division is less accurate than the correctness check requires.
   const bool can_round = (property<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG) &
                           CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   if (clBuildProgram(program.get(), 1, &id_,

@@ -27,7 +27,7 @@ inline cl_command_queue queue_of(kbay_stream stream) {
 }
 
 struct Function {
-  std::mutex mutex;  ///< a cl_kernel holds its arguments
+  std::mutex mutex;  ///< needed because a cl_kernel stores its arguments
   Owned<cl_kernel, clReleaseKernel> kernel;
 };
 

@@ -1,4 +1,4 @@
-// OpenCL C's spelling of what the generated kernels need.
+// The OpenCL C definitions of the types and macros that the generated kernels use.
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
 typedef double f64;
@@ -11,7 +11,7 @@ typedef ushort u16;
 typedef uchar u8;
 typedef char i8;
 
-// A buffer object has no address to move, so its offset comes apart from it.
+// A cl_mem cannot be offset like a pointer, so the offsets are passed as a separate argument.
 typedef struct {
   i64 bytes[4];
 } Offsets;

@@ -26,7 +26,7 @@ void propose(const sdk::Proposal& proposal) {
   if (graph.op(0) == "argsort") return codegen::propose_sort(proposal);
   if (graph.op(0) == "mixed_matmul") return codegen::propose_thin_matmul(proposal);
   if (!graph.matches(0, {"matmul"})) return proposal.decline("it leaves this to a decomposition");
-  constexpr double kSlowdown = 8;  // against CLBlast; a guess
+  constexpr double kSlowdown = 8;  // relative to CLBlast; a guess
   proposal.offer(
       {.seconds = sdk::estimate_seconds(graph, {0}, kSlowdown * sdk::matmul_flops(graph, 0),
                                         *proposal.target.device)});

@@ -1,4 +1,4 @@
-// A whole device from a third party's position. It runs only the primitives.
+// A sample of a complete third-party device plugin. It implements only the primitive ops.
 #include "device.hpp"
 #include "engines.hpp"
 

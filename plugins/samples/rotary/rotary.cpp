@@ -1,7 +1,7 @@
-// An op that the runtime does not know: rotary.embed(x, cos, sin, interleaved=false).
+// A custom op: rotary.embed(x, cos, sin, interleaved=false).
 //
-// x is [..., positions, width], and the tables are [positions, width / 2]. It turns each pair of
-// x's columns by its angle. A pair is i and i + width / 2, or two neighbours if it is interleaved.
+// x is [..., positions, width], and the tables are [positions, width / 2]. The op rotates each pair
+// of x's columns by its angle. A pair is i and i + width / 2, or two neighbours if interleaved.
 #include <kbay/sdk.hpp>
 #include <numeric>
 
@@ -31,7 +31,8 @@ void rotate(const sdk::Call& call) {
                 table(1), table(2));
 }
 
-/// Graph text that assigns NAME.a and NAME.b, the two of each pair. Half types become f32.
+/// Graph text that assigns the two elements of each pair to NAME.a and NAME.b. f16 and bf16 become
+/// f32.
 std::string halves(const sdk::Graph& call, const std::string& name) {
   const std::string pairs = to_string(call.input(0, 1).shape[1]);
   const std::string whole = sdk::is_half(call.input(0).dtype) ? "cast(" + name + ", f32)" : name;
@@ -91,7 +92,7 @@ struct Embed {
            "y = cast(" + joined + ", " + sdk::name_of(x.dtype) + ")";
   }
 
-  // A rotation's transpose is the rotation back.
+  // The transpose of a rotation is the rotation by the opposite angle.
   static std::string gradient(const sdk::Graph& call) {
     std::vector<std::int64_t> batch(call.input(0).rank - 2);
     std::iota(batch.begin(), batch.end(), 0);
@@ -105,7 +106,7 @@ struct Embed {
   }
 };
 
-// The op's own kernel. Other types and devices run the decomposition.
+// The op's own kernel. Other dtypes and devices run the decomposition.
 void propose(const sdk::Proposal& proposal) {
   const sdk::Nodes nodes = sdk::match(proposal.graph, {Embed::kName}, KBAY_F32, {"interleaved"});
   nodes.empty() ? proposal.decline("it runs rotary.embed on f32") : proposal.offer_nodes(nodes);

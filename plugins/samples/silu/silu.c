@@ -18,7 +18,7 @@ static kbay_status propose(const kbay_target* target, const kbay_graph* graph,
     offers->decline(offers->context, "plain", "it runs silu on f32");
     return KBAY_OK;
   }
-  /* Ask for dense rows. Where a tensor has other strides, the runtime copies it. */
+  /* Ask for contiguous tensors. If a tensor has other strides, the runtime copies it. */
   int64_t strides[KBAY_MAX_RANK];
   int64_t count = 1;
   for (int axis = x->rank - 1; axis >= 0; count *= x->shape[axis--]) strides[axis] = count;

@@ -1,4 +1,4 @@
-// A kbay_op as an OpDef.
+// Adapts a custom op's kbay_op to an OpDef.
 #include <kbay/ops.hpp>
 
 #include "base/abi.hpp"
@@ -26,7 +26,7 @@ std::vector<Type> types_of(const Values& values) {
   return types;
 }
 
-/// One use of a defined op, as its functions see it.
+/// One call of a custom op, in the form that its ABI functions take.
 class OpCall {
  public:
   OpCall(const OpDef& op, const Values& inputs, const Attributes& attributes)
@@ -48,7 +48,8 @@ class OpCall {
     }
   }
 
-  /// The graph that one of the definition's functions writes, over some of `known`.
+  /// Calls `function` (decompose or gradient) and parses the graph text that it writes, whose
+  /// inputs come from `known`.
   [[nodiscard]] Graph ask(decltype(kbay_op::decompose) kbay_op::* function, std::string_view what,
                           const Named& known) const {
     std::string text;

@@ -33,7 +33,7 @@ std::vector<Type> infer_concat(Call& call) {
   return {result};
 }
 
-// Selecting, where adding padded parts would lose the sign of a zero.
+// Uses `where`, because adding zero-padded parts would turn -0 into +0.
 std::vector<Value> decompose_concat(const std::vector<Value>& parts, const Attributes& attributes) {
   if (parts.size() == 1) return parts;
   const std::int64_t axis = attributes.get<std::int64_t>("axis");

@@ -79,7 +79,7 @@ Values attention_gradient(const Backward& at) {
   return gradients;
 }
 
-/// What the two ops share. `K` is the place of k among the inputs.
+/// The definition that attention and attention_grad share. `K` is the index of the input k.
 template <std::size_t K>
 OpDef attending(OpDef op) {
   using enum AttributeKind;

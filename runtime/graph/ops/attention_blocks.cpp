@@ -9,20 +9,21 @@
 namespace kbay::detail {
 namespace {
 
-// The decomposition holds about so many scores at a time, but those of some queries at least.
+// The decomposition materializes about kBlockScores scores at a time, but never for fewer than
+// kFewestQueries queries.
 constexpr std::int64_t kBlockScores = std::int64_t{1} << 24;
 constexpr std::int64_t kFewestQueries = 16;
 
 struct Block {
   std::int64_t first;
   std::int64_t last;
-  std::int64_t keys;  ///< that any of its queries may see
+  std::int64_t keys;  ///< the number of keys that the block's queries may attend to
 
   [[nodiscard]] Value of_queries(const Value& x) const { return slice(x, 3, first, last); }
   [[nodiscard]] Value of_keys(const Value& x) const { return slice(x, 3, 0, keys); }
 };
 
-/// Works on [B, shared heads, heads in a group, S, D].
+/// Works on tensors of shape [B, KV heads, query heads per KV head, S, D].
 class Parts {
  public:
   Parts(const Values& inputs, const Attributes& attributes, bool for_gradients)
@@ -37,7 +38,7 @@ class Parts {
     if (attributes.get<bool>("mask")) mask_ = grouped(inputs[3]);
     if (!attributes.get<bool>("length")) return;
     length_ = along_axis(checked_indices(inputs.back(), keys_ + 1), 0, 5);
-    // A cache may hold anything beyond the length, and a weight of 0 does not cancel a NaN.
+    // A KV cache may hold garbage beyond `length`, and a weight of 0 does not cancel a NaN.
     const Value is_used = along_axis(iota(q_, keys_), 0, 2) < *length_;
     v_ = where(is_used, v_, 0);
     if (for_gradients) k_ = where(is_used, k_, 0);
@@ -65,7 +66,7 @@ class Parts {
     return matmul(weights, block.of_keys(v_)) / total;
   }
 
-  /// For the block's q, k, v and scores. The last three are only for the block's keys.
+  /// The gradients of the block's q, k, v and scores. The last three cover only the block's keys.
   [[nodiscard]] Values gradients(const Block& block, const Value& all_dy) const {
     const auto [unscaled, total] = weights_of(block);
     const Value weights = unscaled / total;
@@ -80,7 +81,7 @@ class Parts {
   }
 
  private:
-  // The floors leave a row with no key at 0, and not at NaN.
+  // The two clamps make a fully masked row give 0 instead of NaN.
   [[nodiscard]] std::pair<Value, Value> weights_of(const Block& block) const {
     const Value scores = masked_scores(block);
     const Value weights = exp(

@@ -1,4 +1,4 @@
-// Attention and its gradient from simpler ops, a block of queries at a time.
+// Decompositions of attention and its gradient, one block of queries at a time.
 #pragma once
 
 #include "graph/gradient.hpp"
@@ -7,7 +7,8 @@ namespace kbay::detail {
 
 Values decompose_attention(const Values& inputs, const Attributes& attributes);
 Values decompose_attention_grad(const Values& inputs, const Attributes& attributes);
-/// For the scores, and so for a mask that is added to them. `inputs` are attention's own.
+/// The gradient of the scores, which is also that of an additive mask. `inputs` are those of the
+/// forward op.
 Value score_gradient(const Value& dy, const Values& inputs, const Attributes& attributes);
 
 }  // namespace kbay::detail

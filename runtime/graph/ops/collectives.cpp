@@ -1,5 +1,5 @@
-// Ops that all ranks run together. Each takes its operands as one flat list, so that no step has to
-// copy them together first.
+// Collective ops. Each treats its operands as one flat buffer, so that no separate step has to
+// concatenate them first.
 #include <kbay/ops.hpp>
 
 #include "base/layout.hpp"

@@ -17,7 +17,7 @@ std::int64_t groups_of(const Attributes& attributes) {
 }
 Shape sides_of(const Shape& image) { return {image[2], image[3]}; }
 
-/// Checks all that the three ops share, and returns their type.
+/// Validates what conv2d and its two gradients have in common, and returns the dtype.
 DType check_operands(Call& call) {
   const DType first = image_operand(call, 0).dtype;
   const DType second = image_operand(call, 1).dtype;
@@ -64,7 +64,7 @@ std::vector<Type> infer_input_grad(Call& call) {
   const Shape dy = call.type(0).shape;
   const Shape w = call.type(1).shape;
   const Shape size = pair_attribute(call, "size", 1);
-  in_each_group(call, w[0]);  // so that the product below is within the weights' size
+  in_each_group(call, w[0]);  // validated first, so that the product below cannot overflow
   const Shape x{dy[0], w[1] * groups_of(call.attributes), size[0], size[1]};
   check_gradient(call, x, w, dy);
   return {{dtype, x}};
@@ -80,7 +80,7 @@ std::vector<Type> infer_weight_grad(Call& call) {
   return {{dtype, w}};
 }
 
-/// For each group, a matrix with a row for each position and a column for each weight.
+/// im2col: for each group, a matrix with one row per output position and one column per weight.
 Value patch_matrices(const Value& x, const Window& window, std::int64_t groups) {
   const Value patches = window.patches(window.padded(x));
   const Shape p = patches.shape();
@@ -112,8 +112,8 @@ Values decompose_weight_grad(const Values& inputs, const Attributes& attributes)
                   {outputs, inputs[0].shape()[1] / groups, window.kernel[0], window.kernel[1]})};
 }
 
-// Each position's share of its window is a product, and the shares are added where windows overlap.
-// No tap is padded with zeros, which would carry a NaN to pixels outside its window.
+// A matmul followed by col2im, which adds up overlapping windows. The filter is never zero-padded,
+// since that would spread a NaN to pixels outside its window.
 Values decompose_input_grad(const Values& inputs, const Attributes& attributes) {
   const Shape dy = inputs[0].shape();
   const Shape w = inputs[1].shape();
@@ -128,7 +128,8 @@ Values decompose_input_grad(const Values& inputs, const Attributes& attributes) 
       cast(pull_back({patches}, {matmul(transpose(rows), weights)}, {x})[0], inputs[0].dtype())};
 }
 
-/// The axis of each input that is kept as an axis of the output, and that axis.
+/// An OpDef::carries that maps axis FromFirst of input 0 to output axis ToFirst, and likewise for
+/// input 1.
 template <std::size_t FromFirst, std::size_t ToFirst, std::size_t FromSecond, std::size_t ToSecond>
 Carried carries(std::size_t input, std::size_t axis, const Shapes&, const Attributes& attributes) {
   const bool is_batch = input == 0 && axis == 0;

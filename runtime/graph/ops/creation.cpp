@@ -1,4 +1,4 @@
-// Tensors that are made from numbers alone.
+// Factory ops, such as zeros, full and arange.
 #include <kbay/ops.hpp>
 
 #include "base/access.hpp"
@@ -34,7 +34,8 @@ Values expand_arange(const Call& call) {
   };
   const bool is_whole =
       !is_float(start.dtype()) && !is_float(end.dtype()) && !is_float(step.dtype());
-  // In double, as PyTorch counts; a long double holds the difference of large integers.
+  // The count is computed in double, as in PyTorch. The difference is taken in long double, which
+  // is exact for large integers.
   const double steps =
       static_cast<double>(real(end) - real(start)) / static_cast<double>(real(step));
   if (!std::isfinite(steps)) call.refuse("needs finite bounds, and a step that is not 0");

@@ -12,7 +12,7 @@ namespace {
 
 Value flattened(const Value& x) { return reshape(x, {element_count(x.shape())}); }
 
-/// Calls `apply_flat`, whose ops take positions that are made from checked indices.
+/// Calls `apply_flat`, and marks the ops that it adds as having already checked indices.
 template <class Apply>
 Value with_checked_indices(const Value& sibling, Apply apply_flat) {
   GraphData& graph = *Access::graph(sibling);
@@ -22,7 +22,7 @@ Value with_checked_indices(const Value& sibling, Apply apply_flat) {
   return apply_flat();
 }
 
-/// For each element of `index`, its place in a flattened tensor of `shape`.
+/// For each element of `index`, its offset in the flattened tensor of `shape`.
 Value flat_positions(const Shape& shape, const Value& index, std::int64_t axis) {
   const Strides strides = dense_strides(shape);
   const Shape sizes = index.shape();
@@ -98,7 +98,8 @@ Value gather_unchecked(const Value& x, const Value& index, std::int64_t axis) {
       x, [&] { return reshape(index_select(flattened(x), positions), index.shape()); });
 }
 
-// As rows of a matrix, the slices keep their length, and state is still updated in place.
+// Treats the slices as rows of a matrix, so that they stay whole and state is still updated in
+// place.
 Value batched_index_copy(const Call& call) {
   const Value& x = call.inputs[0];
   const Shape shape = x.shape();

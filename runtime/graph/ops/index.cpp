@@ -1,4 +1,4 @@
-// Ops that take positions from a tensor.
+// Ops that take a tensor of indices.
 #include <kbay/ops.hpp>
 
 #include "base/access.hpp"
@@ -38,7 +38,7 @@ std::vector<Type> infer_select(Call& call) {
   return {x};
 }
 
-/// The slices of an index_copy that has a list of indices for each index of the first axis.
+/// The Type that the values must have in an index_copy with a batched (rank-2) index.
 Type infer_batched_slices(Call& call) {
   Type x = call.type(0);
   const std::int64_t axis = call.own_axis();

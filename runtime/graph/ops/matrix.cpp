@@ -21,7 +21,8 @@ Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
   return batch;
 }
 
-/// The shape of a product. A list on the left is a row, and on the right a column.
+/// The result shape of a matmul. A vector on the left is treated as a row, and on the right as a
+/// column.
 Shape product_shape(const Call& call) {
   Shape a = call.type(0).shape;
   Shape b = call.type(1).shape;
@@ -47,7 +48,7 @@ std::vector<Type> infer_matmul(Call& call) {
   if (a != compute_type(b) && a != b)
     call.refuse("type mismatch: ", a, " @ ", b, ": cast one operand to the other's type");
   if (a == DType::boolean) call.refuse("does not take bool: cast the operands");
-  call.convert(1, a);  // the pass half_weights takes this cast out again
+  call.convert(1, a);  // the half_weights pass removes this cast again
   return {{a, std::move(shape)}};
 }
 
@@ -56,7 +57,7 @@ std::vector<Type> infer_mixed_matmul(Call& call) {
   return {{call.floating(0).dtype, product_shape(call)}};
 }
 
-// Engines see only matrices.
+// Reshapes vector operands, so that engines see only matrices.
 Values expand_vectors(const Call& call) {
   Values operands = call.inputs;
   if (operands[0].shape().size() > 1 && operands[1].shape().size() > 1) return {};
@@ -70,14 +71,14 @@ Value as_rows(const Value& x) {
   return reshape(x, {element_count({shape.begin(), shape.end() - 1}), shape.back()});
 }
 
-// The right operand goes first, since that is often the last use of the left.
+// The right operand's gradient comes first, since it is often the last use of the left operand.
 Values matmul_gradient(const Backward& at) {
   Values gradients(2);
   if (at.needs[1]) {
     const bool is_shared = at.shape(1).size() == 2;
     const Value a = is_shared ? as_rows(at.x(0)) : at.x(0);
     const Value dy = is_shared ? as_rows(at.dy) : at.dy;
-    // So that a weight's gradient lies in memory as the weight does.
+    // For a transposed weight, compute the gradient in the weight's own memory layout.
     const bool is_turned =
         producer_of(Access::value(at.graph, at.node.inputs[1]), "transpose") != nullptr;
     gradients[1] = is_turned ? transpose(matmul(transpose(dy), a)) : matmul(transpose(a), dy);
@@ -111,7 +112,7 @@ std::vector<OpDef> detail::matrix_ops() {
       .autocast = Autocast::low,
       .takes_epilogue = true,
   };
-  // An op of its own, since plugins may rely on matmul's operands having one dtype.
+  // A separate op, since plugins may rely on matmul's operands having the same dtype.
   OpDef mixed = plain;
   mixed.name = "mixed_matmul";
   mixed.infer = infer_mixed_matmul;

@@ -19,7 +19,7 @@ using Carried = std::optional<std::size_t>;
 
 std::int64_t axis_of(const Attributes& attributes) { return attributes.get<std::int64_t>("axis"); }
 
-/// `x` less its largest value along an axis, whose exponentials cannot overflow.
+/// x - max(x) along an axis, so that exp cannot overflow.
 Value below_largest(const Value& input, std::int64_t axis) {
   const Value x = widened(input);
   return x - max(x, {axis}, true);
@@ -66,7 +66,7 @@ std::vector<Type> infer_norm(Call& call) {
   return {x};
 }
 
-// Engines normalize over one axis.
+// Flattens the normalized axes, because engines normalize over a single axis.
 Values expand_norm(const Call& call) {
   const Shape span = call.type(1).shape;
   if (span.size() == 1) return {};
@@ -100,7 +100,7 @@ std::vector<Type> infer_batch_norm(Call& call) {
   return {x};
 }
 
-// As pointwise ops, it joins the epilogue of a convolution.
+// Expands into pointwise ops, so that it fuses into a convolution's epilogue.
 Values expand_batch_norm(const Call& call) {
   const Type x = call.type(0);
   const auto by_channel = [&](const Value& list) { return along_axis(list, 1, x.shape.size()); };
@@ -157,7 +157,7 @@ Value is_counted(const Value& ids, const Attributes& attributes) {
   return ids != attributes.get<std::int64_t>("ignore_index");
 }
 
-// Engines give one loss for each id.
+// Engines compute only the per-id losses, so the mean is expanded into separate ops.
 Values expand_cross_entropy(const Call& call) {
   if (!call.attributes.get<bool>("reduce")) return {};
   Attributes each = call.attributes;

@@ -28,7 +28,7 @@ std::vector<Type> convert_operands(Call& call, DType dtype, std::size_t first = 
   return {{dtype, std::move(shape)}};
 }
 
-// A scalar beside a half tensor stays in f32, so that x * 65536 does not become x * inf.
+// A scalar combined with an f16 or bf16 tensor stays f32, so that x * 65536 is not x * inf.
 std::vector<Type> convert_for_arithmetic(Call& call, DType dtype) {
   Shape shape = common_shape(call);
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
@@ -83,7 +83,7 @@ std::vector<Type> infer_random_bits(Call& call) {
   return {{DType::i64, common_shape(call)}};
 }
 
-// An integer that the tensor's type cannot hold would wrap, and give a wrong answer.
+// An integer that the tensor's dtype cannot hold would wrap, and give a wrong answer.
 bool numbers_fit(const Call& call, DType dtype) {
   if (is_float(dtype)) return true;
   for (const Value& input : call.inputs) {
@@ -120,7 +120,7 @@ std::vector<Type> predicate(Call& call) {
 
 std::vector<Type> infer_cast(Call& call) {
   const DType dtype = call.attributes.get<DType>("dtype");
-  (void)size_of(dtype);  // refuses a value outside the enumeration
+  (void)size_of(dtype);  // throws for a value outside the enumeration
   if (const Number* number = Access::number(call.inputs[0]);
       std::get_if<double>(number) != nullptr) {
     call.convert(0, DType::f64);
@@ -165,7 +165,7 @@ OpDef pointwise(const PointwiseRow& row, Rounding rounding, decltype(OpDef::grad
            .autocast = needs_range ? Autocast::original : Autocast::follows,
            .takes_epilogue = true};
   if (!row.has_decomposition) return op;
-  // Half dtypes are computed in f32, and so round once.
+  // f16 and bf16 are computed in f32, so that the result is rounded only once.
   op.decompose = [parts](const Values& inputs, const Attributes&) {
     const Value result = parts(widened(inputs.front()), widened(inputs[inputs.size() / 2]),
                                widened(inputs.back()))[0];

@@ -39,13 +39,13 @@ inline Value silu_derivative(const Value& dy, const Value& input) {
   return dy * gate * (1 + x * (1 - gate));
 }
 
-// From 2^52 on every float is whole. The product keeps the sign of a zero.
+// From 2^52 on, every float is an integer. x * 0 preserves the sign of a zero result.
 inline Value trunc_parts(const Value& x) {
   const Value whole = cast(cast(x, DType::i64), x.dtype());
   return where(abs(x) < 0x1p52, where(whole == 0, x * 0, whole), x);
 }
 
-// Ties go to the even neighbour.
+// Rounds half to even.
 inline Value round_parts(const Value& x) {
   const Value whole = trunc(x);
   const Value rest = abs(x - whole);
@@ -53,19 +53,19 @@ inline Value round_parts(const Value& x) {
   return where((rest > 0.5) + (rest == 0.5) * is_odd, whole + sign(x), whole);
 }
 
-// The quotient makes up for what the sum has rounded off.
+// The factor x / (sum - 1) compensates for the rounding error of 1 + x.
 inline Value log1p_parts(const Value& x) {
   const Value sum = 1 + x;
   return where((sum == 1) + (x == HUGE_VAL), x, log(sum) * (x / (sum - 1)));
 }
 
-// In two factors, since exp(x) overflows before cosh(x) does.
+// Squares exp(|x| / 2), since exp(x) overflows before cosh(x) does.
 inline Value cosh_parts(const Value& x) {
   const Value root = exp(0.5 * abs(x));
   return 0.5 * root * root + 0.5 / root / root;
 }
 
-// Beyond this, x * x + 1 is x * x, which could overflow.
+// Above this, x * x + 1 rounds to x * x, and the square could overflow.
 constexpr double kLargeArgument = 0x1p28;
 
 inline Value asinh_parts(const Value& x) {

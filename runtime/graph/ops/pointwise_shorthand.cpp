@@ -1,4 +1,4 @@
-// Pointwise functions that expand into ops of the table, which engines then fuse.
+// Pointwise functions that expand into ops of pointwise_table.inc, which engines then fuse.
 #include <kbay/ops.hpp>
 
 #include "base/access.hpp"
@@ -15,7 +15,7 @@ Value truth_of(const Call& call, std::size_t input) {
                            : cast(call.inputs[input], DType::boolean);
 }
 
-/// Whether `rest`, from fmod, has the other sign than the divisor.
+/// Whether `rest`, a result of fmod, is nonzero and has the opposite sign to the divisor.
 Value is_opposite(const Value& rest, const Value& divisor) {
   return (rest != 0) * ((rest < 0) != (divisor < 0));
 }
@@ -32,7 +32,7 @@ Values expand_remainder(const Call& call) {
   return {cast(where(is_opposite(rest, divisor), rest + divisor, rest), rest.dtype())};
 }
 
-// As in Python, it agrees with the remainder even where a / b rounds to a whole number.
+// As in Python, the result is consistent with `remainder` even if a / b rounds to an integer.
 Values expand_floor_divide(const Call& call) {
   const DType dtype = common_type(call.inputs);
   const Value b = cast(divisor_of(call, dtype), compute_type(dtype));

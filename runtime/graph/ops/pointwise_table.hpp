@@ -1,4 +1,4 @@
-// The plain columns of pointwise_table.inc. Header-only, since backends and tests read it too.
+// The metadata columns of pointwise_table.inc. Header-only, since backends and tests read it too.
 #pragma once
 
 #include <string_view>
@@ -9,12 +9,12 @@ namespace kbay::detail {
 enum class DTypeRule {
   any,
   numbers,    ///< all but bool
-  power,      ///< as numbers, and an integer has no negative power
+  power,      ///< like numbers, but no negative powers of integers
   real,       ///< integers become f32
-  wide_real,  ///< as real, and autocast keeps it in f32
+  wide_real,  ///< like real, and autocast keeps it in f32
   floats,     ///< the result has the last operand's dtype
   choice,     ///< the result is one of the operands
-  select,     ///< as choice, after a bool
+  select,     ///< like choice, with a bool condition first
   predicate,  ///< the result is bool
   bits,       ///< integers and bool
   integers,

@@ -29,13 +29,13 @@ std::vector<Type> infer_pool(Call& call) {
   return {{x.dtype, {x.shape[0], x.shape[1], sides[0], sides[1]}}};
 }
 
-/// One channel of `image`, full of `number`.
+/// A single channel with the height and width of `image`, filled with `number`.
 Value plane_of(const Value& image, const Number& number, DType dtype) {
   return broadcast(literal(Access::graph(image), number, dtype),
                    {1, 1, image.shape()[2], image.shape()[3]});
 }
 
-/// The windows over `x`, with -inf around it.
+/// The pooling windows of `x`, padded with -inf.
 Value windows_over(const Value& x, const Attributes& attributes) {
   const Window window = window_of(attributes);
   Value padded = window.padded(x);
@@ -48,7 +48,7 @@ Values decompose_max(const Values& inputs, const Attributes& attributes) {
   return {max(windows_over(inputs[0], attributes), {4, 5})};
 }
 
-// As in PyTorch, all goes to a window's last NaN, or else to the first of its largest pixels.
+// As in PyTorch, the gradient goes to a window's last NaN, or else to its first maximum.
 Values max_gradient(const Backward& at) {
   const Value x = barrier(at.x());
   const Window window = window_of(at.node.attributes);
@@ -57,7 +57,7 @@ Values max_gradient(const Backward& at) {
   results.insert(results.end(), {1, 1});
   const std::int64_t count = element_count(window.kernel);
   const Value taps = reshape(iota(x, count), window.kernel);
-  // The padding ties with pixels of -inf, and so comes last.
+  // Padding ties with pixels of -inf, so it is ordered last.
   Value order = taps;
   if (const Value inside = window.padded(plane_of(x, true, DType::boolean));
       inside.shape()[2] != x.shape()[2] || inside.shape()[3] != x.shape()[3])
@@ -75,7 +75,7 @@ Values decompose_average(const Values& inputs, const Attributes& attributes) {
   const Value padded = window.padded(x);
   Value counted = window.padded(plane_of(x, 1.0, x.dtype()));
   if (attributes.get<bool>("count_include_pad")) {
-    // What rounding up adds beyond the padding is never counted.
+    // The extra border that ceil_mode adds beyond the padding is never counted.
     Shape within = counted.shape();
     Shape beyond(4, 0);
     for (std::size_t axis = 2; axis < 4; ++axis) {

@@ -1,4 +1,4 @@
-// Shorthand for views and for masks of triangles, and the rotary position embedding.
+// Shorthand ops for views, triangular masks and the rotary position embedding.
 #include <algorithm>
 #include <kbay/ops.hpp>
 #include <numeric>
@@ -10,7 +10,7 @@
 namespace kbay::detail {
 namespace {
 
-// As in PyTorch, an axis that is named but is longer than 1 stays.
+// As in PyTorch, a listed axis whose size is not 1 is kept.
 Values expand_squeeze(const Call& call) {
   const Shape given = call.type(0).shape;
   const Axes& axes = call.attributes.get<Axes>("axis");
@@ -68,7 +68,7 @@ Values expand_triangle(const Call& call) {
   return {where(Lower ? columns <= edge : columns >= edge, x, false)};
 }
 
-// With the two members of each pair on an axis of their own, all of it is one pointwise step.
+// Putting the two elements of each pair on a separate axis makes this a single pointwise step.
 Values expand_rotary(const Call& call) {
   const auto [dtype, shape] = call.floating(0);
   const Shape angles = call.floating(1).shape;

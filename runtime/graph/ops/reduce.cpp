@@ -73,7 +73,7 @@ std::vector<Value> decompose_mean(const std::vector<Value>& inputs, const Attrib
   return {cast(total / terms({x.shape()}, total.shape(), attributes), x.dtype())};
 }
 
-/// A result of the reduction, with the axes that it dropped.
+/// Reshapes a result of the reduction to its keepdims shape.
 Value with_all_axes(const Value& result, const Backward& at) {
   Shape shape = at.shape();
   for (const std::int64_t axis : at.attribute<Axes>("axes")) shape[axis] = 1;
@@ -89,7 +89,7 @@ Values mean_gradient(const Backward& at) {
   return {broadcast(with_all_axes(share, at), at.shape())};
 }
 
-// Equal extremes share evenly. If there is a NaN, the NaNs are the extremes.
+// Ties share the gradient evenly. If there are NaNs, they count as the extreme values.
 Values extreme_gradient(const Backward& at) {
   const Value x = at.x();
   const Value hits = (x == with_all_axes(at.y(), at)) + isnan(x);

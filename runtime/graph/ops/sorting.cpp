@@ -1,4 +1,4 @@
-// argsort, which engines run; and sort and topk, which gather the values that it points to.
+// argsort, which engines run; and sort and topk, which expand into argsort and gather.
 #include <kbay/ops.hpp>
 #include <numeric>
 
@@ -21,7 +21,7 @@ std::vector<Type> infer_argsort(Call& call) {
   return {{DType::i64, shape}};
 }
 
-// An element's rank is the number of those that come before it. That takes quadratic time.
+// Finds each element's rank by counting the elements that sort before it, in quadratic time.
 Values decompose_argsort(const Values& inputs, const Attributes& attributes) {
   const auto axis = attributes.get<std::int64_t>("axis");
   const std::int64_t size = inputs[0].shape()[axis];

@@ -6,8 +6,8 @@
 
 namespace kbay::detail {
 
-// A row whose squares would overflow or underflow is first multiplied by a power of two. Other rows
-// bypass that product, so the check allows them no rounding for it.
+// A row whose squares would overflow or underflow is first scaled by a power of two. Other rows
+// bypass the multiplication, so that it does not loosen their error bounds in the check.
 Standardized standardize(const Value& input, bool centred, double eps) {
   Value x = widened(input);
   const bool is_double = x.dtype() == DType::f64;
@@ -18,7 +18,7 @@ Standardized standardize(const Value& input, bool centred, double eps) {
 
   std::optional<Value> is_scaled;
   Value scale = typed(1 / shift);
-  if (input.dtype() != DType::f16) {  // whose squares all fit in f32
+  if (input.dtype() != DType::f16) {  // squares of f16 values always fit in f32
     is_scaled = any(abs(x) > huge, {-1}, true);
     if (eps < tiny * tiny) {
       scale = where(*is_scaled, scale, typed(shift));
@@ -26,14 +26,14 @@ Standardized standardize(const Value& input, bool centred, double eps) {
     }
     x = where(*is_scaled, x * scale, x);
   }
-  // Far from zero the mean's own rounding is large, and the second pass takes it out.
+  // For data far from zero the mean has a large rounding error, which the second pass removes.
   for (int pass = 0; centred && pass < 2; ++pass) x = x - mean(x, {-1}, true);
   const Value variance = mean(x * x, {-1}, true);
   if (!is_scaled) {
     const Value factor = rsqrt(variance + eps);
     return {x * factor, factor};
   }
-  // A constant row has only eps left, which scaling could turn into 0.
+  // For a constant row only eps remains under the root, and scaling could flush it to 0.
   const Value varies = *is_scaled * (variance > 0);
   const Value factor = rsqrt(variance + where(varies, typed(eps) * scale * scale, typed(eps)));
   return {x * factor, where(varies, factor * scale, factor)};

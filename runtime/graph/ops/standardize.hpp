@@ -10,7 +10,8 @@ struct Standardized {
   Value inverse_deviation;  ///< 1 / sqrt(variance + eps), for each row
 };
 
-/// In the type in which `x` is computed. Unless it is `centred`, the mean counts as 0.
+/// The results are in the compute dtype of `x`. Unless `centred`, the mean is taken as 0 (RMS
+/// norm).
 Standardized standardize(const Value& x, bool centred, double eps);
 
 }  // namespace kbay::detail

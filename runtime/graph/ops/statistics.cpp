@@ -17,7 +17,7 @@ struct Reduced {
   std::int64_t terms = 1;
 
   explicit Reduced(const Call& call, std::string_view attribute = "axes") {
-    // The node is left unused, and only checks and normalizes the axes.
+    // This node is never used. It only validates and normalizes the axes.
     const Value result = any(call.inputs[0], call.attributes.get<Axes>(attribute),
                              call.attributes.get<bool>("keepdims"));
     axes = producer_of(result, "any")->attributes.get<Axes>("axes");
@@ -26,10 +26,10 @@ struct Reduced {
   }
 };
 
-/// In the dtype that sums and products of it have.
+/// Casts `x` to the accumulator dtype for sums and products.
 Value accumulated(const Value& x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::i64); }
 
-// The first of equal extremes wins, and NaN is the extreme wherever there is one.
+// Ties go to the first index, and a NaN always counts as the extreme value.
 template <bool Largest>
 Values expand_arg_extreme(const Call& call) {
   const Reduced reduced(call, "axis");
@@ -40,13 +40,14 @@ Values expand_arg_extreme(const Call& call) {
   const std::int64_t axis = is_flat ? 0 : reduced.axes[0];
   Value hits = x == (Largest ? max(x, {axis}, true) : min(x, {axis}, true));
   if (is_float(x.dtype())) hits = hits + isnan(x);
-  // `iota` is limited to 2^27, and narrower integers are quicker.
+  // `iota` is limited to 2^27, so the indices fit in i32, which is faster.
   const Value places = along_axis(cast(iota(x, reduced.terms), DType::i32), axis, x.shape().size());
   return {
       reshape(cast(min(where(hits, places, reduced.terms), {axis}), DType::i64), reduced.shape)};
 }
 
-// Halves are multiplied until one element is left. Differentiating that is right for zeros too.
+// A tree reduction: multiplies the two halves until one element is left. Its gradient is correct
+// even with zeros in the input.
 Values expand_prod(const Call& call) {
   const Reduced reduced(call);
   Value x = accumulated(call.inputs[0]);
@@ -95,7 +96,7 @@ std::vector<Type> infer_cumsum(Call& call) {
   return {call.type(0)};
 }
 
-// Each round adds the totals that end twice as far back as in the round before.
+// A Hillis-Steele scan: each round adds a copy shifted twice as far as in the round before.
 Values decompose_cumsum(const Values& inputs, const Attributes& attributes) {
   const std::int64_t axis = scanned_axis(attributes);
   Value x = widened(inputs[0]);

@@ -64,7 +64,7 @@ std::vector<Type> infer_dropout(Call& call) {
   return {call.floating(0)};
 }
 
-// Each row has a stream of its own, so that no table of positions is as large as x.
+// Each row gets its own RNG key, so that no table of counters has to be as large as x.
 Values expand_dropout(const Call& call) {
   const Value& x = call.inputs[0];
   const double p = call.attributes.get<double>("p");

@@ -1,4 +1,4 @@
-// Ops that move no data where strides can express them.
+// View ops, which move no data if strides can express the result.
 #include <algorithm>
 #include <kbay/ops.hpp>
 #include <numeric>
@@ -82,8 +82,8 @@ std::vector<Type> infer_reshape(Call& call) {
   return {{x.dtype, shape}};
 }
 
-// From the innermost axis outwards, each new axis takes a factor from a run of evenly spaced
-// elements.
+// Working from the innermost axis outwards, splits each run of evenly strided elements into the new
+// axes.
 MaybeLayout view_reshape(const Shape& from, const Strides& strides, const Shape& to,
                          const Attributes&) {
   ViewLayout layout{dense_strides(to)};

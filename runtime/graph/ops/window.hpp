@@ -5,12 +5,12 @@
 
 namespace kbay::detail {
 
-/// An input of rank 4 and a floating type.
+/// Returns an input's Type, and throws unless it is a floating-point tensor of rank 4.
 Type image_operand(const Call& call, std::size_t input);
-/// Checks an attribute, and gives it one number for the height and one for the width.
+/// Validates an attribute, and normalizes it to {height, width}.
 Shape pair_attribute(Call& call, std::string_view name, std::int64_t least);
 
-/// Each member has the height and then the width.
+/// Each Shape member is {height, width}.
 struct Window {
   Shape kernel;
   Shape stride;
@@ -18,19 +18,19 @@ struct Window {
   Shape dilation{1, 1};
   bool ceil_mode = false;
 
-  /// From attributes that pair_attribute has been through.
+  /// The attributes must have been normalized by pair_attribute.
   Window(Shape kernel_size, const Attributes& attributes);
 
   [[nodiscard]] std::int64_t span(std::size_t side) const {
     return dilation[side] * (kernel[side] - 1) + 1;
   }
-  /// Below 1 if the window does not fit.
+  /// The output size along one axis. Less than 1 if the window does not fit.
   [[nodiscard]] std::int64_t positions(std::size_t side, std::int64_t size) const;
-  /// The same for both sides of an image, or a refusal.
+  /// The output height and width. Throws if the window does not fit.
   [[nodiscard]] Shape positions(const Call& call, const Shape& image) const;
-  /// An image with the zeros around it that the windows reach.
+  /// Zero-pads the image as far as the windows reach.
   [[nodiscard]] Value padded(const Value& image) const;
-  /// A padded image as [N, C, down, across, kernel height, kernel width], without a copy.
+  /// Views a padded image as [N, C, output height, output width, kernel height, kernel width].
   [[nodiscard]] Value patches(Value image) const;
 };
 

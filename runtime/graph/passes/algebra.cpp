@@ -25,7 +25,8 @@ void multiply(Product& product, Expr term, bool inverted, int depth) {
   }
 }
 
-/// Takes one op off `form.inner`, if it has a literal operand.
+/// Folds the op that produces `form.inner` into the scale and offset, if it is affine with a
+/// literal operand.
 bool peel(Affine& form) {
   const Expr at = form.inner;
   if (at.is("neg")) {
@@ -132,7 +133,8 @@ std::optional<Expr> base_of_square(Expr root) {
 }
 
 bool is_about(double found, double wanted, DType dtype) {
-  // Six digits are usual for f32, and stay well within the error bound of any elementary function.
+  // f32 constants are usually written with six digits, which is well within the error bound of any
+  // elementary function.
   const double tolerance = dtype == DType::f32 ? 1e-6 : 2 * traits_of(dtype).roundoff;
   return std::abs(found - wanted) <= tolerance * std::abs(wanted);
 }

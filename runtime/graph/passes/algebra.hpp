@@ -36,17 +36,18 @@ struct Statistic {
   double scale;
   double offset;
 };
-/// `op` is "sum", "mean" or "max". A sum and a mean are each also taken for the other.
+/// `op` is "sum", "mean" or "max". A sum also matches as a scaled mean, and vice versa.
 std::optional<Statistic> statistic_of(Expr root, std::string_view op);
 /// Whether `root` is just `op` of `operand` along `axes`.
 bool is_statistic(Expr root, std::string_view op, Expr operand, const Axes& axes);
 
 /// x, if `root` is x * x or pow(x, 2).
 std::optional<Expr> base_of_square(Expr root);
-/// What `root` is a broadcast of, or `root`.
+/// The operand of `root` if it is a broadcast, or else `root`.
 inline Expr without_broadcast(Expr root) { return root.is("broadcast") ? root[0] : root; }
 
-/// Whether a constant is `wanted`, as closely as it would be written for `dtype`.
+/// Whether a constant equals `wanted`, to the precision with which it is usually written for
+/// `dtype`.
 bool is_about(double found, double wanted, DType dtype);
 
 /// For a root of the form cast(op(cast(x, f32)), half): `op` on x itself. The ops in `names`

@@ -28,7 +28,7 @@ std::optional<double> first_position(Expr positions, const Shape& shape) {
   return positions.is("iota") ? std::optional(offset) : std::nullopt;
 }
 
-/// For a comparison of positions, of which one side is the queries' and the other the keys'.
+/// Whether a comparison of query positions with key positions gives the causal mask.
 bool is_causal_comparison(Expr test, bool visible, std::int64_t queries, std::int64_t keys) {
   const bool is_less = test.is("lt") || test.is("le");
   const bool is_strict = test.is("lt") || test.is("gt");

@@ -4,8 +4,8 @@
 
 namespace kbay::detail {
 
-/// Whether `flags` is made from positions alone, and has the value `visible` just where
-/// attention's `causal` lets a query see a key. `scores` is the shape that it is broadcast to.
+/// Whether `flags` depends only on positions, and equals `visible` exactly where causal attention
+/// lets a query see a key. `scores` is the shape that it is broadcast to.
 bool is_causal_mask(Expr flags, bool visible, const Shape& scores);
 
 }  // namespace kbay::detail

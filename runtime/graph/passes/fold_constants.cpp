@@ -1,4 +1,5 @@
-// fold_constants: what depends only on constant inputs leaves the graph, and is computed once.
+// fold_constants: moves subgraphs that depend only on constant inputs out of the graph, to be
+// computed once.
 #include <algorithm>
 
 #include "base/access.hpp"
@@ -8,17 +9,17 @@
 namespace kbay::detail {
 namespace {
 
-// A result is stored if it is at most twice its sources, as after a cast from a half dtype, or
-// small.
+// A result is stored only if it is small, or at most twice the size of its sources, as after a cast
+// from f16 or bf16.
 constexpr double kMostGrowth = 2;
 constexpr double kSmallBytes = 4096;
 constexpr int kMostRecipeNodes = 256;  // keeps the pass linear
 
 struct Constness {
   bool is_constant = false;
-  bool has_source = false;  ///< a constant input, which can own the stored result
-  double source_bytes = 0;  ///< the part of its sources that it stands for
-  int nodes = 0;            ///< in its recipe, at most
+  bool has_source = false;  ///< depends on a constant input, which can own the stored result
+  double source_bytes = 0;  ///< the bytes of source data that it represents
+  int nodes = 0;            ///< an upper bound on the number of nodes in its recipe
 };
 
 double bytes_in(const Type& type) {
@@ -32,7 +33,7 @@ std::vector<Constness> find_constants(const GraphData& graph, const std::vector<
   }
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    // `iota` usually follows a size that changes, and a result would be stored for each size.
+    // `iota` usually depends on a varying size, so folding it would store a result for each size.
     if (!live[id] || node.op->is_collective || node.op->kind == OpKind::overwrite ||
         node.op->name == "iota" || node.outputs.size() > 1)
       continue;
@@ -51,8 +52,8 @@ std::vector<Constness> find_constants(const GraphData& graph, const std::vector<
   return found;
 }
 
-/// The constants that a run reads and that are worth storing. One that is only an output of the
-/// graph has to be written in each run anyway.
+/// The constant values that a run reads and that are worth storing. A value that is only a graph
+/// output is not, since every run has to write it anyway.
 std::vector<ValueId> values_to_store(const GraphData& graph) {
   const std::vector<bool> live = graph.live_nodes();
   const std::vector<Constness> constness = find_constants(graph, live);
@@ -75,7 +76,7 @@ std::vector<ValueId> values_to_store(const GraphData& graph) {
   return stored;
 }
 
-// Its inputs promise no alignment, so that all plans share one result.
+// The recipe's inputs assume no alignment, so that all plans can share one result.
 FoldedConstant recipe_for(const GraphData& graph, ValueId result) {
   FoldedConstant folded;
   const std::shared_ptr<GraphData>& recipe = Access::data(folded.recipe);

@@ -8,7 +8,7 @@
 namespace kbay::detail {
 namespace {
 
-/// `wide` in the half dtype that it was cast from, with any views that follow the cast.
+/// The f16 or bf16 value that `wide` was cast from, with any views after the cast applied to it.
 std::optional<Value> before_cast(Expr wide, int views) {
   if (wide.is("cast"))
     return is_half(wide[0].dtype()) ? std::optional(wide[0].value()) : std::nullopt;

@@ -58,7 +58,7 @@ int match_activations(Rewriter& rewriter) {
     if (terms.size() != 2 || divisors.size() > 1) return {};
     for (std::size_t x = 0; x < (divides ? 1 : 2); ++x) {
       const std::string_view op = activation_of(terms[x], terms[1 - x], divides, coefficient);
-      // At -inf a GELU is 0, and its formula is NaN.
+      // At -inf the GELU op gives 0, but the written-out formula gives NaN.
       if (op == "silu" || (!op.empty() && !rewriter.exact_specials))
         return apply_one(op, {terms[x].value()});
     }

@@ -1,5 +1,5 @@
-// match_attention: softmax(q @ transpose(k) * scale + mask) @ v, and heads that are repeated for
-// it.
+// match_attention: recognizes softmax(q @ transpose(k) * scale + mask) @ v, and KV heads that are
+// repeated for grouped-query attention.
 #include <kbay/ops.hpp>
 
 #include "base/dtype.hpp"
@@ -10,7 +10,7 @@
 namespace kbay::detail {
 namespace {
 
-/// `x` without a literal factor, which goes into `scale`.
+/// Strips a literal factor from `x`, and multiplies `scale` by it.
 Expr without_scale(Expr x, double& scale) {
   const Affine form = x.uses() == 1 ? affine_of(x) : Affine{x};
   if (form.offset != 0) return x;
@@ -23,7 +23,7 @@ struct Scores {
   Expr product;
   double scale = 1;
   std::optional<Expr> mask{};
-  /// For a mask of bools: the value that shows a key, and the score of a key that is hidden.
+  /// For a bool mask: the value that marks a visible key, and the score given to a masked key.
   bool visible = true;
   double fill = 0;
 };
@@ -34,7 +34,7 @@ std::optional<Scores> unmasked_scores(Expr logits) {
   return product.is_private("matmul") ? std::optional(Scores{product, scale}) : std::nullopt;
 }
 
-/// Whether a key with this score has no weight beside any ordinary score.
+/// Whether this score is negative enough to mask a key, giving it a softmax weight of 0.
 bool hides(std::optional<double> score, DType dtype) {
   return score && *score <= -std::min(0.99e9, traits_of(dtype).largest);
 }
@@ -66,8 +66,8 @@ bool is_causal(const Scores& scores) {
          is_causal_mask(mask[0], visible, shape);
 }
 
-/// The op gives zeros for a query that sees no key. As written, that query gives NaN, or with a
-/// finite fill the mean of the values. So the mask and the queries are changed to give the same.
+/// The attention op gives zeros for a fully masked query. The written-out form gives NaN, or the
+/// mean of V if the fill value is finite. This adjusts the mask and the queries to preserve that.
 Value mask_for(const Scores& scores, Value& q) {
   const Value mask = scores.mask->value();
   if (mask.dtype() != DType::boolean) return mask + max(mask, {-1}, true) * 0;
@@ -84,7 +84,7 @@ Value as_rank_four(const Value& x) {
   return reshape(x, shape);
 }
 
-/// The heads, each once, if `x` repeats them for a group of neighbouring heads.
+/// The original KV heads, if `x` repeats each for a group of consecutive query heads.
 std::optional<Value> distinct_heads(Expr x) {
   if (!x.is("reshape") || !x[0].is("broadcast")) return std::nullopt;
   const Shape all = x.shape();
@@ -96,7 +96,7 @@ std::optional<Value> distinct_heads(Expr x) {
   return reshape(x[0][0].value(), {all[0], groups[1], all[2], all[3]});
 }
 
-/// Replaces k and v by their distinct heads, if both repeat them alike.
+/// Replaces k and v by their original heads, if both are repeated in the same way.
 bool share_heads(Expr keys, Expr values, Value& k, Value& v) {
   const std::optional<Value> own_keys = distinct_heads(keys);
   const std::optional<Value> own_values = distinct_heads(values);
@@ -147,7 +147,8 @@ Value with_shared_heads(Expr root) {
 int match_attention(Rewriter& rewriter) {
   return rewriter.sweep([&](Expr root) -> Value {
     if (root.is("attention")) return with_shared_heads(root);
-    // As written, a NaN in a hidden value meets a weight of 0. The op may keep it hidden.
+    // In the written-out form, a NaN in a masked row of V propagates as 0 * NaN. The op may drop
+    // it.
     return root.is("matmul") && !rewriter.exact_specials ? as_attention(root) : Value();
   });
 }

@@ -9,7 +9,7 @@
 namespace kbay::detail {
 namespace {
 
-/// What a product divides by the square root of. That factor is taken out of the product.
+/// Finds a factor 1 / sqrt(r) in the product, removes it, and returns r.
 std::optional<Expr> take_radicand(Product& product) {
   const auto is_power = [](Expr term, std::string_view op, double exponent) {
     term = without_broadcast(term);
@@ -88,7 +88,7 @@ Value as_norm(Expr root) {
   return {};
 }
 
-/// Moves a product with a list into a norm's scale, or a sum with one into its bias.
+/// Folds a multiplication by a vector into a norm's scale, or an addition of one into its bias.
 Value with_operand(Expr root) {
   for (const std::size_t side : {0, 1}) {
     const Expr norm = root[side];
@@ -114,7 +114,7 @@ int match_norms(Rewriter& rewriter) {
     }
     return root.is("mul") || root.is("add") ? with_operand(root) : Value();
   });
-  // In a sweep of its own, or a scale would then move in front of an explicit rounding.
+  // This needs a separate sweep, or a scale could be moved in front of an explicit cast.
   return count +
          rewriter.sweep([](Expr root) { return without_casts(root, {"layer_norm", "rms_norm"}); });
 }

@@ -15,7 +15,7 @@ Value along_summed_axis(std::string_view op, Expr logits, Expr total, bool exact
     return {};
   const bool is_shifted =
       logits.is("sub") && is_statistic(logits[1], "max", logits[0], summed->axes);
-  // Without the shift, +inf makes only its own element NaN, and not its whole row.
+  // Without subtracting the max, +inf makes only its own element NaN, and not the whole row.
   if (!is_shifted && exact_specials) return {};
   // After a shift along another axis, whole rows may underflow and give NaN as written.
   if (!is_shifted && logits.is("sub") && statistic_of(logits[1], "max")) return {};

@@ -12,8 +12,8 @@ struct Pass {
   int (*run)(Rewriter&);
 };
 
-// The matchers compare values by identity, so duplicates go first. They go again afterwards, since
-// the matchers prepare one mask for each attention.
+// The matchers compare values by identity, so duplicates are merged first. They are merged again
+// afterwards, because the matchers build a separate mask for each attention.
 constexpr Pass kPasses[] = {
     {"merge_duplicates", merge_duplicates},
     {"match_activations", match_activations},

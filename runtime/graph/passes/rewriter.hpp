@@ -1,4 +1,4 @@
-// What a pass works with: one sweep over the nodes, and a view of values for matching patterns.
+// The tools of a graph pass: a sweep over the nodes, and a value wrapper for pattern matching.
 #pragma once
 
 #include "graph/passes/passes.hpp"
@@ -15,9 +15,9 @@ class Expr {
   [[nodiscard]] Value value() const;
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Shape shape() const;
-  /// The operands of live nodes, and the outputs of the graph, that it is.
+  /// The number of uses, as an operand of a live node or as a graph output.
   [[nodiscard]] int uses() const;
-  /// Its producer's place in the graph, or kNone for an input.
+  /// The index of its producer, or kNone for an input.
   [[nodiscard]] NodeId position() const;
   /// Null for an input.
   [[nodiscard]] const Node* producer() const;
@@ -25,7 +25,7 @@ class Expr {
     const Node* const node = producer();
     return node != nullptr && node->op->name == op;
   }
-  /// Whether it comes from `op`, and disappears with its only consumer.
+  /// Whether it is produced by `op` and has a single use, so that it dies with its consumer.
   [[nodiscard]] bool is_private(std::string_view op) const { return is(op) && uses() == 1; }
   /// An operand of its producer.
   Expr operator[](std::size_t operand) const { return {*rewriter_, producer()->inputs[operand]}; }
@@ -58,7 +58,7 @@ class Rewriter {
 
   RewrittenGraph& result;
   GraphData& graph;
-  /// Forbids a rewrite that gives a limit where the graph as written gives NaN.
+  /// Forbids rewrites that give a number where the original graph gives NaN.
   const bool exact_specials;
 
  private:

@@ -14,7 +14,7 @@ constexpr std::size_t kMostViews = 6;
 /// A value as reshapes and permutations of another.
 struct ViewChain {
   Expr base;
-  std::vector<Expr> views{};  ///< the last that is applied comes first
+  std::vector<Expr> views{};  ///< outermost first
 
   explicit ViewChain(Expr value) : base(value) {
     while (views.size() < kMostViews && base.producer() != nullptr &&
@@ -25,7 +25,7 @@ struct ViewChain {
   }
 };
 
-/// The strides that a value will have if what is computed is dense.
+/// The strides that a value will have, assuming that computed results are contiguous.
 Strides likely_strides(const GraphData& graph, Expr value, std::size_t views = 2 * kMostViews) {
   const Node* const node = value.producer();
   if (node == nullptr) return graph.inputs[graph.values[value.id()].input].port.spec.strides;
@@ -63,7 +63,7 @@ class Sinker {
   }
 
  private:
-  /// Of a tensor of the root's shape, once the leader's views are undone.
+  /// Maps the strides of a tensor of the root's shape through the inverses of the leader's views.
   [[nodiscard]] std::optional<Strides> strides_at_base(Strides strides) const {
     for (const Expr view : leader_.views) {
       const Node inverse = inverse_of_view(*view.producer(), view[0].shape());
@@ -112,7 +112,7 @@ int sink_views(Rewriter& rewriter) {
   return rewriter.sweep([&](Expr root) -> Value {
     const Node& node = *root.producer();
     if (node.op->kind != OpKind::pointwise || root.is("copy")) return {};
-    // The op can join only the step that computes the last of its whole operands.
+    // The op can only fuse with the producer of its last-computed full-size operand: the leader.
     std::optional<ViewChain> leader;
     const auto& values = rewriter.graph.values;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {

@@ -8,41 +8,45 @@ namespace detail {
 struct BackendData;
 }
 
-/// A device with every engine that can run on it. A thread-safe handle, which may outlive its
-/// Runtime. Compiled functions, uploads and reads all use the backend's own stream, in order.
+/// A device together with all engines that can run on it. This is a thread-safe handle, and may
+/// outlive its Runtime. Compiled functions, uploads and downloads all run in order on the backend's
+/// own stream.
 class KBAY_API Backend {
  public:
   [[nodiscard]] const std::string& name() const;  ///< "cpu", "cuda:0"
   [[nodiscard]] std::string description() const;
 
-  /// Dense memory on the device, not initialized.
+  /// Allocates an uninitialized contiguous tensor on the device.
   [[nodiscard]] Tensor empty(DType dtype, const Shape& shape) const;
-  /// `tensor` itself if this backend can use it where it is; else a dense copy on the device.
+  /// Returns `tensor` itself if this backend can already access it, or else a contiguous copy on
+  /// the device.
   [[nodiscard]] Tensor upload(const Tensor& tensor) const;
-  /// A copy on the device as a plan's input `spec` wants it: with its strides, and constant if it
-  /// is.
+  /// Copies `tensor` to the device to match `spec`, the spec of a plan input. The copy has the
+  /// spec's strides, and is constant if the spec is.
   [[nodiscard]] Tensor upload(const Tensor& tensor, const TensorSpec& spec) const;
-  /// The caller's device memory, without a copy: a pointer, or a handle such as a cl_mem.
+  /// Wraps the caller's device memory without copying. `handle` is a pointer, or a handle such as a
+  /// cl_mem.
   [[nodiscard]] Tensor wrap(void* handle, const TensorSpec& spec, std::int64_t byte_offset = 0,
                             std::shared_ptr<void> owner = {}) const;
 
   [[nodiscard]] Plan plan(const Graph& graph, const PlanOptions& options = {}) const;
 
-  /// A plan from Plan::save, with no race. On another device or version, or where filters or errata
-  /// now rule out a choice, it plans again from the graph inside, and says so in a warning and in
-  /// Plan::origin. `options` add to those that were saved.
+  /// Loads a plan written by Plan::save, without autotuning. If the device or a version differs, or
+  /// if filters or errata rule out a saved choice, the stored graph is planned again, and a warning
+  /// and Plan::origin give the reason. `options` are combined with the saved options.
   [[nodiscard]] Plan load_plan(const std::string& path, const PlanOptions& options = {}) const;
 
-  /// `body` takes Values, or one std::vector<Value>, and returns either of those. It is called
-  /// once for each new signature, possibly from several threads at once.
+  /// Compiles `body`, which takes Values or one std::vector<Value>, and returns a Value or a vector
+  /// of them. It is traced once per new signature, possibly on several threads at once.
   template <class Body>
   [[nodiscard]] auto compile(Body body, const PlanOptions& options = {},
                              const char* file = __builtin_FILE(),
                              int line = __builtin_LINE()) const {
     return compile(NamedTensors(), std::move(body), options, file, line);
   }
-  /// The function owns `weights`, which the body asks for with kbay::weight. Their values must not
-  /// change. With weights from map_tensors, only their packed forms stay in memory.
+  /// As above, but the function owns `weights`, which the body looks up with kbay::weight. Their
+  /// values must not change. For weights from map_tensors, only the prepacked copies stay in
+  /// memory.
   template <class Body>
   [[nodiscard]] auto compile(NamedTensors weights, Body body, const PlanOptions& options = {},
                              const char* file = __builtin_FILE(),
@@ -53,7 +57,8 @@ class KBAY_API Backend {
         *this, detail::make_tracer(std::move(typed), file, line), options, std::move(weights));
   }
 
-  /// Waits for the backend's own stream, and raises any fault met by this thread's calls.
+  /// Waits for the backend's own stream. Throws if a kernel launched by this thread reported bad
+  /// data, such as an index out of range.
   void synchronize() const;
 
  private:

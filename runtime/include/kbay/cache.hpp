@@ -1,4 +1,5 @@
-// The cache on disk. The folder is as in RuntimeOptions::cache_folder.
+// The on-disk cache of autotuning results ("races") and compiled kernels. `folder` means the same
+// as RuntimeOptions::cache_folder.
 #pragma once
 
 #include <kbay/error.hpp>
@@ -8,8 +9,9 @@ namespace kbay {
 
 struct CachedRace {
   std::string device{};
-  std::string graph{};   ///< as text
-  std::string engine{};  ///< the winner's first; empty for a decomposition, or if none was raced
+  std::string graph{};  ///< the tuned subgraph, as graph text
+  /// The engine of the winner's first step. Empty if the decomposition won or nothing was tuned.
+  std::string engine{};
   std::string knobs{};
   double seconds = 0;
 };
@@ -17,13 +19,13 @@ struct CachedRace {
 struct CacheListing {
   std::string folder{};
   std::vector<CachedRace> races{};
-  std::int64_t damaged = 0;  ///< entries that will be raced again
+  std::int64_t damaged = 0;  ///< corrupt entries, which will be tuned again
   std::int64_t kernel_files = 0;
   std::int64_t bytes = 0;
 };
 
 KBAY_API CacheListing list_cache(const std::optional<std::string>& folder = {});
-/// Removes races and compiled kernels, and nothing else that the folder holds.
+/// Removes autotuning results and compiled kernels. Other files in the folder are left alone.
 KBAY_API void clear_cache(const std::optional<std::string>& folder = {});
 
 }  // namespace kbay

@@ -4,25 +4,26 @@
 
 namespace kbay {
 
-/// One tensor against the float64 oracle. docs/numerics.md derives the bounds.
+/// The result of comparing one tensor with the float64 reference (the "oracle"). docs/numerics.md
+/// derives the error bounds.
 struct Comparison {
   bool passed = true;
   double relative_error = 0;  ///< in the L2 norm, over the elements that are finite in both
-  std::string reason{};       ///< for a failure: the worst element, its value and its bound
-  Shape worst{};              ///< and that element's position
-  /// Elements that pass whatever their value, since their bound exceeds the whole result. That
-  /// happens where a correct engine may overflow, or where everything cancels.
+  std::string reason{};       ///< on failure: the worst element, its value and its error bound
+  Shape worst{};              ///< on failure: the index of the worst element
+  /// The number of elements that pass with any value, because their error bound is larger than the
+  /// whole result. This happens where a correct engine may overflow, or where all terms cancel.
   std::int64_t unjudged = 0;
 };
 
 struct StepCheck {
   StepInfo step{};
-  int line = 0;  ///< of the step's first op in graph text, or 0
+  int line = 0;  ///< graph text line of the step's first op, or 0
   Comparison result{};
 };
 
 struct CheckReport {
-  bool passed = true;  ///< every step did
+  bool passed = true;  ///< true if every step passed
   std::vector<StepCheck> steps{};
   /// For each output, its relative L2 error against the whole graph computed in float64.
   std::vector<double> output_errors{};

@@ -1,4 +1,4 @@
-// Calling ops by name, and ops of your own. docs/plugins.md says how to define one.
+// Calling ops by name, and registering custom ops. docs/plugins.md shows how to define one.
 #pragma once
 
 #include <kbay/graph.hpp>
@@ -9,17 +9,18 @@ namespace kbay {
 
 using AttributeValue = std::variant<bool, std::int64_t, double, Shape, DType>;
 
-/// Adds an op to the graph of its inputs: any function of graph text, or "NAMESPACE.OP" if that has
-/// been registered or comes from a plugin that a Runtime has found. An optional operand, such as a
-/// bias, follows the other inputs, and the attribute of its name is true.
+/// Adds an op to the graph that its inputs belong to. `name` is any function of graph text, or
+/// "NAMESPACE.OP" for an op that was registered or comes from a plugin that a Runtime has found. To
+/// pass an optional operand such as a bias, append it to `inputs` and set the attribute of the same
+/// name to true.
 KBAY_API std::vector<Value> call_op(std::string_view name, const std::vector<Value>& inputs,
                                     const std::map<std::string, AttributeValue>& attributes = {});
-/// The same for inputs that may all be plain numbers, or none at all.
+/// As above, with an explicit graph, for calls with no inputs or only scalar numbers.
 KBAY_API std::vector<Value> call_op(const Graph& graph, std::string_view name,
                                     const std::vector<Value>& inputs,
                                     const std::map<std::string, AttributeValue>& attributes = {});
 
-/// Defines an op of the application's own, for the whole process. `definition` is static.
+/// Registers a custom op for the whole process. `definition` must have static lifetime.
 KBAY_API void register_op(const kbay_op& definition);
 
 }  // namespace kbay

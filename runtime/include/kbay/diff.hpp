@@ -5,23 +5,25 @@
 
 namespace kbay {
 
-/// The first step at which two backends part.
+/// The first step at which the results of two backends differ.
 struct Difference {
-  std::size_t index = 0;  ///< among the plan's steps
+  std::size_t index = 0;  ///< index into Plan::steps()
   StepInfo step{};
-  int line = 0;   ///< of its first op in graph text, or 0
-  Shape worst{};  ///< the element that is furthest off
+  int line = 0;   ///< graph text line of the step's first op, or 0
+  Shape worst{};  ///< index of the element that differs most
   double value = 0;
   double other_value = 0;
-  std::string reason{};  ///< all that in words, with which side the oracle agrees with
+  /// A readable summary, which also says which backend agrees with the float64 reference.
+  std::string reason{};
 
-  /// The step alone, cut down for as long as the two still part: graph text, and its inputs.
+  /// A minimal reproducer: the step as graph text, with its inputs, shrunk as far as the two
+  /// backends still differ.
   std::string graph{};
   NamedTensors inputs{};
 };
 
-/// Runs `plan` step by step, and has `other` compute each step from that step's actual inputs.
-/// Two results part if they are further apart than rounding can explain. Like any run, it updates
+/// Runs `plan` step by step, and has `other` compute each step from that step's actual inputs. Two
+/// results differ if they are further apart than rounding can explain. Like any run, this updates
 /// the inputs that the graph overwrites.
 KBAY_API std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
                                         const Backend& other);

@@ -1,4 +1,4 @@
-// Eigen matrices as tensors and back, without a copy. The application supplies Eigen.
+// Zero-copy conversion between Eigen matrices and tensors. The application supplies Eigen.
 #pragma once
 
 #include <Eigen/Core>

@@ -9,12 +9,12 @@ namespace kbay {
 
 class Backend;
 
-// These two are called in the body of a compiled function.
+// Call `capture` and `weight` only inside the body of a compiled function.
 
-/// `tensor` as an operand, which the function then holds and passes in every call. A tensor on the
-/// host is uploaded once. The name is for errors and for Plan::inputs.
+/// Makes `tensor` an operand. The compiled function keeps it alive and passes it in every call. A
+/// host tensor is uploaded once. `name` appears in errors and in Plan::inputs.
 KBAY_API Value capture(const Tensor& tensor, const std::string& name = {});
-/// One of the weights that were given to Backend::compile, as a constant.
+/// Looks up one of the weights passed to Backend::compile. The result is a constant.
 KBAY_API Value weight(const std::string& name);
 
 namespace detail {
@@ -24,8 +24,8 @@ class PlanCache;
 
 class KBAY_API FunctionBase {
  public:
-  /// The plan for arguments like these, made now if need be. This warms the function. What the
-  /// body captures, and the weights that it uses, are further inputs of the plan.
+  /// Returns the plan for this signature, compiling it if necessary, which warms up the function.
+  /// Captured tensors and the weights that the body uses are extra inputs of the plan.
   [[nodiscard]] Plan plan_for(const std::vector<TensorSpec>& arguments) const;
   void warm(const std::vector<TensorSpec>& arguments) const { (void)plan_for(arguments); }
 
@@ -68,9 +68,9 @@ Tracer make_tracer(std::function<R(Arguments...)> body, const char* file, int li
 }  // namespace detail
 
 /// What Backend::compile returns. `Result` is Tensor or std::vector<Tensor>.
-/// It plans once for each signature (types, shapes, strides, alignment, constness) and keeps
-/// PlanOptions::max_cached_plans of them. It is thread-safe, and planning one signature blocks no
-/// other.
+/// It builds one plan per signature (dtypes, shapes, strides, alignment, constness) and caches up
+/// to PlanOptions::max_cached_plans of them. It is thread-safe, and planning one signature does not
+/// block calls with another.
 template <class Result>
 class Function : public detail::FunctionBase {
  public:

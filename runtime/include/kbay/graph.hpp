@@ -17,7 +17,8 @@ using Number = std::variant<bool, std::int64_t, double>;
 
 class Graph;
 
-/// A tensor in a graph, or a plain number, which takes the type of the tensor that it meets.
+/// A symbolic tensor in a graph, or a scalar number, which takes the dtype of the tensor that it is
+/// combined with.
 class KBAY_API Value {
  public:
   Value() = default;
@@ -30,7 +31,7 @@ class KBAY_API Value {
 
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Shape shape() const;
-  /// The graph that it belongs to. A plain number has none.
+  /// The graph that this value belongs to. A scalar number has none.
   [[nodiscard]] Graph graph() const;
 
  private:
@@ -46,23 +47,24 @@ class KBAY_API Value {
 struct Port {
   std::string name{};
   TensorSpec spec{};
-  int overwrites = -1;  ///< for an output made by `overwrite`, the input whose memory it is
-  /// For an input that an op takes as indices or lengths, what they have to stay below; else 0.
+  /// For an output made by `overwrite`, the index of the input that it aliases.
+  int overwrites = -1;
+  /// For an input used as indices or lengths, the exclusive upper bound of its values; otherwise 0.
   std::int64_t index_limit = 0;
 };
 
-/// Ops over tensors of known shape and type. It holds no data and knows no backend.
-/// Copies refer to the same graph, which one thread at a time may extend.
+/// Ops over tensors of known shape and dtype. A graph holds no data and is independent of any
+/// backend. Copies refer to the same graph, and only one thread at a time may add to it.
 class KBAY_API Graph {
  public:
   Graph();
 
-  /// Reads graph text. A name that the text uses without declaring it is looked up in `known`;
-  /// one that it declares must agree with `known`, and takes any strides from there.
-  /// Errors show the line and column, after `source` if that is given.
+  /// Parses graph text. A name that the text uses without declaring it is looked up in `known`. A
+  /// declared name must agree with `known`, and takes its strides from there, if any. Errors show
+  /// the line and column, prefixed by `source` if it is given.
   static Graph parse(std::string_view text, const std::map<std::string, TensorSpec>& known = {},
                      std::string_view source = {});
-  /// The same, with values for named sizes, as in `x: f32[M,K]`, that `known` does not fix.
+  /// As above. `sizes` gives values to named sizes, as in `x: f32[M,K]`, that `known` leaves open.
   static Graph parse(std::string_view text, const std::map<std::string, TensorSpec>& known,
                      std::string_view source, const std::map<std::string, std::int64_t>& sizes);
 
@@ -79,8 +81,8 @@ class KBAY_API Graph {
   std::shared_ptr<detail::GraphData> data_;
 };
 
-/// While it lives, an error from an op on this thread says where it happened: it shows the name,
-/// and the line of source that made the scope. Scopes nest.
+/// Adds context to errors. While the scope is alive, an error from an op on this thread shows
+/// `name` and the source line that created the scope. Scopes nest.
 class KBAY_API ErrorScope {
  public:
   explicit ErrorScope(std::string name = {}, const char* file = __builtin_FILE(),

@@ -33,14 +33,16 @@ struct Float16 {
     } else if (magnitude >= 0x38800000U) {
       narrow = (magnitude - 0x38000000U + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
     } else {
-      // Floats just above 0.5 are spaced like subnormal halves, so the addition does the rounding.
+      // Floats just above 0.5 have the spacing of f16 subnormals, so the addition does the
+      // rounding.
       narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
     }
     return static_cast<std::uint16_t>(((wide >> 16) & 0x8000U) | narrow);
   }
 };
 
-/// The upper half of a float, for storage. Conversion rounds to nearest, ties to even.
+/// bfloat16 (the upper 16 bits of a float), for storage. Conversion from float rounds to nearest,
+/// ties to even.
 struct BFloat16 {
   std::uint16_t bits;
 

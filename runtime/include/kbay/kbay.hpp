@@ -1,4 +1,4 @@
-// The whole C++ API, but for <kbay/eigen.hpp>, which needs Eigen.
+// The whole C++ API except <kbay/eigen.hpp>, which needs Eigen.
 #pragma once
 
 #include <kbay/cache.hpp>

@@ -1,4 +1,4 @@
-// The usual modules. Their parameters have the names and the shapes that PyTorch gives them.
+// Standard layers. Their parameters have the same names and shapes as in PyTorch.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 
 namespace kbay::nn {
 
-/// Over the last axis.
+/// A linear layer, applied to the last axis.
 class KBAY_API Linear : public Module {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias = true);
@@ -69,7 +69,7 @@ class KBAY_API RmsNorm : public Module {
   std::optional<double> eps_;
 };
 
-/// For the channels on axis 1.
+/// Batch normalization, with the channels on axis 1.
 class KBAY_API BatchNorm : public Module {
  public:
   explicit BatchNorm(std::int64_t channels, double eps = 1e-5, double momentum = 0.1);
@@ -89,11 +89,13 @@ class KBAY_API BatchNorm : public Module {
 
 struct SelfAttentionOptions {
   bool causal = false;
-  double dropout = 0;  ///< of the weights, all of which are then held in memory
+  /// Dropout probability for the attention weights. If nonzero, the full attention matrix is
+  /// materialized.
+  double dropout = 0;
   bool has_bias = true;
 };
 
-/// Takes x as [B,T,width], and perhaps a bool mask as `attention` does.
+/// Takes x as [B,T,width], and optionally a bool mask like that of `attention`.
 class KBAY_API SelfAttention : public Module {
  public:
   SelfAttention(std::int64_t width, std::int64_t heads, const SelfAttentionOptions& options = {});
@@ -120,7 +122,7 @@ class KBAY_API Dropout : public Module {
   double p_;
 };
 
-/// A function with no parameters, such as kbay::gelu.
+/// Wraps a function without parameters, such as kbay::gelu, as a module.
 class KBAY_API Lambda : public Module {
  public:
   explicit Lambda(std::function<Value(const Value&)> function) : function_(std::move(function)) {}
@@ -132,7 +134,7 @@ class KBAY_API Lambda : public Module {
   std::function<Value(const Value&)> function_;
 };
 
-/// Its children are named 0, 1 and so on. The first takes all the inputs.
+/// Runs its children in order. They are named 0, 1 and so on, and the first takes all the inputs.
 class KBAY_API Sequential : public Module {
  public:
   explicit Sequential(const std::vector<std::shared_ptr<Module>>& stages);

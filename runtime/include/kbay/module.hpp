@@ -1,5 +1,5 @@
-// A model as a named tree. It describes its weights and how to use them, and holds no values.
-// docs/training.md is the guide.
+// A model as a tree of named modules. It declares the weights and the forward pass, but holds no
+// tensor data. docs/training.md is the guide.
 #pragma once
 
 #include <kbay/io.hpp>
@@ -14,22 +14,22 @@ struct TraceData;
 
 namespace nn {
 
-/// A normal distribution to start from.
+/// The normal distribution that a parameter is initialized from.
 struct Initial {
   double mean = 0;
   double deviation = 0;
 };
 
-/// An f32 weight. Copies are the same parameter.
+/// An f32 weight. Copies of this handle refer to the same parameter.
 class KBAY_API Parameter {
  public:
   [[nodiscard]] const Shape& shape() const;
-  /// False if it is frozen, or a buffer.
+  /// False for a frozen parameter and for a buffer.
   [[nodiscard]] bool trainable() const;
   void freeze(bool frozen = true) const;
-  /// Makes this the same parameter as `other`, which has its shape.
+  /// Weight tying: makes this the same parameter as `other`, which must have the same shape.
   void tie(const Parameter& other) const;
-  /// Its values before any training, on the host.
+  /// The initial values, as a host tensor.
   [[nodiscard]] Tensor initial(std::uint64_t seed) const;
 
  private:
@@ -55,19 +55,20 @@ class KBAY_API Module {
   Value operator()(Trace& trace, const Value& x) const { return (*this)(trace, std::vector{x}); }
 
   [[nodiscard]] const Named<std::shared_ptr<Module>>& children() const { return children_; }
-  /// Of the whole tree, buffers too, with names such as "0.bias". One that is tied or shared is
-  /// listed once, under its first name.
+  /// All parameters and buffers of the module tree, with names such as "0.bias". A tied or shared
+  /// parameter is listed once, under its first name.
   [[nodiscard]] Named<Parameter> parameters() const;
   void freeze(bool frozen = true) const;
-  /// Whether the backward pass computes the module's inner values again, and does not keep them.
+  /// Activation checkpointing: the backward pass recomputes this module's activations instead of
+  /// saving them.
   void set_recomputed(bool recomputed = true) { recomputed_ = recomputed; }
-  /// A class for which this is true opts out of autocast, with all that it holds.
+  /// Override this to return true to exclude the module and its children from autocast.
   [[nodiscard]] virtual bool keeps_precision() const { return false; }
 
  protected:
   virtual Value forward(Trace& trace, const std::vector<Value>& inputs) const = 0;
 
-  // A name has letters, digits and '_'.
+  // Names may contain letters, digits and '_'.
   Parameter add_parameter(const std::string& name, const Shape& shape, Initial initial = {});
   /// State that gets no gradient, and that `forward` changes with Trace::update.
   Parameter add_buffer(const std::string& name, const Shape& shape, Initial initial = {});
@@ -87,12 +88,12 @@ class KBAY_API Module {
 };
 
 struct TraceOptions {
-  bool training = true;  ///< false turns dropout off, and has batch norm use its running statistics
-  /// An integer of rank 0 that is new in each step. Dropout needs one.
+  bool training = true;  ///< If false, dropout is off and batch norm uses its running statistics.
+  /// A scalar integer that changes in every step. Dropout requires it.
   std::optional<Value> seed{};
 };
 
-/// One pass through a model, in one graph.
+/// The state of tracing one forward pass of a model into a graph.
 class KBAY_API Trace {
  public:
   /// `weights` are in the order of model.parameters().
@@ -104,9 +105,9 @@ class KBAY_API Trace {
   /// The parameter's latest value.
   [[nodiscard]] Value operator[](const Parameter& parameter) const;
   [[nodiscard]] bool training() const;
-  /// Another one in each call.
+  /// Returns a different seed on each call.
   [[nodiscard]] Value next_seed();
-  /// Gives a buffer a new value, which whoever runs the step stores.
+  /// Records a buffer's new value. The code that runs the step is responsible for storing it.
   void update(const Parameter& buffer, const Value& value);
 
  private:

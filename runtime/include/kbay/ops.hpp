@@ -1,5 +1,5 @@
-// The ops. Each adds to its operands' graph, and has the same name in graph text.
-// docs/graphs.md gives their types and their results at the edges.
+// The ops. Each adds to the graph of its operands, and has the same name in graph text.
+// docs/graphs.md gives their dtype rules and edge cases.
 #pragma once
 
 #include <kbay/custom_op.hpp>
@@ -103,17 +103,17 @@ inline Value softplus(const Value& x, double beta = 1, double threshold = 20) {
   return call_op("softplus", {x}, {{"beta", beta}, {"threshold", threshold}})[0];
 }
 
-// Inside a compiled function, `graph` is that of any argument: x.graph().
+// Inside a compiled function, get `graph` from any argument: x.graph().
 KBAY_API Value zeros(const Graph& graph, const Shape& shape, DType dtype = DType::f32);
 KBAY_API Value ones(const Graph& graph, const Shape& shape, DType dtype = DType::f32);
-/// `value` is a plain number.
+/// `value` must be a scalar number, not a tensor.
 KBAY_API Value full(const Graph& graph, const Shape& shape, const Value& value,
                     std::optional<DType> dtype = {});
-/// From plain numbers. By default it is i64 if they are integers, and else f32.
+/// The arguments are scalar numbers. The dtype defaults to i64 if they are integers, else to f32.
 KBAY_API Value arange(const Graph& graph, const Value& start, const Value& end,
                       const Value& step = 1, std::optional<DType> dtype = {});
 
-// No axes means all of them.
+// Empty `axes` reduces over all axes.
 KBAY_API Value sum(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value mean(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value max(const Value& x, const Axes& axes = {}, bool keepdims = false);
@@ -122,15 +122,15 @@ KBAY_API Value all(const Value& x, const Axes& axes = {}, bool keepdims = false)
 KBAY_API Value any(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value prod(const Value& x, const Axes& axes = {}, bool keepdims = false);
 KBAY_API Value logsumexp(const Value& x, const Axes& axes = {}, bool keepdims = false);
-/// The sum of the squared deviations is divided by their number less `correction`.
+/// The sum of squared deviations is divided by N - `correction`.
 KBAY_API Value var(const Value& x, const Axes& axes = {}, bool keepdims = false,
                    std::int64_t correction = 1);
-// The first of equal extremes. With no axis, its place in the flattened tensor.
+// Ties go to the first index. Without an axis, the index is into the flattened tensor.
 KBAY_API Value argmax(const Value& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
 KBAY_API Value argmin(const Value& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
 KBAY_API Value cumsum(const Value& x, std::int64_t axis);
 
-// Equal elements keep their order, and NaN counts as the largest value.
+// Sorting is stable, and NaN counts as the largest value.
 struct Sorted {
   Value values;
   Value indices;
@@ -151,15 +151,17 @@ KBAY_API Value unfold(const Value& x, std::int64_t axis, std::int64_t size, std:
 KBAY_API Value squeeze(const Value& x, const Axes& axes = {});
 KBAY_API Value unsqueeze(const Value& x, std::int64_t axis);
 KBAY_API Value flip(const Value& x, const Axes& axes);
-/// Into parts of the given sizes. One size is repeated, and the last part may be shorter.
+/// Splits into parts of the given sizes. A single size is repeated, and the last part may then be
+/// shorter.
 KBAY_API std::vector<Value> split(const Value& x, const Shape& sizes, std::int64_t axis = 0);
 KBAY_API Value tril(const Value& x, std::int64_t diagonal = 0);
 KBAY_API Value triu(const Value& x, std::int64_t diagonal = 0);
-/// The same values. No step is fused across it, and no op before it is merged with one after it.
+/// An identity op that acts as an optimization barrier: nothing is fused across it, and no op
+/// before it is merged with one after it.
 KBAY_API Value barrier(const Value& x);
 KBAY_API Value concat(const std::vector<Value>& parts, std::int64_t axis = 0);
 KBAY_API Value concat(const Value& a, const Value& b, std::int64_t axis = 0);
-/// Surrounds `x` with zeros: one count for each axis, in front and behind.
+/// Zero padding. `before` and `after` each hold one count per axis.
 KBAY_API Value pad(const Value& x, const Shape& before, const Shape& after);
 
 KBAY_API Value softmax(const Value& x, std::int64_t axis = -1);
@@ -173,18 +175,18 @@ KBAY_API Value rms_norm(const Value& x, const Value& scale, std::optional<double
 KBAY_API Value batch_norm(const Value& x, const Value& mean, const Value& variance,
                           const std::optional<Value>& scale = {},
                           const std::optional<Value>& bias = {}, double eps = 1e-5);
-/// Normalizes each of `groups` equal groups of the channels, on axis 1.
+/// Splits the channels, on axis 1, into `groups` equal groups and normalizes each.
 KBAY_API Value group_norm(const Value& x, std::int64_t groups,
                           const std::optional<Value>& scale = {},
                           const std::optional<Value>& bias = {}, double eps = 1e-5);
 
-/// Rotates pairs of elements on the last axis. `cos` and `sin` have one value for each pair on
-/// their last axis; any elements beyond those pairs pass through. Of n pairs, element i goes with i
-/// + n, or with its neighbour if `interleaved`.
+/// Rotary position embedding (RoPE): rotates pairs of elements on the last axis. `cos` and `sin`
+/// have one value per pair on their last axis, and any remaining elements pass through. With n
+/// pairs, element i is paired with i + n, or with its neighbour if `interleaved`.
 KBAY_API Value rotary(const Value& x, const Value& cos, const Value& sin, bool interleaved = false);
 
-// Shapes are NCHW and OIHW, whatever the strides. A list has one number for both directions, or
-// one for the height and one for the width.
+// Shapes are NCHW and OIHW, whatever the memory layout. Stride, padding and dilation take one value
+// for both axes, or {height, width}.
 struct ConvOptions {
   Shape stride{1};
   Shape padding{0};
@@ -217,25 +219,28 @@ KBAY_API Value avg_pool2d(const Value& x, const Shape& kernel_size,
                           const AvgPoolOptions& options = {});
 
 struct AttentionOptions {
-  /// Broadcast to [B,H,queries,keys]. A bool is true where a query sees a key; a float is added.
+  /// Broadcast to [B,H,queries,keys]. A bool mask is true where a query attends to a key. A float
+  /// mask is added to the scores.
   std::optional<Value> mask{};
-  bool causal = false;  ///< the last query sees every key, and each earlier one, one fewer
+  /// Causal mask, aligned to the bottom right: the last query attends to every key.
+  bool causal = false;
   std::optional<double> scale{};  ///< by default 1 / sqrt(D)
-  /// The number of keys in use, for all or for each of the batch. The rest are room in a cache.
+  /// The number of valid keys, for the whole batch or per sequence. The remaining keys are unused
+  /// KV cache capacity.
   std::optional<Value> length{};
 };
-/// On [B,H,S,D]. `k` and `v` may have fewer heads, each shared by a group of neighbouring heads of
-/// `q`. A query that sees no key gives zeros.
+/// Scaled dot-product attention on [B,H,S,D]. `k` and `v` may have fewer heads (GQA), each shared
+/// by a group of consecutive heads of `q`. A fully masked query gives zeros.
 KBAY_API Value attention(const Value& q, const Value& k, const Value& v,
                          const AttentionOptions& options = {});
 
-// An index out of range is an error, which the next synchronization raises.
+// An index out of range is an error, which is thrown at the next synchronization.
 KBAY_API Value embedding(const Value& table, const Value& ids);
 KBAY_API Value index_select(const Value& x, const Value& index, std::int64_t axis = 0);
-/// `x`, with slice `index[i]` along `axis` replaced by slice i of `values`. Of equal indices the
-/// last counts. As the new value of `overwrite(x, ...)`, it writes those slices and nothing else.
-/// An index of rank 2 has a list for each index of the first axis, such as each sequence's
-/// positions.
+/// Returns `x` with slice `index[i]` along `axis` replaced by slice i of `values`. For duplicate
+/// indices the last wins. When the result is stored with `overwrite(x, ...)`, only those slices are
+/// written. An index of rank 2 holds a separate list for each entry of the first axis, such as the
+/// positions of each sequence in a batch.
 KBAY_API Value index_copy(const Value& x, const Value& index, const Value& values,
                           std::int64_t axis = 0);
 
@@ -243,7 +248,7 @@ KBAY_API Value index_copy(const Value& x, const Value& index, const Value& value
 KBAY_API Value index_add(const Value& x, const Value& index, const Value& values,
                          std::int64_t axis = 0);
 
-// `index` has the rank of `x`. Each of its elements replaces its own coordinate on `axis`.
+// As in PyTorch: `index` has the rank of `x`, and each element gives the coordinate on `axis`.
 KBAY_API Value gather(const Value& x, const Value& index, std::int64_t axis = 0);
 KBAY_API Value scatter(const Value& x, const Value& index, const Value& values,
                        std::int64_t axis = 0);
@@ -251,37 +256,39 @@ KBAY_API Value scatter_add(const Value& x, const Value& index, const Value& valu
                            std::int64_t axis = 0);
 
 struct CrossEntropyOptions {
-  std::int64_t axis = 1;  ///< of the classes
+  std::int64_t axis = 1;  ///< the class axis
   std::int64_t ignore_index = -100;
-  bool reduce = true;  ///< the mean, and not one loss for each id
+  bool reduce = true;  ///< true gives the mean loss, false one loss per id
 };
-/// The loss of half-type logits is f32.
+/// The loss is f32 for f16 and bf16 logits.
 KBAY_API Value cross_entropy(const Value& logits, const Value& ids,
                              const CrossEntropyOptions& options = {});
 
-/// The mean of the squared differences of two tensors of one shape; in f32 for the half types.
+/// Mean squared error of two tensors of the same shape. The result is f32 for f16 and bf16.
 KBAY_API Value mse_loss(const Value& x, const Value& target);
 
 /// Zeroes each element with probability `p`, and scales the others by 1 / (1 - p). The mask depends
-/// only on the shape and on `seed`, an integer of rank 0, and is the same on every backend.
+/// only on the shape and on `seed`, a scalar integer, and is the same on every backend.
 KBAY_API Value dropout(const Value& x, double p, const Value& seed);
 
-/// The gradient of `loss`, one element, for each of `sources`, in its own type. The backward pass
-/// joins the graph. A source that the loss does not depend on gets zeros.
+/// The gradients of `loss`, which has one element, with respect to `sources`, each in its source's
+/// dtype. The backward pass is added to the same graph. A source that the loss does not depend on
+/// gets zeros.
 KBAY_API std::vector<Value> grad(const Value& loss, const std::vector<Value>& sources);
 KBAY_API Value grad(const Value& loss, const Value& source);
 
-/// The same results in the same types, computed again from the graph's inputs with matmul,
-/// convolution and attention in `low`, f16 or bf16. docs/training.md has the rules.
+/// Rebuilds `results` from the graph's inputs with matmul, convolution and attention in `low` (f16
+/// or bf16). The results keep their dtypes. docs/training.md has the rules.
 KBAY_API std::vector<Value> autocast(const std::vector<Value>& results, DType low);
 KBAY_API Value autocast(const Value& result, DType low);
 
-// Collectives, for a backend from Ranks. Each rank's parts count as one flat list, of one length.
-// The ranks compare their tags, which tell collectives of one size apart.
-/// The lists of all ranks, one after another.
+// Collectives need a backend from Ranks. Each rank's `parts` are treated as one flat buffer, which
+// must be equally long on all ranks. The ranks compare `tag` to detect mismatched collectives of
+// the same size.
+/// Concatenates the buffers of all ranks, in rank order.
 KBAY_API Value all_gather(const std::vector<Value>& parts, std::int64_t ranks,
                           std::int64_t tag = 0);
-/// The sum of the lists, cut into equal parts, of which each rank gets its own.
+/// Sums the buffers of all ranks, and gives each rank its equal share of the sum.
 KBAY_API Value reduce_scatter(const std::vector<Value>& parts, std::int64_t ranks,
                               std::int64_t tag = 0);
 
@@ -290,10 +297,10 @@ KBAY_API Value reduce_scatter(const std::vector<Value>& parts, std::int64_t rank
 KBAY_API Value overwrite(const Value& state, const Value& value);
 
 struct Unscaled {
-  std::vector<Value> gradients;  ///< each divided by the scale, in its own type
-  Value finite;                  ///< a bool of rank 0: no result is infinite or NaN
+  std::vector<Value> gradients;  ///< each divided by the scale, in its own dtype
+  Value finite;                  ///< a scalar bool: no result is infinite or NaN
 };
-/// One pass over all the gradients. `scale` is one f32 element, or a number.
+/// Divides all gradients by `scale` (one f32 element, or a number) in a single pass.
 KBAY_API Unscaled unscale(const std::vector<Value>& gradients, const Value& scale);
 
 }  // namespace kbay

@@ -1,5 +1,5 @@
-// Optimizers as pointwise ops. So an update joins the unscaling before it and the casts after it,
-// and makes one pass over memory.
+// Optimizers are written as pointwise ops, so the update fuses with the gradient unscaling before
+// it and the casts after it into one pass over memory.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@ namespace kbay {
 
 class KBAY_API Optimizer {
  public:
-  /// One parameter, all in f32.
+  /// One parameter with its gradient and optimizer state, all in f32.
   struct Slot {
     std::string name{};
     Value weight{};
@@ -20,9 +20,11 @@ class KBAY_API Optimizer {
   using Rule = std::function<void(Slot&)>;
 
   virtual ~Optimizer() = default;
-  /// Of the tensors that it keeps for each parameter. They have its shape, and start as zeros.
+  /// The names of the per-parameter state tensors. Each has the parameter's shape and starts as
+  /// zeros.
   [[nodiscard]] virtual std::vector<std::string> state_names() const = 0;
-  /// Computes what all parameters share. Both are f32 of rank 0, and `update` counts from 1.
+  /// Returns the update rule, after computing the terms that all parameters share. The learning
+  /// `rate` and the `update` count (from 1) are scalar f32 values.
   [[nodiscard]] virtual Rule rule(const Value& rate, const Value& update) const = 0;
 };
 
@@ -47,7 +49,7 @@ struct AdamWOptions {
   double beta2 = 0.999;
   double eps = 1e-8;
   double weight_decay = 0.01;
-  /// Whether the parameter of this name decays. By default all do.
+  /// Whether weight decay applies to the named parameter. By default it applies to all.
   std::function<bool(const std::string&)> decays{};
 };
 
@@ -63,7 +65,7 @@ class KBAY_API AdamW : public Optimizer {
 
 /// The L2 norm of all the gradients together, in f32, after each is multiplied by `factor`.
 KBAY_API Value global_norm(const std::vector<Value>& gradients, const Value& factor = 1);
-/// What gradients with this norm are multiplied by, to bring it to at most `max_norm`.
+/// The factor that clips gradients with this `norm` to a norm of at most `max_norm`.
 KBAY_API Value clip_factor(const Value& norm, double max_norm);
 
 }  // namespace kbay

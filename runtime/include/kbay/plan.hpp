@@ -17,16 +17,18 @@ enum class CacheUse { off, hit, miss };
 
 /// How a plan's engines were chosen.
 struct PlanOrigin {
-  CacheUse cache = CacheUse::off;  ///< a hit if the cache had every answer
+  CacheUse cache = CacheUse::off;  ///< `hit` if every tuning result came from the cache
   int races = 0;
-  std::string replanned{};  ///< for a loaded plan, why it departs from its file; or empty
-  std::map<std::string, int> rewrites{};  ///< for each graph pass that changed anything, how often
+  std::string replanned{};  ///< for a loaded plan, why it had to be replanned; else empty
+  /// The number of rewrites made by each graph pass that changed anything.
+  std::map<std::string, int> rewrites{};
 };
 
 class Context;
 
-/// A graph cut into steps, with one memory layout. Immutable: any number of threads may run it,
-/// each with a Context of its own. Tensors are passed in the order of inputs() and outputs().
+/// A compiled graph: a sequence of steps and a memory plan. It is immutable, so any number of
+/// threads may run it, each with its own Context. Pass tensors in the order of inputs() and
+/// outputs().
 class KBAY_API Plan {
  public:
   [[nodiscard]] const std::vector<Port>& inputs() const;
@@ -37,19 +39,19 @@ class KBAY_API Plan {
   /// A copy of the graph that it was made from.
   [[nodiscard]] Graph graph() const;
 
-  /// Writes the graph and the choices as JSON, for Backend::load_plan.
+  /// Writes the graph and the engine choices as JSON, for Backend::load_plan.
   void save(const std::string& path) const;
 
-  /// New tensors for the outputs. One that overwrites an input is that input.
+  /// Allocates the outputs. For an output that overwrites an input, that input is returned.
   [[nodiscard]] std::vector<Tensor> make_outputs(std::span<const Tensor> inputs) const;
 
-  /// Packs the constants among `inputs`, and computes what depends on them alone. Otherwise the
-  /// first run that meets them does so.
+  /// Prepacks the constants among `inputs`, and computes the values that depend only on constants.
+  /// Without this call, the first run with those constants does that work.
   void prepare(Context& context, std::span<const Tensor> inputs) const;
 
-  /// Puts the work on the context's stream. Once the constants are packed it neither allocates nor
-  /// waits. A bad binding is refused before anything is written. Keep the tensors until the work
-  /// is complete.
+  /// Enqueues the work on the context's stream. Once the constants are prepacked, it neither
+  /// allocates nor blocks. Tensors that do not match the plan are rejected before anything is
+  /// written. Keep the tensors alive until the work has finished.
   void run(Context& context, std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   void run(Context& context, std::initializer_list<Tensor> inputs,
            std::initializer_list<Tensor> outputs) const {
@@ -69,23 +71,23 @@ class KBAY_API Plan {
   std::shared_ptr<const detail::PlanData> data_;
 };
 
-/// Packs the constants that the plans take, matched by their inputs' names, one at a time. A handle
-/// that they read only in packed forms is replaced by one without the original, which frees that
-/// unless another handle holds it. The new one serves plans that read the same forms, and any other
-/// use of its values is an error.
+/// Prepacks the plans' constants one at a time, matching them to inputs by name. If the plans read
+/// a constant only in packed form, its entry in `constants` is replaced by a handle without the
+/// original data, which is freed unless another handle holds it. The new handle works with any plan
+/// that reads the same packed forms. Any other use of its values is an error.
 KBAY_API void pack_constants(const std::vector<Plan>& plans,
                              std::map<std::string, Tensor>& constants);
 
 struct ContextOptions {
   /// The caller's stream, such as a cudaStream_t. By default, the backend's own.
   std::optional<void*> stream{};
-  /// The caller's workspace: dense, on the plan's device, aligned to 256 bytes, and at least
+  /// The caller's workspace: contiguous, on the plan's device, aligned to 256 bytes, and at least
   /// Plan::workspace_bytes() long. By default the context allocates one.
   Tensor workspace{};
 };
 
-/// What one thread needs to run one plan. Its destructor waits for its work. It has to outlive
-/// any CUDA graph that the caller captures from its runs.
+/// The per-thread state for running one plan. The destructor waits for pending runs. The context
+/// must outlive any CUDA graph that the caller captures from its runs.
 class KBAY_API Context {
  public:
   explicit Context(const Plan& plan, const ContextOptions& options = {});
@@ -93,7 +95,8 @@ class KBAY_API Context {
   Context& operator=(Context&&) noexcept;
   ~Context();
 
-  /// Waits for the runs so far, and raises any fault that they met in their data.
+  /// Waits for all runs so far. Throws if a kernel reported bad data, such as an index out of
+  /// range.
   void synchronize();
 
  private:

@@ -1,4 +1,4 @@
-// The processes that mpirun starts together. docs/sharding.md is the guide.
+// Multi-process jobs, as launched by mpirun. docs/sharding.md is the guide.
 #pragma once
 
 #include <kbay/runtime.hpp>
@@ -10,22 +10,24 @@ struct RanksData;
 }
 
 struct RanksOptions {
-  /// By default, ranks that share processors divide them.
+  /// By default, ranks that share CPU cores split them between their thread pools.
   RuntimeOptions runtime{};
-  double timeout_seconds = 600;  ///< without progress, after which a wait for another rank fails
+  /// Waiting for another rank fails after this long without progress.
+  double timeout_seconds = 600;
 };
 
-/// This process as one of several. All of them make it, and call `backend`, together.
+/// This process's membership in a multi-process job. The constructor and `backend` are collective:
+/// every rank must call them.
 class KBAY_API Ranks {
  public:
   explicit Ranks(const RanksOptions& options = {});
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
-  [[nodiscard]] int local_rank() const;  ///< among those on this machine
+  [[nodiscard]] int local_rank() const;  ///< the rank among those on this machine
 
-  /// As Runtime::backend, and it runs collectives too. A name without an index gets the device of
-  /// the local rank.
+  /// Like Runtime::backend, but the backend can also run collectives. A name without an index
+  /// selects the device with the local rank's index.
   [[nodiscard]] Backend backend(std::string_view name = "auto") const;
 
  private:

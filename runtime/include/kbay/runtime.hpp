@@ -10,14 +10,14 @@ class Registry;
 }
 
 enum class LogLevel { off, error, warning, info, debug };
-/// Called from any thread.
+/// A log callback. It may be called from any thread.
 using Log = std::function<void(LogLevel, std::string_view)>;
 /// Appends to a file, or writes to "stdout" or "stderr".
 KBAY_API Log log_to(const std::string& path);
-/// The stream has to outlive the runtime and all that is made from it.
+/// The stream must outlive the runtime and everything created from it.
 KBAY_API Log log_to(std::ostream& stream);
 
-/// The application's own threads, in place of Kernelbay's pool.
+/// Implement this to replace Kernelbay's thread pool with the application's own.
 class KBAY_API Executor {
  public:
   virtual ~Executor() = default;
@@ -27,23 +27,23 @@ class KBAY_API Executor {
   virtual void run(int count, const std::function<void(int)>& job) noexcept = 0;
 };
 
-/// The application's own source of the host memory that backends allocate. Thread-safe.
+/// Implement this to supply the host memory that backends allocate. It must be thread-safe.
 class KBAY_API Allocator {
  public:
   virtual ~Allocator() = default;
-  /// Returns null when memory has run out.
+  /// Returns null when out of memory.
   virtual void* allocate(std::size_t bytes, std::size_t alignment) noexcept = 0;
   virtual void release(void* memory, std::size_t bytes, std::size_t alignment) noexcept = 0;
 };
 
 struct RuntimeOptions {
-  /// Plugin files, or folders of them, searched before KBAY_PLUGIN_PATH and the shipped ones.
+  /// Plugin files or folders, searched before KBAY_PLUGIN_PATH and the bundled plugins.
   std::vector<std::string> plugin_paths{};
   /// 0 means KBAY_THREADS, or else as many as the affinity mask and the CPU quota allow.
   int threads = 0;
   std::shared_ptr<Executor> executor{};
   std::shared_ptr<Allocator> allocator{};
-  /// By default KBAY_CACHE_DIR, or else kbay/ in the XDG cache folder. Empty keeps nothing on disk.
+  /// By default KBAY_CACHE_DIR, or else kbay/ in the XDG cache folder. "" disables the disk cache.
   std::optional<std::string> cache_folder{};
   /// By default KBAY_LOG, or else warnings.
   std::optional<LogLevel> log_level{};
@@ -68,19 +68,19 @@ struct PluginStatus {
   std::string reason{};  ///< why it is not loaded
   std::string name{};
   std::string version{};
-  std::vector<std::string> ops{};  ///< that it defines
+  std::vector<std::string> ops{};  ///< the custom ops that it defines
 };
 
-/// Finds plugins, and loads each when its device is first asked for. A thread-safe handle.
+/// Finds plugins, and loads each when its device is first requested. This is a thread-safe handle.
 class KBAY_API Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {});
 
-  /// "NAME" or "NAME:INDEX" gives that backend or fails with the cause. "auto" is KBAY_BACKEND if
-  /// that is set, else CUDA where it is usable, else the CPU.
+  /// "NAME" or "NAME:INDEX" returns that backend, or throws with the reason. "auto" is KBAY_BACKEND
+  /// if that is set, else CUDA if it is usable, else the CPU.
   [[nodiscard]] Backend backend(std::string_view name = "auto") const;
 
-  // These two load every plugin that was found, but those that only Ranks uses.
+  // These two load every plugin that was found, except those that only Ranks uses.
   [[nodiscard]] std::vector<BackendStatus> backends() const;
   [[nodiscard]] std::vector<PluginStatus> plugins() const;
 

@@ -1,4 +1,5 @@
-// How a trainer divides a model among ranks. docs/sharding.md is the guide.
+// How a trainer shards a model across ranks, as FSDP does. A "unit" is a group of weights that are
+// gathered together. docs/sharding.md is the guide.
 #pragma once
 
 #include <functional>
@@ -8,27 +9,27 @@ namespace kbay {
 
 enum class ShardStrategy {
   full,     ///< weights are gathered for the forward pass, and again for the backward pass
-  grad_op,  ///< they are gathered once, and stay between the two
+  grad_op,  ///< weights are gathered once, and kept from the forward to the backward pass
   none,     ///< every rank holds all weights, gradients and optimizer state
 };
 
-/// Each type is f32, f16 or bf16.
+/// The settings of one unit. Each dtype is f32, f16 or bf16.
 struct UnitSettings {
   ShardStrategy strategy = ShardStrategy::full;
-  /// In which the weights are gathered, and matmuls run. By default they are gathered in f32, and
-  /// TrainerOptions::precision holds.
+  /// The dtype in which weights are gathered and matmuls run. By default weights are gathered in
+  /// f32, and TrainerOptions::precision applies.
   std::optional<DType> parameter_type{};
-  /// In which gradients are sent. By default that of the gathered weights.
+  /// The dtype in which gradients are reduced. By default that of the gathered weights.
   std::optional<DType> reduction_type{};
   DType buffer_type = DType::f32;
 };
 
-/// A module that may become a unit. Its descendants have been asked about.
+/// A module that a WrapPolicy may turn into a unit. Its descendants are visited before it.
 struct WrapCandidate {
   const std::string& name;  ///< such as "h.0"
   const nn::Module& module;
-  std::int64_t elements;   ///< of its weights that are in no unit yet
-  UnitSettings& settings;  ///< which a policy may change
+  std::int64_t elements;   ///< the number of its weight elements that are in no unit yet
+  UnitSettings& settings;  ///< the policy may change these
 };
 
 /// Whether the module becomes a unit.
@@ -38,7 +39,7 @@ namespace wrap {
 
 KBAY_API WrapPolicy always();
 KBAY_API WrapPolicy by_size(std::int64_t fewest_elements);
-/// The first that says yes decides.
+/// Tries the policies in order, and stops at the first that returns true.
 KBAY_API WrapPolicy any_of(std::vector<WrapPolicy> policies);
 
 template <class... Classes>
@@ -56,42 +57,46 @@ struct ShardingOptions {
     std::optional<UnitSettings> settings{};
   };
 
-  /// Of the root, which is always a unit and holds what is left; and the others' default.
+  /// The settings of the root, which is always a unit and holds all remaining weights. They are
+  /// also the default for the other units.
   UnitSettings settings{};
   WrapPolicy policy{};
   std::vector<Wrapped> by_hand{};
-  /// They stay whole on every rank, with all that they hold. Their gradients are still averaged.
+  /// These modules and their children are replicated on every rank. Their gradients are still
+  /// averaged.
   std::vector<std::shared_ptr<const nn::Module>> ignored{};
-  /// Modules that get an f32 unit of their own where they would be in a half type. By default
-  /// those that keep their precision, as batch norm does.
+  /// Selects modules that get their own f32 unit when they would otherwise be in f16 or bf16. By
+  /// default those whose keeps_precision() is true, such as batch norm.
   WrapPolicy stays_f32{};
 
-  /// How many units are gathered ahead of the one in use, and the most bytes that they may take.
+  /// How many units to prefetch (all-gather) ahead of the one in use, and the memory limit for
+  /// them.
   int forward_prefetch = 1;
   int backward_prefetch = 1;
   std::optional<std::int64_t> max_prefetch_bytes{};
   /// Keeps weights, gradients and optimizer state in the host's memory.
   bool offload = false;
-  /// Until the step that updates, each rank adds up whole gradients and sends none.
+  /// With gradient accumulation, each rank accumulates unsharded gradients and communicates only in
+  /// the step that updates the weights.
   bool accumulate_locally = false;
 };
 
 struct ShardUnit {
-  std::string name{};  ///< of its module; empty for the root
+  std::string name{};  ///< the module's name; empty for the root
   UnitSettings settings{};
   std::vector<std::string> parameters{};
   std::int64_t elements = 0;
-  std::int64_t bytes_per_rank = 0;  ///< at most, for weights, gradients and optimizer state
-  std::int64_t gathered_bytes = 0;  ///< on top of that, while it is in use
+  std::int64_t bytes_per_rank = 0;  ///< upper bound for weights, gradients and optimizer state
+  std::int64_t gathered_bytes = 0;  ///< extra memory while the unit is gathered
 };
 
-/// A table for people.
+/// Formats the units as a human-readable table.
 KBAY_API std::string to_string(const std::vector<ShardUnit>& units);
 
 struct GatherOptions {
   bool on_host = false;
-  bool rank0_only = false;  ///< the others are given nothing
-  /// The tensors' values at the end become the weights. All ranks have to make the same changes.
+  bool rank0_only = false;  ///< the other ranks receive no tensors
+  /// Writes changes to the tensors back to the weights. All ranks must make the same changes.
   bool write_back = false;
 };
 

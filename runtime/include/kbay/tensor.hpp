@@ -12,16 +12,16 @@ struct Access;
 struct TensorData;
 }  // namespace detail
 
-/// A handle to strided memory, on the host or on a backend's device. Copies share the memory.
-/// A host tensor serves every backend that runs on the host.
+/// A handle to strided memory, on the host or on a backend's device. Copies share the memory. A
+/// host tensor can be used with any backend that runs on the host.
 class KBAY_API Tensor {
  public:
   Tensor() = default;
 
-  /// Dense host memory, not initialized.
+  /// Allocates an uninitialized contiguous host tensor.
   static Tensor empty(DType dtype, const Shape& shape);
-  /// Seeded noise on the host: standard normal floats, small integers, or fair bools. With a
-  /// limit, such as Port::index_limit, integers are spread from 0 to just below it.
+  /// A seeded random host tensor: standard normal floats, small integers, or uniform bools. With a
+  /// `limit`, such as Port::index_limit, integers are drawn from [0, limit).
   static Tensor random(DType dtype, const Shape& shape, std::uint64_t seed, std::int64_t limit = 0);
 
   /// A host copy of `values`, which are in row-major order.
@@ -32,8 +32,8 @@ class KBAY_API Tensor {
     return tensor;
   }
 
-  /// The caller's host memory, without a copy. It has to outlive the tensor, and is read-only if
-  /// T is const. The layout is checked against the span's length.
+  /// Wraps the caller's host memory without copying. The memory must outlive the tensor, and is
+  /// read-only if T is const. The shape and strides are checked against the span's length.
   template <class T, std::size_t N>
   static Tensor wrap(std::span<T, N> memory, const Shape& shape, const Strides& strides = {}) {
     const Shape whole{static_cast<std::int64_t>(memory.size())};
@@ -44,7 +44,7 @@ class KBAY_API Tensor {
   static Tensor wrap(const void* first, const TensorSpec& spec, std::shared_ptr<void> owner = {});
 
   [[nodiscard]] explicit operator bool() const { return data_ != nullptr; }
-  /// With the strides and the alignment filled in.
+  /// The spec, with the strides and the alignment filled in.
   [[nodiscard]] const TensorSpec& spec() const;
   [[nodiscard]] DType dtype() const { return spec().dtype; }
   [[nodiscard]] const Shape& shape() const { return spec().shape; }
@@ -60,11 +60,12 @@ class KBAY_API Tensor {
   [[nodiscard]] Tensor view(const Shape& shape, const Strides& strides = {},
                             std::int64_t offset = 0) const;
 
-  /// A read-only handle that promises that the values will not change. Packed forms are made once
-  /// for it and its copies, and live as long as they do. After a change, call this again.
+  /// Returns a read-only handle, with the caller's promise that the values will not change.
+  /// Prepacked forms are made once, shared by the handle's copies, and live as long as they do. If
+  /// the values do change, call this again to get a new handle.
   [[nodiscard]] Tensor as_constant() const;
 
-  /// A dense host copy, converted as `cast` would. Waits for the backend's own stream.
+  /// A contiguous host copy, converted as by `cast`. Synchronizes the backend's own stream.
   [[nodiscard]] Tensor to_host(DType dtype) const;
   [[nodiscard]] Tensor to_host() const { return to_host(dtype()); }
 

@@ -12,12 +12,13 @@ struct StepReport;
 class Trainer;
 }  // namespace detail
 
-/// What a step found. It stays on the device until the first of these is called, which waits.
+/// The metrics of one training step. They stay on the device until the first accessor is called,
+/// which synchronizes.
 class KBAY_API StepMetrics {
  public:
   [[nodiscard]] float loss() const;
-  [[nodiscard]] float loss_scale() const;  ///< the one that this step used
-  /// Some gradient so far was infinite or NaN, so the update is skipped.
+  [[nodiscard]] float loss_scale() const;  ///< the scale that this step used
+  /// True if a gradient accumulated so far was infinite or NaN, so that the update is skipped.
   [[nodiscard]] bool overflow() const { return !gradients_valid(); }
   [[nodiscard]] bool gradients_valid() const;
   [[nodiscard]] float gradient_norm() const;  ///< unscaled, and before any clipping
@@ -29,32 +30,34 @@ class KBAY_API StepMetrics {
 };
 
 struct TrainerOptions {
-  /// Of matmul, convolution and attention: f32, f16 or bf16. The master weights are f32.
+  /// The dtype of matmul, convolution and attention: f32, f16 or bf16. Master weights are f32.
   DType precision = DType::f32;
   double learning_rate = 1e-3;
-  /// By default f16 has LossScalerOptions' own, and the others a fixed scale of 1.
+  /// By default f16 uses the default LossScalerOptions, and other dtypes a fixed scale of 1.
   std::optional<LossScalerOptions> loss_scaling{};
   std::optional<double> max_gradient_norm{};
-  /// The weights change once in so many steps, by the mean of their gradients.
+  /// Gradient accumulation: the weights are updated once per this many steps, with the mean
+  /// gradient.
   std::int64_t accumulation_steps = 1;
-  std::uint64_t seed = 0;  ///< of dropout and of the initial weights
-  /// To start from, by name. They are copied, and any that is not here gets its initial values.
+  std::uint64_t seed = 0;  ///< seeds dropout and weight initialization
+  /// Starting weights, by name. They are copied, and missing ones get their initial values.
   NamedTensors weights{};
-  /// Is asked for those that are not in `weights`, one at a time, so that memory never holds all.
-  /// An empty Tensor stands for the initial values.
+  /// Called for each weight missing from `weights`, one at a time, so that they need not all be in
+  /// memory at once. Return an empty Tensor to use the initial values.
   std::function<Tensor(const std::string& name)> read_weight{};
   PlanOptions plan{};
-  /// Divides the work among the ranks of a backend from Ranks. All then make the same calls, each
-  /// with its own batch.
+  /// Shards training across the ranks of a backend from Ranks. All ranks must then make the same
+  /// calls, each with its own batch.
   std::optional<ShardingOptions> sharding{};
 };
 
-/// Holds a model's weights and all the state of its training on one backend. It sees which
-/// parameters are frozen and tied as it is made. For one thread at a time.
+/// Owns a model's weights and all training state on one backend. Which parameters are frozen or
+/// tied is fixed at construction. Use it from one thread at a time.
 class KBAY_API MixedPrecisionTrainer {
  public:
-  /// From the model's output and the last tensor of a batch, which the model is not given. With
-  /// none, the model takes the whole batch and gives the loss.
+  /// Computes the loss from the model's output and the target. The target is the last tensor of a
+  /// batch, and is not passed to the model. If the Loss is empty, the model takes the whole batch
+  /// and returns the loss itself.
   using Loss = std::function<Value(const Value& output, const Value& target)>;
 
   MixedPrecisionTrainer(const Backend& backend, std::shared_ptr<const nn::Module> model, Loss loss,
@@ -63,29 +66,31 @@ class KBAY_API MixedPrecisionTrainer {
   MixedPrecisionTrainer& operator=(MixedPrecisionTrainer&&) noexcept;
   ~MixedPrecisionTrainer();
 
-  /// Forward, scaled loss, backward, unscale, overflow check, update and the change of scale, as
-  /// one plan for each signature of the batch. It does not wait for the device.
+  /// Runs forward, loss scaling, backward, unscaling, the overflow check, the optimizer update and
+  /// the scale update, as one plan per batch signature. It does not wait for the device.
   StepMetrics train_step(const std::vector<Tensor>& batch);
-  /// The plan of a step that updates the weights, made now if need be.
+  /// The plan of a step that updates the weights, compiled if necessary.
   [[nodiscard]] Plan plan_for(const std::vector<TensorSpec>& batch);
-  /// The model's output, without dropout and with no change of state.
+  /// Runs the model in eval mode: no dropout, and no change of state.
   [[nodiscard]] Tensor predict(const std::vector<Tensor>& inputs);
 
-  /// For the steps that follow. It needs no new plan.
+  /// Applies to subsequent steps, without recompiling.
   void set_learning_rate(double rate);
-  /// The calls of train_step since training began: the position in the data.
+  /// The number of train_step calls since training began, which gives the position in the dataset.
   [[nodiscard]] std::int64_t steps() const;
-  /// A copy on the host of the master weights and the buffers, whole and in f32.
+  /// A host copy of the master weights and the buffers, unsharded and in f32.
   [[nodiscard]] NamedTensors weights() const;
-  /// Calls `use` with such a copy, which is on the device unless the options say otherwise.
+  /// Calls `use` with a copy like that of weights(), on the device unless `options` say otherwise.
   void with_weights(const GatherOptions& options, const std::function<void(NamedTensors&)>& use);
-  /// Without sharding, the whole model is one.
+  /// The sharding units. Without sharding, the whole model is one unit.
   [[nodiscard]] std::vector<ShardUnit> units() const;
 
-  /// Replaces a .safetensors file atomically. `extras` are the caller's own, such as the state of
-  /// a data loader. With sharding, rank 0 writes it, and any number of ranks can load it.
+  /// Atomically writes a .safetensors checkpoint. `extras` are additional tensors to store, such as
+  /// the state of a data loader. With sharding, rank 0 writes the file, and it can be loaded with
+  /// any number of ranks.
   void save(const std::string& path, const NamedTensors& extras = {}) const;
-  /// Returns the extras. A file that does not fit the model and the optimizer changes nothing.
+  /// Loads a checkpoint and returns its extras. If the file does not match the model and the
+  /// optimizer, nothing is changed.
   NamedTensors load(const std::string& path);
 
  private:

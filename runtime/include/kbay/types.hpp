@@ -19,9 +19,9 @@ using Axes = std::vector<std::int64_t>;     ///< negative ones count from the en
 struct TensorSpec {
   DType dtype = DType::f32;
   Shape shape{};
-  Strides strides{};           ///< empty for dense rows
-  std::int64_t alignment = 0;  ///< of the first element, in bytes; 0 for what the device prefers
-  bool constant = false;       ///< the same in every run, so an engine may pack it once
+  Strides strides{};           ///< empty means contiguous row-major
+  std::int64_t alignment = 0;  ///< of the first element, in bytes; 0 means the device's preference
+  bool constant = false;       ///< the same values in every run, so an engine may prepack it
 
   bool operator==(const TensorSpec&) const = default;
 };

@@ -19,7 +19,7 @@ Words operator+(Words a, const Words& b) {
   return a;
 }
 
-/// In a graph, $T stands for each of the types and $X for each of the words.
+/// In a graph template, $T is replaced by each of the dtypes, and $X by each of the words.
 struct Table {
   std::vector<Case> rows;
   const Words floats{"f64", "f32", "f16", "bf16"};
@@ -146,7 +146,7 @@ struct Table {
     add({"f32", "f16"}, "a: $T[6,4]; b: $T[4,19]; y = a @ b", {""}, Data::special);
   }
 
-  // Rows of 16 bytes, which vendors' fusion engines need.
+  // Rows are multiples of 16 bytes, which the vendor libraries' fusion engines require.
   void aligned_products() {
     const std::string operands =
         "x: $T[2,24,32]; w: const $T[32,40]; b: $T[40]; c: $T[24,1]; r: $T[2,24,40]; ";
@@ -170,7 +170,7 @@ struct Table {
         "a: $T[70,600]; b: $T[300,140]; y = slice(a, axis=1, step=2) @ slice(b, axis=1, step=2)");
   }
 
-  // More operands than a kernel has room for.
+  // More operands than fit in one kernel's arguments.
   void crowds() {
     std::string inputs;
     std::string total = "x0";
@@ -187,7 +187,7 @@ struct Table {
     add_large({"f16"}, inputs + results + "finite = unscale(" + gradients + "4)");
   }
 
-  // Correct results whose roundings are not independent, which the check has to accept.
+  // Correct results with correlated rounding errors, which the check must accept.
   void correlated_errors() {
     const std::size_t first = rows.size();
     add(floats, "x: $T[500]; z: $T[500]; d = x / z * z - x; y = $X",
@@ -281,10 +281,10 @@ struct Table {
     add_large({"f32", "f64"},
               "x: $T[2,20,5,6]; w: $T[20,2,3,3]; dy: $T[2,20,5,6]; y = $X, padding=1, groups=10)",
               {"conv2d(x, w", "conv2d_input_grad(dy, w, [5,6]", "conv2d_weight_grad(x, dy, 3"});
-    // A sum that is long enough to be cut into parts, for few results.
+    // A long reduction with few outputs, so that engines split it (split-K).
     add_large({"f32", "bf16"},
               "x: $T[4,1,30,40]; dy: $T[4,24,29,39]; dw = conv2d_weight_grad(x, dy, 2)");
-    // Channels in whole blocks, which is all that some libraries take.
+    // Channel counts that are multiples of the block size, as some libraries require.
     add_large({"f32", "bf16"},
               "x: $T[2,32,7,6]; w: $T[32,32,3,3]; v: const $T[32,1,3,3]; dy: $T[2,32,4,3]; y = $X, "
               "stride=2, padding=1)",
@@ -389,7 +389,7 @@ struct Table {
               {"sort(x)", "topk(x, 50)", "topk(x, 700)"});
   }
 
-  // These expand into other ops, in ways that no other case has.
+  // Shorthand ops, whose expansions no other case covers.
   void shorthand() {
     add_with_specials(
         {"f32", "bf16"}, "x: $T[3,5,22]; y = $X",
@@ -402,7 +402,7 @@ struct Table {
         {"rotary(x, c, s)", "rotary(x, c, s, interleaved=true)", "group_norm(x, 3, g, g)"});
   }
 
-  // What the graph passes give to engines.
+  // Graphs that the graph passes rewrite before engines see them.
   void rewrites() {
     add({"f16", "bf16"}, "x: f32$X",
         {"[1,70]; w: const $T[70,33]; y = x @ w",
@@ -463,7 +463,7 @@ std::vector<Case> edge_cases() {
                "minimum(a, b)", "cast(a, f16)", "relu(a + b)", "a * b + a"});
   }
   const std::string rows = "a: f32[37,37]; b: f32[37,37]; g: f32[37]; i: i64[37]; y = ";
-  // Far from zero, and with one element that outweighs the rest of its row.
+  // Inputs far from zero, and inputs where one element dominates its row.
   for (const std::string x : {"a - 200", "a + 200", "a * 200"}) {
     table.add(
         {x}, rows + "$X",

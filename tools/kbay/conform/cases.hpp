@@ -9,22 +9,22 @@ namespace kbay::conform {
 enum class Data {
   normal,
   special,  ///< with infinities, NaN, zeros, and the largest and smallest values mixed in
-  planted,  ///< with a NaN or an infinity, which has to reach just the results that depend on it
+  planted,  ///< with an injected NaN or infinity, which must reach only dependent results
 };
 
 struct Case {
   std::string graph;
   Data data = Data::normal;
-  bool large = false;                  ///< in two layouts only
+  bool large = false;                  ///< run in only two layouts
   bool ill_conditioned = false;        ///< two correct results may be far apart
-  std::vector<std::string> outputs{};  ///< by default, the names that nothing uses
-  std::uint64_t seed = 0;              ///< of its data
+  std::vector<std::string> outputs{};  ///< by default, the values that nothing uses
+  std::uint64_t seed = 0;              ///< for the random inputs
 };
 
-/// The parity table.
+/// The parity table: the fixed test cases that every backend is checked on.
 std::vector<Case> cases();
-/// Single ops at the sizes where kernels go wrong. The table has these for only one op of each
-/// shipped engine, and a third party's may run any one op alone.
+/// Single ops at edge-case sizes. The parity table has these for only one op per built-in engine,
+/// whereas a third-party engine may implement any single op.
 std::vector<Case> edge_cases();
 
 }  // namespace kbay::conform

@@ -83,7 +83,7 @@ class ConformRun {
   }
 
  private:
-  /// A failure that may have a smaller case.
+  /// A failing case that may be shrunk to a smaller one.
   struct Shrinkable {
     std::size_t result;
     Family family;
@@ -113,7 +113,8 @@ class ConformRun {
     std::vector<std::size_t> chosen;
     for (std::size_t i = 0, rows = 0; i < items.size(); ++i) {
       const std::string& id = items[i]["id"].get_ref<const std::string&>();
-      // The checks of a device, of a plugin's own ops and of the user's graphs are all kept.
+      // --every thins out only table rows. Device checks, custom op checks and the user's graphs
+      // all run.
       const bool is_row = id.starts_with("table-") || id.starts_with("edge-");
       if (matches(id, items[i]["title"]) && (!is_row || rows++ % options_.every == 0))
         chosen.push_back(i);
@@ -218,7 +219,7 @@ class ConformRun {
     }
   }
 
-  /// Of the whole run.
+  /// Adds a failure that belongs to the whole run and not to one case.
   void add_failure(const std::string& id, const std::string& title, const std::string& reason) {
     const std::string filters =
         cat(own_graphs(), options_.only.empty() ? "" : " --only " + shell_word(options_.only),

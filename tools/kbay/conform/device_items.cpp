@@ -1,4 +1,4 @@
-// The extension "device/1", called directly.
+// Tests that call the extension "device/1" directly.
 #include <kbay/plugin.h>
 
 #include <cmath>
@@ -16,7 +16,7 @@ using detail::cat;
 using Bytes = std::vector<char>;
 
 constexpr std::int64_t kLong =
-    16 << 20;  // bytes whose copy is still under way when its call returns
+    16 << 20;  // bytes: enough that a copy is still running when its call returns
 
 constexpr kbay_host kHost{sizeof kHost,
                           1,
@@ -34,7 +34,7 @@ constexpr kbay_host kHost{sizeof kHost,
                           [](void*, std::int32_t, const char*) {},
                           nullptr};
 
-/// The device opened once more, with two streams and two events.
+/// A second instance of the device, with two streams and two events.
 class Bench {
  public:
   Bench(const kbay_device_api& table, int index) : api(detail::read_sized(table)) {
@@ -71,7 +71,7 @@ class Bench {
     api.release(device_, memory_.back().first, memory_.back().second, first);
     memory_.pop_back();
   }
-  /// Puts noise on the stream.
+  /// Enqueues an upload of random bytes, and returns them.
   const Bytes& upload(kbay_buffer to, std::int64_t bytes, kbay_stream stream) {
     Bytes& noise = *hosted_.emplace_back(std::make_unique<Bytes>(bytes));
     std::minstd_rand random(hosted_.size());
@@ -150,7 +150,7 @@ std::string stream_order(Bench& bench) {
 std::string events(Bench& bench) {
   void* const handle = bench.allocate(kLong);
   bench.synchronize(bench.first);
-  for (int round = 0; round < 3; ++round) {  // an event is marked again and again
+  for (int round = 0; round < 3; ++round) {  // an event can be recorded repeatedly
     bench.call("record", bench.api.record, bench.start, bench.first);
     const Bytes& written = bench.upload({handle, 0}, kLong, bench.first);
     bench.call("record", bench.api.record, bench.stop, bench.first);

@@ -44,12 +44,12 @@ std::int64_t Draw::ordinary_size(std::size_t place, bool is_alone) {
   if (class_ == SizeClass::aligned && any_below(5) > 0)
     return (8 << any_below(3)) * (1 + any_below(2 * tiles));
   if (class_ != SizeClass::tails) return log_uniform(2, static_cast<double>(kWidestTile * tiles));
-  // Any odd step passes through all remainders, and each size has its own.
+  // Any odd step cycles through all remainders, and each dimension uses a different step.
   const auto step = static_cast<std::int64_t>(1 + 10 * place);
   return 1 + (index_ * step + 3 * (step - 1)) % kWidestTile + kWidestTile * any_below(tiles);
 }
 
-// Each subset of the sizes has its turn to be large.
+// Successive cases make a different subset of the dimensions large.
 void Draw::make_large(std::span<std::int64_t> sizes, SizeLimits limits) {
   const unsigned subsets = (1U << sizes.size()) - 1;
   const unsigned large = subsets - index_ % subsets;
@@ -64,7 +64,7 @@ void Draw::make_large(std::span<std::int64_t> sizes, SizeLimits limits) {
   const double most =
       std::max(1.0, std::min(std::pow(limits.product / small_product, 1.0 / count),
                              count > 1 ? std::sqrt(limits.pair) : limits.pair / largest_small));
-  // The first turn of each subset is at the limit, and later ones are spread below it.
+  // The first case for each subset is near the limit, and later ones are spread below it.
   const double least = index_ < static_cast<int>(subsets) ? most * 0.92 : std::pow(most, 0.6);
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     if ((large >> i & 1) != 0) sizes[i] = log_uniform(std::max(least, 1.0), most);
@@ -72,7 +72,7 @@ void Draw::make_large(std::span<std::int64_t> sizes, SizeLimits limits) {
 }
 
 void Draw::fill_sizes(std::span<std::int64_t> sizes, SizeLimits limits) {
-  constexpr double kOrdinaryShare = 1.0 / 64;  // of the limit on the work
+  constexpr double kOrdinaryShare = 1.0 / 64;  // as a fraction of the limit on the work
   double product = 1;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     sizes[i] = ordinary_size(i, sizes.size() == 1);

@@ -1,5 +1,5 @@
-// The source of a sweep's shapes and attributes. It records each choice as a number, with 0 for the
-// simplest, so that a failing case can be made again from smaller numbers.
+// The random source of a sweep's shapes and attributes. It records each choice as a number, with 0
+// for the simplest, so that a failing case can be shrunk by replaying smaller numbers.
 #pragma once
 
 #include <array>
@@ -18,25 +18,25 @@ enum class SizeClass {
   tiny,     ///< smaller than a vector, a filter or a stride
   medium,   ///< up to a few tiles
   aligned,  ///< mostly whole vectors and tiles, as in real networks
-  large,    ///< enough to be blocked for the caches and shared among threads
+  large,    ///< large enough for cache blocking and multithreading
 };
 
 /// Bounds on the sizes that are drawn together.
 struct SizeLimits {
-  double pair = 1.3e6;   ///< on the product of any two, which may be one tensor
-  double product = 3e8;  ///< on the product of all, which may be the work
+  double pair = 1.3e6;   ///< limits the product of any two sizes (a tensor's elements)
+  double product = 3e8;  ///< limits the product of all sizes (the work)
 };
 
 class Draw {
  public:
-  /// `index` counts the cases of one class. An engine that declines a case gets further `attempt`s,
-  /// with other attributes, and at last with sizes rounded to whole tiles.
+  /// `index` counts the cases of one class. If an engine declines a case, further `attempt`s use
+  /// other attributes, and finally sizes rounded up to whole tiles.
   Draw(SizeClass sizes, std::uint64_t seed, int index, int attempt);
   explicit Draw(Choices recorded) : replayed_(std::move(recorded)), replays_(true) {}
 
   [[nodiscard]] const Choices& choices() const { return choices_; }
 
-  /// From 0 to below `count`.
+  /// A number in [0, count).
   std::int64_t below(std::int64_t count);
   std::int64_t from_one_to(std::int64_t most) { return 1 + below(most); }
   bool flag() { return below(2) == 1; }
@@ -46,7 +46,7 @@ class Draw {
     return words.begin()[below(std::ssize(words))];
   }
 
-  /// A size of less interest, such as a batch: up to `usual`, or in a large case up to `most`.
+  /// A secondary size, such as the batch: up to `usual`, or in a large case up to `most`.
   std::int64_t minor_size(std::int64_t usual, std::int64_t most);
   template <std::size_t Count>
   std::array<std::int64_t, Count> sizes(SizeLimits limits = {}) {

@@ -23,7 +23,7 @@ SizeLimits shared_by(SizeLimits limits, Index others) {
   return {limits.pair / static_cast<double>(others), limits.product / static_cast<double>(others)};
 }
 
-/// Of rank 1 to 4, with the swept sizes last.
+/// A shape of rank 1 to 4, with the swept sizes last.
 Shape any_shape(Draw& draw, SizeLimits limits = {}) {
   const Index rank = draw.from_one_to(4);
   Shape shape;
@@ -75,7 +75,7 @@ std::string reduction(Draw& draw, Text op, Text dtype) {
 
 /// `op` is an expression of the product p, a bias and a residual r.
 std::string product(Draw& draw, Text op, Text dtype) {
-  const Index form = draw.below(6);  // a batch for a alone, or for both
+  const Index form = draw.below(6);  // 4 batches only a, and 5 both operands
   const Index batch = form < 4 ? 1 : draw.minor_size(4, 20);
   const auto [m, k, n] = draw.sizes<3>(shared_by({}, batch));
   const auto operand = [&](Text name, Index rows, Index cols, bool batched, bool constant) {
@@ -116,7 +116,7 @@ std::string sorting(Draw& draw, Text, Text dtype) {
              "y = argsort(x, axis=", axis, order, ", count=", count, ")");
 }
 
-constexpr SizeLimits kRowLimits{4e5};  // the oracle bounds these ops through many parts
+constexpr SizeLimits kRowLimits{4e5};  // small, because bounding these ops' errors is slow
 
 std::string softmax(Draw& draw, Text op, Text dtype) {
   const Shape shape = any_shape(draw, kRowLimits);
@@ -170,14 +170,14 @@ std::string attention(Draw& draw, Text op, Text dtype) {
              "dq, dk, dv = attention_grad(dy, q, k, v", options, ")");
 }
 
-/// A window over an image. Each member has the height and the width.
+/// A sliding window over an image. Each member is {height, width}.
 struct Sliding {
   Shape kernel;
   Shape stride;
   Shape dilation{1, 1};
   Shape padding;
 
-  /// As the layers of real networks have it.
+  /// A window that is typical of real networks.
   static Sliding usual(Draw& draw) {
     const Index side = std::array{1, 3, 3, 5, 7}[draw.below(5)];
     const Index step = draw.from_one_to(2);
@@ -193,7 +193,7 @@ struct Sliding {
     return {pair(1, 4), pair(1, draw.flag() ? 5 : 2), pair(1, draw.flag() ? 4 : 1), pair(0, 3)};
   }
 
-  /// An image may be smaller than the window, and is then padded until that fits.
+  /// The output size. If the image is smaller than the window, the padding grows until it fits.
   Shape positions(const Shape& image) {
     Shape counts;
     for (const std::size_t side : {0, 1}) {
@@ -243,7 +243,7 @@ std::string convolution(Draw& draw, Text op, Text dtype) {
     return cat(dy, w, "dx = conv2d_input_grad(dy, w, ", Shape{height, width}, options);
   if (op == "conv2d_weight_grad")
     return cat(x, dy, "dw = conv2d_weight_grad(x, dy, ", window.kernel, options);
-  // The residual and the result have their channels last, as inside a network.
+  // The residual and the result are channels-last, as they are inside a network.
   const Shape last{batch, positions[0], positions[1], outputs};
   return cat(x, w, declare("bias", dtype, {outputs, 1, 1}), declare("rows", dtype, last),
              "r = permute(rows, [0,3,1,2]); p = conv2d(x, w", options, "; y = permute(", op,
@@ -303,7 +303,7 @@ std::string unscaling(Draw& draw, Text, Text dtype) {
              "p, q, finite = unscale(a, b, ", draw.one_of({"1024", "3"}), ")");
 }
 
-// Each set of dtypes is a start of the list.
+// Each set of dtypes is a prefix of this list.
 constexpr const char* kDtypes[] = {"f32", "bf16", "f16", "f64", "i32", "i64", "u8", "i8", "bool"};
 constexpr int kFloats = 4;
 constexpr int kNumbers = 8;

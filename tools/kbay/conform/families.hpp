@@ -1,4 +1,4 @@
-// What the sweep draws its graphs from.
+// The graph generators of the randomized shape sweep.
 #pragma once
 
 #include <functional>
@@ -10,21 +10,21 @@ namespace kbay::conform {
 /// One op, or one usual fusion, on one dtype.
 struct Family {
   std::string name;
-  std::function<std::string(Draw&)> graph;  ///< which need not be valid for every draw
+  std::function<std::string(Draw&)> graph;  ///< may give an invalid graph for some draws
 };
 
 std::vector<Family> builtin_families();
 
-/// A given graph with other sizes. Sizes that are equal in it stay equal.
+/// Generates variants of a given graph with other sizes. Sizes that are equal in it stay equal.
 struct Resizable {
   explicit Resizable(std::string graph);
 
   std::string operator()(Draw& draw) const;
-  /// Those that give the graph as it is.
+  /// The choices that reproduce the original graph.
   [[nodiscard]] Choices own_choices() const;
 
   std::string text;
-  std::vector<std::int64_t> sizes;  ///< the distinct ones of its inputs, the largest first
+  std::vector<std::int64_t> sizes;  ///< the distinct sizes of its inputs, the largest first
 };
 
 }  // namespace kbay::conform

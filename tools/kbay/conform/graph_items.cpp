@@ -1,4 +1,4 @@
-// A case in a layout, on each of the subject's engines that makes an offer for it.
+// Runs one case in one layout on each engine under test that makes an offer for it.
 #include <numeric>
 
 #include "base/message.hpp"
@@ -40,7 +40,7 @@ class CaseRunner {
       if (Verdict forced = attempt(selector); forced.status == Status::failed)
         verdict = std::move(forced);
     }
-    // A device is credited with what it runs through decompositions.
+    // Ops that a device runs through decompositions count as supported.
     if (subject_.coverage || ops_.empty()) add_ops_of_graph();
     for (const std::string& op : ops_) verdict.cells.emplace(op, type_);
     return verdict;
@@ -76,7 +76,8 @@ class CaseRunner {
       return {Status::declined, outcome.failure};
     if (outcome.code == ErrorCode::data_fault && outcome.failure.starts_with("reference:"))
       return {Status::declined, "the graph is not valid for this data: " + outcome.failure};
-    // Such an offer excuses only values, and those come with the engine's name.
+    // KBAY_NOTE_INEXACT_SPECIALS excuses only wrong values, whose message starts with the engine's
+    // name.
     if (row_.data != Data::normal && !exact_specials && !outcome.code &&
         std::ranges::any_of(outcome.engines, [&](const std::string& engine) {
           return outcome.failure.starts_with(engine);
@@ -99,8 +100,8 @@ class CaseRunner {
     return {is_declined && !misbehaves ? Status::declined : Status::failed, reason};
   }
 
-  /// Whether planning failed at a pointwise op that has no decomposition, and that a device for
-  /// revision 0 of the ABI could not know.
+  /// Whether planning failed at a pointwise op that has no decomposition but is optional, because
+  /// it was added after revision 0 of the ABI.
   static bool lacks_optional_op(const std::string& reason) {
     return std::ranges::any_of(detail::kPointwiseRows, [&](const detail::PointwiseRow& row) {
       return !row.has_decomposition && holds(reason, cat("can run ", row.name, "(")) &&
@@ -108,7 +109,7 @@ class CaseRunner {
     });
   }
 
-  /// Whether the device takes the graph's types, and those that decompositions bring in.
+  /// Whether the device supports the graph's dtypes, and those that decompositions introduce.
   [[nodiscard]] bool has_all_types() const {
     if (!subject_.coverage || !subject_.coverage->missing.empty()) return false;
     return std::ranges::none_of(subject_.coverage->declined_types, [&](const std::string& type) {
@@ -169,7 +170,7 @@ std::string variant_of(const DrawnCase& drawn) {
 
 void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
                          const std::string& graph, std::uint64_t seed) {
-  (void)Graph::parse(graph, {}, name);  // a mistake in it is no case to decline
+  (void)Graph::parse(graph, {}, name);  // an invalid graph is an error, not a declined case
   for (const bool planted : {false, true}) {
     for (const Layout layout : kLayouts) {
       const DrawnCase drawn{graph, layout, planted, seed};

@@ -1,4 +1,4 @@
-// Host memory between pages that may not be touched, so that a read out of bounds is a crash.
+// Host memory between inaccessible guard pages, so that an out-of-bounds read crashes.
 #pragma once
 
 #include <kbay/runtime.hpp>
@@ -10,7 +10,7 @@ enum class Edge { start, end };
 
 class GuardedPages {
  public:
-  /// For `bytes` whose byte number `anchor` is aligned. `name` is for messages.
+  /// Allocates `bytes`, so that the byte at offset `anchor` is aligned. `name` is for messages.
   GuardedPages(std::string name, std::int64_t bytes, std::int64_t anchor, std::int64_t alignment,
                Edge edge);
   GuardedPages(const GuardedPages&) = delete;
@@ -21,7 +21,7 @@ class GuardedPages {
   /// As near to the guard page as the alignment lets it be.
   [[nodiscard]] char* buffer() const { return buffer_.data(); }
 
-  /// Which buffer an access has missed, and by how much; or "" if it met no guard page.
+  /// Describes which buffer an access overran, and by how much; or "" if it hit no guard page.
   static std::string describe_fault(const void* address);
 
  private:
@@ -30,7 +30,8 @@ class GuardedPages {
   std::span<char> buffer_;
 };
 
-/// For what a backend allocates itself, such as packed constants. The memory starts as NaN.
+/// An allocator for a backend's own buffers, such as packed constants. Memory starts filled with
+/// NaN.
 std::shared_ptr<Allocator> guard_page_allocator();
 
 }  // namespace kbay::conform

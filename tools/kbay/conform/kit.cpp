@@ -48,7 +48,7 @@ Subject open_subject(const Request& request) {
   const std::string device = backend.name().substr(0, backend.name().find(':'));
   for (const PluginStatus& plugin : runtime.plugins()) {
     if (plugin.device != device) continue;
-    // The file is searched first, and so has taken the place of the other.
+    // The target file is searched first, so it has shadowed the other plugin of the same name.
     if (is_file && plugin.reason.find("already has the name") != std::string::npos &&
         std::filesystem::path(plugin.path).filename() !=
             std::filesystem::path(request.target).filename())

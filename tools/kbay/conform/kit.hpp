@@ -1,4 +1,4 @@
-// The checks of `kbay conform`, as a process that has loaded the plugin sees them.
+// The checks of `kbay conform`. They run in a child process that has loaded the plugin.
 #pragma once
 
 #include <set>
@@ -12,7 +12,7 @@ struct Verdict {
 
   Status status = Status::passed;
   std::string reason{};
-  std::set<std::pair<std::string, std::string>> cells{};  ///< the ops and types that it speaks of
+  std::set<std::pair<std::string, std::string>> cells{};  ///< the (op, dtype) pairs that it covers
 
   static Verdict of_fault(std::string fault) {
     return {fault.empty() ? Status::passed : Status::failed, std::move(fault)};
@@ -23,14 +23,14 @@ struct Item {
   std::string id;
   std::string title;
   std::function<Verdict()> run;
-  bool computes = false;  ///< its passing shows that something is computed rightly
-  /// If it runs a graph whose sizes may be changed: one of the user's, or a case of a defined op.
+  bool computes = false;  ///< whether passing it shows that a result is numerically correct
+  /// Set if its graph can be resized: one of the user's graphs, or a test case of a custom op.
   std::optional<DrawnCase> resizable{};
 };
 
-/// What a device runs of the primitives.
+/// Which primitive ops a device supports.
 struct Coverage {
-  std::set<std::string> types;  ///< for which it runs any
+  std::set<std::string> types;  ///< the dtypes for which it runs at least one primitive
   std::vector<std::string> declined_types;
   std::vector<std::string> missing;  ///< "op on type", among `types`
 };
@@ -42,7 +42,7 @@ struct Subject {
   Backend backend;
   Backend oracle;
   std::optional<Backend> against;
-  std::vector<PluginStatus> plugins;  ///< whose engines are on trial
+  std::vector<PluginStatus> plugins;  ///< the plugins under test
   std::optional<Coverage> coverage;   ///< if one of them provides the device
   std::shared_ptr<std::string> warnings;
 
@@ -59,12 +59,12 @@ Coverage coverage_of(const Backend& backend);
 
 /// Runs a graph on each of the subject's engines that makes an offer for it.
 Verdict examine(const Subject& subject, const Case& row, Layout layout);
-/// The same, but a graph that is not valid, or is far too large, is declined.
+/// As above, but an invalid or far too large graph is declined.
 Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size);
-/// The end of the name of an item that runs `drawn`.
+/// The suffix for the name of an item that runs `drawn`.
 std::string variant_of(const DrawnCase& drawn);
 
-// The items refer to the subject.
+// The items keep references to `subject`, which must outlive them.
 void add_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& group,
                      const std::vector<Case>& rows);
 void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
@@ -77,7 +77,7 @@ struct Request {
   std::string target;  ///< a plugin's file, or a backend
   std::string against;
   RuntimeOptions runtime;
-  std::vector<std::string> graphs;  ///< the user's, which take the place of all other cases
+  std::vector<std::string> graphs;  ///< the user's graphs, which replace all other cases
   std::uint64_t seed;
 };
 

@@ -1,4 +1,4 @@
-// Whether the parts of a defined op agree: its reference, its decomposition and its gradient.
+// Checks that a custom op's reference, decomposition and gradient agree.
 #include <kbay/plugin.h>
 
 #include <cmath>
@@ -47,7 +47,8 @@ Verdict check_decomposition(const Subject& subject, const std::string& text) {
   return {};
 }
 
-/// Along a random direction in each f64 input, for a random weighting of the f64 outputs.
+/// Compares the gradient with finite differences along a random direction in each f64 input. The
+/// loss is a randomly weighted sum of the f64 outputs.
 Verdict check_gradient(const Subject& subject, const std::string& text) {
   const Graph plain = Graph::parse(text);
   std::string loss = "0";

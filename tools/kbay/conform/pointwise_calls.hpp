@@ -8,7 +8,7 @@
 
 namespace kbay::conform {
 
-/// Graph text that applies the op to a, b and c, as far as it takes them.
+/// Graph text that applies the op to as many of a, b and c as it takes.
 inline std::string call_of(const detail::PointwiseRow& row) {
   if (row.rule == detail::DTypeRule::select) return std::string(row.name) + "(a > c, a, b)";
   constexpr const char* kOperands[] = {"(a)", "(a, b)", "(a, b, c)"};

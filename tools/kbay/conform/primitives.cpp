@@ -10,7 +10,7 @@ namespace {
 using detail::cat;
 using Words = std::vector<std::string>;
 
-/// Calls on x, y, the bools c and the indices i.
+/// Calls of the primitives, on x, y, the bool tensor c and the indices i.
 Words primitives_on(const std::string& type) {
   Words calls{"copy(x)",           "add(x, y)",      "mul(x, y)", "maximum(x, y)",
               "minimum(x, y)",     "where(c, x, y)", "eq(x, y)",  "ne(x, y)",

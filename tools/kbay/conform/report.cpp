@@ -15,7 +15,8 @@ const char* name_of(Status status) {
   return status == Status::passed ? "passed" : (status == Status::failed ? "failed" : "declined");
 }
 
-/// A failure outranks a pass, and that a refusal. A plugin's rows are only the ops that it runs.
+/// In each cell, failed overrides passed, which overrides declined. For a plugin, only the ops that
+/// it runs are listed.
 Matrix matrix_of(const Report& report) {
   Matrix matrix;
   for (const Result& result : report.results) {

@@ -9,7 +9,7 @@ struct Result {
   std::string id;
   std::string title;
   Verdict verdict;
-  std::string command{};  ///< that reproduces a failure
+  std::string command{};  ///< a command that reproduces the failure
 };
 
 struct Report {
@@ -19,9 +19,9 @@ struct Report {
   std::vector<std::string> missing_primitives{};
   bool is_device = false;
   std::vector<Result> results{};
-  std::size_t not_run = 0;    ///< after too many failures
+  std::size_t not_run = 0;    ///< cases skipped after too many failures
   std::size_t swept = 0;      ///< the sweep's cases that an engine ran
-  std::size_t not_swept = 0;  ///< those of its first round that were still due when it stopped
+  std::size_t not_swept = 0;  ///< first-round cases still pending when the sweep stopped
 
   [[nodiscard]] std::size_t count(Verdict::Status status) const;
   [[nodiscard]] std::string matrix_as_markdown() const;

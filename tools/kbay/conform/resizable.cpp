@@ -7,7 +7,7 @@
 namespace kbay::conform {
 namespace {
 
-/// `text` with each whole number in square brackets as `replace(number, is_in_declaration)`.
+/// Replaces each integer in square brackets by `replace(number, is_in_declaration)`.
 template <class Replace>
 std::string with_lists_changed(const std::string& text, Replace replace) {
   std::string changed;
@@ -21,7 +21,7 @@ std::string with_lists_changed(const std::string& text, Replace replace) {
       at = stop;
       continue;
     }
-    // Only a dtype stands right before a list.
+    // In a declaration, the bracket directly follows the dtype.
     if (*at == '[') in_declaration = !changed.empty() && std::isalnum(changed.back() & 0xff) != 0;
     in_list = *at == '[' || (in_list && *at != ']');
     changed += *at++;
@@ -42,7 +42,7 @@ Resizable::Resizable(std::string graph) : text(std::move(graph)) {
 
 std::string Resizable::operator()(Draw& draw) const {
   constexpr std::size_t kMostSwept = 3;
-  constexpr SizeLimits kLimits{1e5, 1e6};  // since all may be in one tensor
+  constexpr SizeLimits kLimits{1e5, 1e6};  // low, since one tensor may have all the sizes
   std::vector<std::int64_t> drawn(std::min(sizes.size(), kMostSwept));
   if (!drawn.empty()) draw.fill_sizes(drawn, kLimits);
   while (drawn.size() < sizes.size()) drawn.push_back(draw.from_one_to(sizes[drawn.size()]));

@@ -12,13 +12,14 @@ Choices shrink(Choices choices, const std::function<bool(const Choices&)>& still
   };
   for (Choices before; before != choices;) {
     before = choices;
-    // A fault in a tail needs only the size's remainder. These steps also make the next ones quick.
+    // A bug in tail handling depends only on the size modulo the tile. Trying that first also
+    // speeds up the search below.
     for (std::size_t place = 0; place < choices.size(); ++place) {
       for (const std::int64_t tile : {1, 4, 8, 16, 32, 64}) {
         if (lowers(place, choices[place] % tile)) break;
       }
     }
-    // A fault in the blocking needs a least size.
+    // A bug in the blocking needs some minimum size, so bisect for it.
     for (std::size_t place = 0; place < choices.size(); ++place) {
       for (std::int64_t passing = 0; passing + 1 < choices[place];) {
         const std::int64_t middle = (passing + choices[place]) / 2;

@@ -6,7 +6,7 @@
 
 namespace kbay::conform {
 
-/// Lowers the choices of a failing case, as far as it `still_fails`.
+/// Shrinks a failing case: lowers its choices for as long as it `still_fails`.
 Choices shrink(Choices choices, const std::function<bool(const Choices&)>& still_fails);
 
 }  // namespace kbay::conform

@@ -34,7 +34,7 @@ const std::vector<Slot>& round_of_cases() {
                                                {medium, 24, true},
                                                {aligned, 8, true},
                                                {large, 1, true}}) {
-      // The planted large case takes a later turn, which is not at the limit.
+      // The large case with an injected NaN uses a later index, whose sizes are below the limit.
       for (int i = 0; i < count; ++i)
         spread.insert({(i + 0.5) / count, {sizes, sizes == large && planted ? 7 : i, planted}});
     }
@@ -48,7 +48,8 @@ const std::vector<Slot>& round_of_cases() {
 constexpr int kAttempts = 16;
 constexpr int kProbeAttempts = 32;
 
-// Most engines take dense tensors, and unaligned ones show every read out of bounds.
+// Weighted: most engines take contiguous tensors, and unaligned ones expose every out-of-bounds
+// read.
 constexpr Layout kLayoutChoices[] = {Layout::dense,     Layout::unaligned, Layout::unaligned,
                                      Layout::unaligned, Layout::dense,     Layout::reversed_axes,
                                      Layout::padded,    Layout::backwards, Layout::repeated};
@@ -115,7 +116,7 @@ std::string Sweep::id(const Ticket& ticket) const {
 }
 
 DrawnCase Sweep::draw(const Ticket& ticket) const {
-  // From the name, so that a case does not depend on which other families there are.
+  // Seed from the family's name, so that a case does not depend on which other families exist.
   std::uint64_t seed = options_.seed * 1'000'003 + ticket.number;
   for (const char c : family(ticket).name) seed = seed * 131 + c;
   const std::vector<Slot>& slots = round_of_cases();

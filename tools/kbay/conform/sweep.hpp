@@ -1,4 +1,4 @@
-// The order of a sweep's cases. It loads no plugin, and is told how each case went.
+// Schedules the cases of a sweep. It loads no plugin, and the caller reports each case's result.
 #pragma once
 
 #include <deque>
@@ -14,10 +14,10 @@ struct DrawnCase {
   std::string graph;
   Layout layout = Layout::dense;
   bool planted = false;
-  std::uint64_t seed = 0;  ///< of its data
+  std::uint64_t seed = 0;  ///< for the random inputs
   Choices choices{};       ///< the layout's, and then the family's
 
-  /// The same data for the graph and the layout that other choices give.
+  /// Regenerates the graph and the layout from other choices, keeping the data settings.
   [[nodiscard]] DrawnCase redrawn(const Family& family, const Choices& others) const;
 };
 
@@ -30,8 +30,8 @@ struct SweepOptions {
   std::size_t every = 1;
 };
 
-/// Each family starts with a probe, which tries many shapes. Only one that an engine then serves
-/// gets its rounds of cases.
+/// Each family starts with a probe, which tries many shapes. A family gets its rounds of cases only
+/// if an engine accepts one of them.
 class Sweep {
  public:
   struct Ticket {
@@ -51,11 +51,11 @@ class Sweep {
   [[nodiscard]] std::string id(const Ticket& ticket) const;
   [[nodiscard]] DrawnCase draw(const Ticket& ticket) const;
 
-  /// After the case was declined. False if it has had all its attempts.
+  /// Call this after a case was declined. Returns false if it has no attempts left.
   bool retry(const Ticket& ticket);
-  /// After a case was run. Its family's further cases are now due, or no longer.
+  /// Call this after a case has run. `goes_on` says whether its family's further cases should run.
   void follow_up(const Ticket& ticket, bool goes_on);
-  /// The cases of the first round that are due, not counting those that a probe may yet add.
+  /// The number of pending first-round cases, not counting those that a probe may still add.
   [[nodiscard]] std::size_t left() const;
 
  private:
@@ -64,7 +64,7 @@ class Sweep {
   std::vector<Family> families_;
   SweepOptions options_;
   std::deque<Ticket> urgent_;  // probes and retries
-  std::deque<Ticket> turns_;   // the next case of each family that is served
+  std::deque<Ticket> turns_;   // the next case of each supported family
   bool is_restricted_ = false;
 };
 

@@ -44,7 +44,8 @@ Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   return Tensor::from(values, spec.shape).to_host(spec.dtype);
 }
 
-/// The ends of an axis are likely places, since there a kernel may read on into the next row.
+/// Injects one NaN or infinity, preferably at the end of an axis, where a kernel may read on into
+/// the next row.
 Tensor with_special_element(const Tensor& input, std::mt19937_64& random) {
   const double special = std::array{double{NAN}, double{NAN}, HUGE_VAL, -HUGE_VAL}[random() % 4];
   std::uint64_t place = 0;
@@ -57,7 +58,7 @@ Tensor with_special_element(const Tensor& input, std::mt19937_64& random) {
   return Tensor::from(values, input.shape()).to_host(input.dtype());
 }
 
-/// An inner row if there is one, so that it has neighbours on both sides.
+/// Fills one row with NaN: an interior one if possible, so that it has neighbours on both sides.
 Tensor with_nan_row(const Tensor& input, std::mt19937_64& random) {
   const std::uint64_t length = input.shape().back();
   const std::uint64_t rows = input.size() / length;
@@ -92,14 +93,14 @@ Graph laid_out(const Graph& plain, Layout layout) {
 
 using detail::GuardedTensor;
 
-/// Where the tensors of one run lie, and what is around them.
+/// How the tensors of one run are placed in memory, and what fills the bytes around them.
 struct Surroundings {
   Backend backend;
   Edge edge;  ///< on the host, the end of each tensor that touches a guard page
   char fill;
   bool sanitized;
 
-  /// Without `contents`, the tensor is filled as its guards are.
+  /// Without `contents`, the tensor is filled with the same byte as its guards.
   [[nodiscard]] GuardedTensor place(const std::string& name, const TensorSpec& spec,
                                     const Tensor& contents = {}) const {
     const auto between_pages = [&](const detail::Extent& extent) {
@@ -155,7 +156,8 @@ class Attempt {
     const Bindings checked = bind(data, Edge::start, '\xff');
     if (std::string fault = judge(checked, data); !fault.empty()) return fault;
     if (std::string fault = stray_write(checked); !fault.empty()) return fault;
-    // Large numbers show stale memory where NaN does not, as in a maximum.
+    // Fill with large numbers this time: they expose reads of stale memory that NaN may not, as in
+    // a maximum.
     const Bindings own = bind(data, Edge::end, '\x55');
     if (trial_.before_run) trial_.before_run(false);
     if (!run(own)) return "the workspace was overrun";
@@ -179,7 +181,7 @@ class Attempt {
     return all;
   }
 
-  /// Each of the first few floating inputs has its turn.
+  /// Injects special values into each of the first few floating-point inputs in turn.
   std::string fault_with_planted(const std::vector<Tensor>& clean) {
     constexpr int kMostTurns = 4;
     std::mt19937_64 random(row_.seed);
@@ -224,7 +226,7 @@ class Attempt {
   std::string judge(const Bindings& bound, const std::vector<Tensor>& data) {
     if (trial_.before_run) trial_.before_run(true);
     if (trial_.against) {
-      const Bindings spare = bind(data, Edge::start, '\xff');  // state changes
+      const Bindings spare = bind(data, Edge::start, '\xff');  // a copy: runs modify state
       const std::optional<Difference> found =
           diff(plan_, tensors_of(spare.inputs), *trial_.against);
       (void)run(bound);
@@ -239,7 +241,7 @@ class Attempt {
     return "";
   }
 
-  /// Whether the workspace's guards are intact.
+  /// Runs the plan, and returns whether the workspace's guards are intact.
   [[nodiscard]] bool run(const Bindings& bound) const {
     const GuardedTensor workspace = bound.around.place(
         "the workspace", {DType::i64, {(plan_.workspace_bytes() + 7) / 8}, {1}, 256});
@@ -249,7 +251,7 @@ class Attempt {
     return workspace.guards_intact();
   }
 
-  // With the same data, scratch memory that two runs share by mistake would not show.
+  // The two threads use different data, or accidentally shared scratch memory would go unnoticed.
   [[nodiscard]] bool holds_concurrently(const Bindings& first) const {
     constexpr int kRounds = 4;
     const Bindings second = bind(inputs(row_.seed + 1000), Edge::start, first.around.fill);

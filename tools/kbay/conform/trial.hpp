@@ -1,4 +1,4 @@
-// One case on one backend. The project's own parity tests run through this too.
+// Runs one case on one backend. The project's own parity tests use this too.
 #pragma once
 
 #include <kbay/kbay.hpp>
@@ -9,7 +9,7 @@ namespace kbay::conform {
 
 /// How a case's inputs and outputs lie in memory.
 enum class Layout {
-  dense,  ///< or as the graph declares
+  dense,  ///< contiguous, or as the graph declares
   reversed_axes,
   padded,  ///< gaps after rows and between elements, and aligned only to an element
   backwards,
@@ -20,7 +20,7 @@ constexpr Layout kLayouts[] = {Layout::dense,     Layout::reversed_axes, Layout:
                                Layout::backwards, Layout::repeated,      Layout::unaligned};
 
 const char* name_of(Layout layout);
-/// For a row of the table. The sweep has the last layout too.
+/// The layouts for a row of the parity table. Only the sweep also uses the last one, `unaligned`.
 inline std::span<const Layout> layouts_of(const Case& row) {
   return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts) - 1);
 }
@@ -30,7 +30,7 @@ struct Trial {
   Backend backend;
   Backend oracle;
   PlanOptions options{};
-  std::optional<Backend> against{};  ///< judges the steps in the oracle's place
+  std::optional<Backend> against{};  ///< compare with this backend instead of the reference
   bool concurrent = false;           ///< also runs on two threads at once, with different data
   bool sanitized = false;
   std::function<void(bool is_checked)> before_run{};
@@ -39,14 +39,15 @@ struct Trial {
 struct Outcome {
   std::string failure;  ///< empty if all is well
   std::optional<Plan> plan;
-  std::optional<ErrorCode> code;  ///< if the failure was an error
+  std::optional<ErrorCode> code;  ///< set if the failure was an exception
   std::vector<std::string> engines;
-  std::vector<double> errors;  ///< end to end
+  std::vector<double> errors;  ///< the end-to-end relative error of each output
   std::vector<Tensor> outputs;
 };
 
-/// Runs a case with dirty outputs and workspace, and with guards around every tensor. Each step is
-/// checked, and a plain run in other surroundings has to give the same bits as the checked one.
+/// Runs a case with garbage in the outputs and the workspace, and with guards around every tensor.
+/// Each step is checked, and a plain run with other placement and fill bytes must give the same
+/// bits.
 Outcome run_trial(const Trial& trial, const Case& row, Layout layout);
 
 }  // namespace kbay::conform

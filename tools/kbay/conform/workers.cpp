@@ -11,7 +11,8 @@ namespace {
 using cli::Child;
 using cli::Json;
 
-// The fault is in a kernel, and so not inside the allocator or under a lock that this needs.
+// The handler is not async-signal-safe. That is acceptable because the fault is in a kernel, not
+// inside the allocator or under a lock that the handler needs.
 void explain_faults() {
   struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_RESETHAND;
@@ -102,7 +103,7 @@ void Workers::run(const std::function<std::optional<Task>()>& next) {
     Worker& worker = *busy[place];
     const Verdict verdict = verdict_in(reply);
     if (verdict.status == Verdict::Status::failed)
-      worker.child.reset();  // its memory may be spoilt
+      worker.child.reset();  // its memory may be corrupted
     std::exchange(worker.task, {})->done(verdict, reply.value("hung", false));
   }
 }

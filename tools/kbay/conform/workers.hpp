@@ -9,7 +9,7 @@ namespace kbay::conform {
 class Workers {
  public:
   struct Task {
-    cli::Json request;  ///< the place of an item, or from `request_for`
+    cli::Json request;  ///< the index of an item, or a result of `request_for`
     std::function<void(const Verdict&, bool hung)> done;
   };
 
@@ -21,10 +21,11 @@ class Workers {
   static cli::Json request_for(const DrawnCase& drawn, bool limits_size);
   static DrawnCase case_in(const cli::Json& request);
 
-  /// Runs tasks until `next` has none and all are done. Their ends may give it more.
+  /// Runs tasks until `next` has none and all have finished. A task's `done` callback may create
+  /// more.
   void run(const std::function<std::optional<Task>()>& next);
   Verdict run_one(const cli::Json& request);
-  /// Lets the children exit, and returns how one failed to, or "".
+  /// Tells the children to exit. Returns a description if one did not exit cleanly, or else "".
   std::string dismiss();
 
  private:

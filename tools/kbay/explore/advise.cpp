@@ -35,7 +35,7 @@ class Variant {
     outputs_ = plan_.make_outputs(inputs_);
   }
 
-  /// Of the first run: the largest over the outputs, in the relative L2 norm.
+  /// Measures the first run's relative L2 error, taking the largest over the outputs.
   void measure_error(const std::vector<Tensor>& exact) {
     run(1, true);
     for (std::size_t i = 0; i < exact.size(); ++i) {
@@ -59,7 +59,7 @@ class Variant {
   }
 
   void take_turn() {
-    run(1, true);  // another has had the caches
+    run(1, true);  // warm the caches, which another variant has just used
     latencies.push_back(run(repeats_, true));
     periods.push_back(run(repeats_, false));
   }
@@ -74,7 +74,7 @@ class Variant {
   }
 
   double error = 0;
-  std::vector<double> latencies;  ///< waiting for each run
+  std::vector<double> latencies;  ///< synchronizing after each run
   std::vector<double> periods;    ///< with runs back to back
 
  private:
@@ -120,7 +120,7 @@ struct Technique {
   }
 };
 
-/// The instruction set is read as a device opens.
+/// KBAY_CPU_ISA is read when a device is opened, so it is set just for that call.
 Backend on_narrowest_vectors(const Options& options) {
   const char* const before = std::getenv("KBAY_CPU_ISA");
   const std::string chosen = before == nullptr ? "" : before;
@@ -142,7 +142,8 @@ NamedTensors data_of(const Workload& work, const detail::AnalyzedGraph& analyzed
     for (double& value : values) value = formula(value);
     tensor = Tensor::from(values, tensor.shape()).to_host(tensor.dtype());
   };
-  // Large activations would overflow a half type, and give f32 subnormal gradients, which are slow.
+  // Scale the weights by their fan-in. Large activations would overflow f16, and give subnormal f32
+  // gradients, which are slow.
   const std::vector<std::string> weights = detail::weights_of(analyzed);
   for (const std::string& name : weights) {
     const Tensor& weight = data.at(name);
@@ -152,7 +153,7 @@ NamedTensors data_of(const Workload& work, const detail::AnalyzedGraph& analyzed
     const std::int64_t terms = std::max(weight.shape()[0], weight.size() / weight.shape()[0]);
     change(name, [&](double value) { return value / std::sqrt(static_cast<double>(terms)); });
   }
-  // An optimizer takes the root of its state.
+  // Optimizer state must not be negative, since the optimizer takes its square root.
   const std::vector<Port> inputs = graph.inputs();
   for (const Port& port : graph.outputs()) {
     if (port.overwrites >= 0 && std::ranges::count(weights, inputs[port.overwrites].name) == 0)

@@ -69,7 +69,7 @@ Samples sample(const std::function<void()>& run) {
   return samples;
 }
 
-/// The samples in one function, or close together in code that has no unwind tables.
+/// A hot spot: the samples in one function, or close together in code without unwind tables.
 struct Spot {
   void* function;
   std::string library;
@@ -95,7 +95,7 @@ std::vector<Spot> spots_in(const Samples& samples) {
     spots.back().samples[address] = count;
     spots.back().count += count;
   }
-  // The runtime's share is mostly waiting for other threads.
+  // Drop the samples in the runtime itself, which are mostly waits for other threads.
   std::erase_if(spots, [](const Spot& spot) {
     return spot.library.starts_with("libkbay") || spot.library.starts_with("linux-");
   });
@@ -103,7 +103,7 @@ std::vector<Spot> spots_in(const Samples& samples) {
   return spots;
 }
 
-/// From the first sample to the last. Long stretches without one are left out.
+/// Disassembles from the first sample to the last, skipping long stretches without samples.
 std::string listing_of(const Spot& spot, int total, csh decoder) {
   constexpr Address kLongestGap = 96;
   constexpr std::size_t kLongestInstruction = 15;

@@ -5,8 +5,8 @@
 
 namespace kbay::cli {
 
-/// Samples this thread while it repeats `run`, and lists the instructions in which it spent its
-/// time. So it needs no help from a plugin, and finds code that was compiled at run time too.
+/// A sampling profiler: repeats `run` on this thread, and disassembles the hot instructions. It
+/// needs no support from the plugin, and also finds JIT-compiled code.
 std::string disassemble_running(const std::function<void()>& run);
 
 /// SASS from nvdisasm, or "" where that is not on PATH.

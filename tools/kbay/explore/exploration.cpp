@@ -23,7 +23,7 @@ std::string translate(std::string& language, std::string bytes) {
   return disassemble_cubin(bytes);
 }
 
-/// In a child: the graph's fault, or the backends to show.
+/// Runs in a child process. Returns the graph's parse error, or the backends to show.
 Json find_panes(const std::string& text, const Options& options) {
   const Runtime runtime = quiet_runtime(options);
   try {
@@ -44,7 +44,8 @@ Json find_panes(const std::string& text, const Options& options) {
   if (options.backend != "auto") panes.push_back({{"name", options.backend}, {"problem", ""}});
   for (const BackendStatus& status :
        options.backend == "auto" ? runtime.backends() : std::vector<BackendStatus>()) {
-    // The oracle is slow, and `arch` shows more of an absent GPU than its absence.
+    // Skip the slow reference backend. With `arch`, also skip unavailable backends, since its pane
+    // shows more.
     if (status.name != "reference" && (status.available || options.arch.empty()))
       panes.push_back({{"name", status.name}, {"problem", status.reason}});
   }
@@ -53,7 +54,8 @@ Json find_panes(const std::string& text, const Options& options) {
   return {{"panes", panes}};
 }
 
-/// In a child: one backend's survey, made when it is first asked about.
+/// Runs in a child process, and answers requests from one backend's EngineReport, which is built on
+/// first use.
 class Explorer {
  public:
   Explorer(std::string text, const Options& options, const Json& pane)
@@ -168,7 +170,7 @@ class Pane {
       if (reply.contains("results")) {
         engine.update(reply["results"][i], true);
       } else if (rivals.size() > 1) {
-        measure({rivals[i]});  // to find the one that is at fault
+        measure({rivals[i]});  // measure it alone, to find the failing engine
       } else {
         engine.update({{"status", "failed"}, {"reason", problem_in(reply)}});
       }

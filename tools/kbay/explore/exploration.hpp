@@ -5,9 +5,9 @@
 
 namespace kbay::cli {
 
-/// Gathers the report of docs/explore.md, and shows it each time that it grows: first every plan,
-/// then the code, and then the times. Engines run in child processes. `limits` holds what has been
-/// measured of each device, and is added to.
+/// Builds the report of docs/explore.md, and calls `show` whenever it grows: first with the plans,
+/// then the code, then the timings. Engines run in child processes. `limits` caches each device's
+/// measured peak rates, and is updated.
 Json explore_graph(const std::string& text, const Options& options, Json& limits,
                    const std::function<void(const Json&)>& show);
 

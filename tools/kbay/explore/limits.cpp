@@ -15,7 +15,7 @@ using Floats4 [[gnu::vector_size(16)]] = float;
 using Floats8 [[gnu::vector_size(32)]] = float;
 using Floats16 [[gnu::vector_size(64)]] = float;
 
-/// Independent multiply-adds on registers. Returns how many operations it did.
+/// Runs independent multiply-adds in registers, and returns the FLOP count.
 template <class Vector, int Chains>
 [[gnu::always_inline]] inline double multiply_add() {
   constexpr int kRounds = 4'000'000;
@@ -67,7 +67,7 @@ double seconds_of(const Backend& backend, const std::string& text, const PlanOpt
 }
 
 double product_rate(const Backend& backend, const std::string& dtype, const PlanOptions& options) {
-  constexpr double kLongEnough = 4e-3;  // seconds, to hide the launch
+  constexpr double kLongEnough = 4e-3;  // seconds, to amortize the launch overhead
   double best = 0;
   for (std::int64_t side = 256; side <= 8192; side *= 2) {
     const std::string type = cat(dtype, "[", side, ",", side, "]");
@@ -81,7 +81,8 @@ double product_rate(const Backend& backend, const std::string& dtype, const Plan
 
 double copy_rate(const Backend& backend) {
   constexpr std::int64_t kCount = 32 << 20;
-  // Noise would take longer to make than the copies do.
+  // Broadcast one random row, since generating a full random tensor would take longer than the
+  // copies.
   const Tensor row = backend.upload(Tensor::random(DType::f32, {4096}, 0));
   const Tensor x = backend.compile(
       [](const Value& part) { return broadcast(part, {kCount / 4096, 4096}); })(row);

@@ -4,21 +4,21 @@
 
 namespace kbay::cli {
 
-/// What a device was measured to do at best.
+/// A device's measured peak compute and memory bandwidth.
 struct Limits {
   double flops_per_second = 0;
-  double bytes_per_second = 0;  ///< read and written, past the caches
+  double bytes_per_second = 0;  ///< reads plus writes, on data larger than the caches
 
-  /// The least time that they allow.
+  /// The roofline time: a lower bound for this much work.
   [[nodiscard]] double seconds(double flops, double bytes) const {
     return std::max(flops / flops_per_second, bytes / bytes_per_second);
   }
 };
 
-/// The arithmetic is that of `dtype`, or of f32 for what is not a float.
+/// The FLOP rate is measured in `dtype`, or in f32 if that is not a floating-point dtype.
 Limits measure_limits(const Backend& backend, std::string dtype, const PlanOptions& options);
 
-/// For inputs that are dense.
+/// Random inputs for a plan whose inputs are contiguous.
 std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan);
 
 }  // namespace kbay::cli

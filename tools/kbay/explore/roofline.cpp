@@ -32,7 +32,7 @@ std::vector<Subject> usual_subjects() {
   return subjects;
 }
 
-/// Logarithmic, over whole powers of ten.
+/// A logarithmic plot axis that spans whole powers of ten.
 struct Axis {
   int first;
   int last;

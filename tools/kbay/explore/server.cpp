@@ -1,4 +1,4 @@
-// kbay explore --serve. Each request is a process of its own, which the server can always end.
+// kbay explore --serve. Each request runs in its own process, which the server can always kill.
 #include <httplib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -53,7 +53,8 @@ class Worker {
     close(socket_);
   }
 
-  /// The last of the whole lines that have come within a moment, or "". Nothing, at the end.
+  /// The latest complete line that arrives within 50 ms, or "" if none does. Returns nullopt at
+  /// EOF.
   std::optional<std::string> newest_line() {
     pollfd watched{socket_, POLLIN, 0};
     if (poll(&watched, 1, 50) <= 0) return "";
@@ -144,7 +145,7 @@ class Server {
   }
 
   void accept(const httplib::Request& request, httplib::Response& response) {
-    // Flat, since a deep document would overflow the stack when it is copied.
+    // Limit the nesting, since copying a deep document would overflow the stack.
     const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 2; };
     const Json asked = Json::parse(request.body, is_shallow, false);
     if (!asked.is_object() || !asked.value("graph", Json()).is_string() ||
@@ -168,7 +169,7 @@ class Server {
   }
 
   void relay(Json job, httplib::DataSink& sink) {
-    const std::scoped_lock lock(one_at_a_time_);  // or they would spoil each other's times
+    const std::scoped_lock lock(one_at_a_time_);  // concurrent jobs would disturb the timings
     job["limits"] = limits_;
     Worker worker(arguments(), job);
     const auto deadline = Clock::now() + std::chrono::duration<double>(options_.timeout);

@@ -48,7 +48,7 @@ std::string contest_as_table(const Json& pane, std::size_t contest) {
              as_table(rows), reasons);
 }
 
-/// For the server, which passes each line on.
+/// Prints each version of the report as a JSON line, which the server forwards to the browser.
 int stream(Options options) {
   const Json request = Json::parse(std::cin);
   options.arch = request["arch"];
@@ -57,7 +57,8 @@ int stream(Options options) {
   explore_graph(request["graph"], options, limits, [](const Json& report) {
     print_json(report);
     std::fflush(stdout);
-    // The browser is on this machine, and its drawing would spoil the next times.
+    // Let the browser finish rendering: it runs on this machine, and would disturb the next
+    // timings.
     if (!report["done"]) std::this_thread::sleep_for(std::chrono::milliseconds(150));
   });
   return 0;
@@ -85,7 +86,7 @@ std::string report_as_table(const Json& report) {
 }
 
 std::string page_with(const Json& state) {
-  // In a script, only a '<' could end the data early.
+  // Escape '<', the only character that could end the script element early.
   const std::string data =
       filled(state.dump(-1, ' ', false, Json::error_handler_t::replace), {{"<", "\\u003c"}});
   const std::string page = filled(

@@ -1,5 +1,5 @@
-// The device's memory, streams and timer. To start with, it is the host's memory, and all work is
-// done when its call returns. Put your driver's calls in their place, one at a time.
+// The device's memory, streams and timer. This template uses host memory, and all work is
+// synchronous. Replace the methods with your driver's calls, one at a time.
 #pragma once
 
 #include <chrono>

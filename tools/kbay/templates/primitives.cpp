@@ -1,5 +1,6 @@
-// Every primitive on f32, written plainly. The runtime decomposes other ops into these. Graphs that
-// compute on bools or indices, such as attention with a mask, also need those on bool and i64.
+// Simple f32 implementations of all primitive ops. The runtime decomposes other ops into these.
+// Graphs that compute on bools or indices, such as masked attention, also need them on bool and
+// i64.
 #include <cmath>
 #include <map>
 
@@ -44,7 +45,7 @@ void map(const sdk::Call& call, Result (*op)(float, float)) {
                 call.input<float>(0), last);
 }
 
-/// Computes the output as f64, which keeps long sums accurate. `add` is given all the totals.
+/// Accumulates the output in f64, which keeps long sums accurate. `add` receives the accumulators.
 template <class Add>
 void accumulate(const sdk::Call& call, double start, Add add) {
   kbay_tensor wide = call.graph.output(0);

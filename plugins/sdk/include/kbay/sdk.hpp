@@ -1,4 +1,4 @@
-// The header-only C++ over plugin.h. docs/plugins.md is the guide.
+// The header-only C++ wrapper around plugin.h. docs/plugins.md is the guide.
 #pragma once
 
 #include <kbay/sdk/call.hpp>

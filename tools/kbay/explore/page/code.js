@@ -1,4 +1,4 @@
-// Elements, highlighting and diffs. Text only ever becomes text nodes, so markup in it stays text.
+// DOM helpers, highlighting and diffs. Text is only inserted as text nodes, never parsed as HTML.
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

@@ -1,4 +1,4 @@
-// The page's state, its place in the URL, and the requests to the server.
+// The page's state, its encoding in the URL, and the requests to the server.
 
 const EXAMPLES = {
   "Linear and GELU": "# A layer, and its norm\nx: f16[256,768]\nw: const f16[768,768]\nb: const f16[768]\ng: const f16[768]\n\nh = gelu_tanh(x @ w + b)\ny = layer_norm(x + h, g)\n",
@@ -85,7 +85,7 @@ function changed() {
 
 function receive(next) {
   fault = next.error;
-  // While the text is wrong, the last results stay in view.
+  // While the graph text has an error, the last results stay visible.
   if (next.backends.length) report = next;
   byId("results").classList.toggle("stale", !next.backends.length);
   byId("status").value = fault ? "Error" : next.done ? "Done" : "Measuring…";

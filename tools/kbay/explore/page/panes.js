@@ -1,10 +1,11 @@
-// A pane shows one backend. Its `pick` names that, a contest, an engine and a language.
+// A pane shows one backend. Its `pick` selects the backend, a contest (one engine choice in the
+// plan), a candidate engine and a code language.
 
 const selectorOf = (name, knobs) => (knobs ? `${name}:${knobs}` : name);
 const stepText = (step) => `${selectorOf(step.engine, step.knobs)}: ${step.ops.join(" ")}`;
 const backendLabel = (backend) => (backend.arch && backend.steps ? `${backend.name} ${backend.arch}` : backend.name);
 
-// One engine may make several offers, which fuse more or less.
+// One engine may make several offers, which fuse different numbers of ops.
 function keyOf(engine, rivals) {
   const twins = rivals.filter((one) => one.name === engine.name && one.knobs === engine.knobs);
   return selectorOf(engine.name, engine.knobs) + (twins[0] === engine ? "" : ` ${twins.indexOf(engine) + 1}`);
@@ -20,7 +21,7 @@ function size(bytes) {
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-// What a pick comes to in this report. What is not there falls back to the first of its kind.
+// Resolves a pick against this report. A missing item falls back to the first available one.
 function resolved(report, pick, side) {
   const usable = report.backends.filter((backend) => backend.steps);
   const backend = report.backends.find((one) => backendLabel(one) === pick.backend) ??
@@ -90,7 +91,7 @@ function differenceContents(views) {
   if (!views.every((view) => view.engine)) return [html("p", { class: "note" }, "Pick an engine in each pane.")];
   const [left, right] = views.map((view) => linesOf(view.code.get(view.language)));
   const name = (view) => `${selectorOf(view.engine.name, view.engine.knobs)} (${view.language})`;
-  // Addresses and shares of the samples always differ.
+  // Ignore the addresses and sample percentages, which always differ.
   const essence = views.every((view) => view.language === "asm") ? (line) => line.slice(17) : (line) => line;
   const rows = difference(left, right, essence);
   const changed = rows.filter(([mark]) => mark !== " ").length;

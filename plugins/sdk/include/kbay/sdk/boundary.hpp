@@ -1,4 +1,4 @@
-// Exceptions inside a plugin, and status codes at its edge.
+// Converts exceptions thrown inside a plugin to status codes at the C ABI boundary.
 #pragma once
 
 #include <kbay/plugin.h>

@@ -1,4 +1,4 @@
-// A kernel that is one function, for a device whose memory the host can address.
+// Writing a kernel as a single function, for a device whose memory the host can address.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 
 namespace kbay::sdk {
 
-/// A graph with its memory.
+/// The arguments of one kernel call: the step's graph and its buffers.
 struct Call {
   Graph graph;
   const kbay_buffer* buffers;
@@ -17,7 +17,7 @@ struct Call {
   [[nodiscard]] View<const T> input(int which = 0, int node = 0) const {
     return {graph.input(node, which), buffers[graph.node(node).inputs[which]]};
   }
-  /// Of the last node.
+  /// An output of the last node.
   template <class T>
   [[nodiscard]] View<T> output(int which = 0) const {
     const int id = graph.node(graph.node_count() - 1).outputs[which];
@@ -27,7 +27,8 @@ struct Call {
 
 namespace internal {
 
-/// A graph that outlives the function that was given it. Its tensors have no `literal`.
+/// A deep copy of a kbay_graph, which stays valid after the ABI call returns. `literal` is null in
+/// its tensors.
 class GraphCopy {
  public:
   explicit GraphCopy(const kbay_graph& graph) {
@@ -80,7 +81,7 @@ class GraphCopy {
 
 }  // namespace internal
 
-/// For sdk::build: a kernel that calls `Run`, which has done the work when it returns.
+/// A kernel for sdk::build that calls `Run`. `Run` must be synchronous.
 template <void (*Run)(const Call&)>
 class Function : public Kernel {
  public:

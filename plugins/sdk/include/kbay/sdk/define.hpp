@@ -1,4 +1,4 @@
-// The extension "ops/1", from structs. See kbay_op for the rules. An op is:
+// Implements the extension "ops/1" from structs. See kbay_op for the rules. An op looks like this:
 //
 //     struct Twice {
 //       static constexpr const char* kName = "mine.twice";
@@ -7,8 +7,8 @@
 //       static void reference(const sdk::Call& call);
 //     };
 //
-// It may also have kOutputs, kAttributes (of kbay_attribute), kCases (of const char*), and the
-// functions decompose and gradient, from a Graph to a std::string.
+// It may also have kOutputs, kAttributes (an array of kbay_attribute), kCases (an array of const
+// char*), and the functions decompose and gradient, from a Graph to a std::string.
 #pragma once
 
 #include <kbay/sdk/call.hpp>
@@ -24,7 +24,7 @@ inline Type type_like(const kbay_tensor& tensor) {
   return {tensor.dtype, {tensor.shape, tensor.shape + tensor.rank}};
 }
 
-/// For a shape rule.
+/// For use in shape inference: throws with `rule` as the message unless the condition holds.
 inline void require(bool holds, const std::string& rule) {
   if (!holds) throw Failure(KBAY_INVALID_ARGUMENT, rule);
 }
@@ -55,7 +55,7 @@ constexpr kbay_attribute real(const char* name, double fallback) {
 template <class Op>
 class Definition {
  public:
-  /// Static, and so fit for kbay::register_op too.
+  /// The result has static lifetime, so it can also be passed to kbay::register_op.
   static const kbay_op& get() {
     static const auto* const only = new Definition;
     return only->op_;
@@ -110,7 +110,7 @@ class Definition {
   kbay_op op_{};
 };
 
-/// A kbay_plugin.extension.
+/// Use this as kbay_plugin.extension to export `Ops`.
 template <class... Ops>
 const void* ops(const char* extension) {
   static const kbay_op* const list[] = {&Definition<Ops>::get()...};

@@ -1,6 +1,6 @@
-// The extension "device/1", from a class. Its methods are the functions of kbay_device_api, less
-// the device and the error: they return what those write, and throw. The constructor is `open`,
-// `count` is static, and `native` is optional.
+// Implements the extension "device/1" from a class. Its methods mirror kbay_device_api without the
+// device and error parameters: they return their results and throw on failure. The constructor acts
+// as `open`, `count` is static, and `native` is optional.
 #pragma once
 
 #include <kbay/sdk/boundary.hpp>
@@ -13,7 +13,7 @@ Device& device_as(kbay_device* device) {
   return *reinterpret_cast<Device*>(device);
 }
 
-/// A kbay_plugin.extension. The methods that release or destroy must not throw.
+/// Use this as kbay_plugin.extension. The methods that release or destroy must not throw.
 template <class Device>
 const void* device(const char* extension) {
   using Self = kbay_device*;

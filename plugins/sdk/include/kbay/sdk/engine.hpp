@@ -1,4 +1,4 @@
-// A plugin as a list of engines.
+// Defining a plugin as a list of engines.
 #pragma once
 
 #include <kbay/sdk/boundary.hpp>
@@ -60,7 +60,7 @@ struct Proposal {
     sink.decline(sink.context, engine, reason.c_str());
   }
 
-  /// An offer whose estimate is that of moving its inputs and outputs once.
+  /// Makes an offer whose cost estimate is that of reading its inputs and writing its outputs once.
   void offer_nodes(const Nodes& nodes, std::uint32_t notes = 0) const {
     offer({.nodes = nodes,
            .seconds = estimate_seconds(graph, nodes, 0, *target.device),
@@ -119,7 +119,8 @@ struct Engine {
   const char* name;
   void (*propose)(const Proposal&);
   std::unique_ptr<Kernel> (*build)(const kbay_step&);
-  void (*inspect)(const kbay_step&, const Listings&) = nullptr;  ///< its code, for `kbay explore`
+  /// Optional: lists the generated code, for `kbay explore`.
+  void (*inspect)(const kbay_step&, const Listings&) = nullptr;
 };
 
 /// An Engine::build for a kernel that is constructed from its step.
@@ -134,8 +135,8 @@ inline std::unique_ptr<Kernel> as_built(std::unique_ptr<Kernel> kernel, const kb
   return kernel;
 }
 
-/// The table of a plugin whose engines are `Engines`, an array of pointers to Engine. Every kernel
-/// goes through `Wrap`.
+/// Builds the kbay_plugin table for `Engines`, an array of pointers to Engine. Every built kernel
+/// is passed through `Wrap`.
 template <const auto& Engines, auto Wrap = as_built>
 constexpr kbay_plugin make_plugin(const char* name, const char* version, const char* device,
                                   const void* (*extension)(const char*) = nullptr,

@@ -12,8 +12,8 @@ inline bool holds(const Nodes& nodes, int node) {
   return std::binary_search(nodes.begin(), nodes.end(), node);
 }
 
-/// Node 0, with the nodes that `accepts` and that are connected to it through each other. The set
-/// holds its own producers, as an offer has to.
+/// Returns node 0 and all accepted nodes that are connected to it through other accepted nodes. The
+/// set includes the producers of its nodes' inputs, as kbay_offer requires.
 template <class Accepts>
 Nodes fusable_nodes(const Graph& graph, Accepts accepts) {
   Nodes runnable{0};
@@ -50,7 +50,8 @@ inline bool leaves(const Graph& graph, const Nodes& nodes, int id) {
   return escapes(graph.tensor(id));
 }
 
-/// Whether an engine may ask for a tensor's packed form, which replaces it for the whole step.
+/// Whether an engine may request the tensor prepacked. The packed form replaces the original for
+/// the whole step, so the tensor must be a constant that is used only once.
 inline bool may_pack(const Graph& graph, const Nodes& nodes, int id) {
   std::ptrdiff_t uses = 0;
   for (const int node : nodes) uses += std::ranges::count(inputs(graph.node(node)), id);
@@ -58,7 +59,8 @@ inline bool may_pack(const Graph& graph, const Nodes& nodes, int id) {
   return (tensor.flags & KBAY_TENSOR_CONSTANT) != 0 && element_count(tensor) > 0 && uses == 1;
 }
 
-/// The time of `nodes` as one step that does `flops` and moves each input and output once.
+/// Estimates the time of `nodes` as one fused step that does `flops` and reads or writes each input
+/// and output once.
 inline double estimate_seconds(const Graph& graph, const Nodes& nodes, double flops,
                                const kbay_device_info& device) {
   std::vector<bool> moved(graph.tensor_count());

@@ -33,7 +33,7 @@ struct DTypeTraits {
   std::int64_t bytes;
   bool is_float;
 };
-/// By kbay_dtype.
+/// Indexed by kbay_dtype.
 inline constexpr DTypeTraits kDTypes[] = {
     {"", 0, false},    {"f64", 8, true},  {"f32", 4, true}, {"f16", 2, true},   {"bf16", 2, true},
     {"i64", 8, false}, {"i32", 4, false}, {"u8", 1, false}, {"bool", 1, false}, {"i8", 1, false}};
@@ -48,7 +48,7 @@ inline bool is_float(kbay_dtype dtype) {
 inline bool is_half(kbay_dtype dtype) { return dtype == KBAY_F16 || dtype == KBAY_BF16; }
 inline bool escapes(const kbay_tensor& tensor) { return (tensor.flags & KBAY_TENSOR_ESCAPES) != 0; }
 
-/// As in graph text.
+/// The dtype's name in graph text.
 inline const char* name_of(kbay_dtype dtype) {
   return is_known(dtype) ? internal::kDTypes[dtype].name : "a later release's type";
 }
@@ -64,12 +64,12 @@ inline std::int64_t element_count(const kbay_tensor& tensor) {
   return count;
 }
 
-/// What is left of `alignment` after a move by so many bytes.
+/// The alignment of an address `offset` bytes past one that is aligned to `alignment`.
 inline std::int64_t alignment_at(std::int64_t offset, std::int64_t alignment) {
   return (offset | alignment) & -(offset | alignment);
 }
 
-/// Whether the elements lie side by side, in row-major order.
+/// Whether the tensor is contiguous in row-major order.
 inline bool is_dense(const kbay_tensor& tensor) {
   std::int64_t expected = 1;
   for (int axis = tensor.rank - 1; axis >= 0; expected *= tensor.shape[axis--]) {
@@ -86,7 +86,7 @@ inline bool is_one_of(std::string_view name, std::initializer_list<std::string_v
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-/// The integers of an attribute, or none.
+/// The integers of an attribute, or an empty span if it is missing.
 inline Sizes attribute(const kbay_node& node, std::string_view name) {
   for (const kbay_attribute* entry : std::span(node.attributes, node.attribute_count)) {
     if (entry->name == name) return {entry->ints, static_cast<std::size_t>(entry->count)};
@@ -102,7 +102,7 @@ inline double real_attribute(const kbay_node& node, std::string_view name) {
   return 0;
 }
 
-/// On a device that has pointers.
+/// The buffer's address. Only for a device with KBAY_DEVICE_POINTERS.
 template <class T = char>
 T* address(const kbay_buffer& buffer) {
   return reinterpret_cast<T*>(static_cast<char*>(buffer.handle) + buffer.offset);
@@ -124,8 +124,8 @@ class Graph {
     return tensor(node(index).outputs[which]);
   }
 
-  /// Whether the node is one of `ops`, with no attribute outside `attributes`, and with types that
-  /// this SDK knows. A later runtime may add all three.
+  /// Whether the node is one of `ops`, has no attribute outside `attributes`, and has only dtypes
+  /// that this SDK knows. A newer runtime may add ops, attributes and dtypes.
   [[nodiscard]] bool matches(int index, std::initializer_list<std::string_view> ops,
                              std::initializer_list<std::string_view> attributes = {}) const {
     return is_one_of(op(index), ops) && understands(index, attributes);

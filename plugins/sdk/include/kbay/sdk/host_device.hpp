@@ -1,5 +1,5 @@
-// The extension "device/1" for a device that is the host itself. Work is done when its call
-// returns, so streams are nothing and an event is a time.
+// Implements the extension "device/1" for a device that is the host itself. All work is
+// synchronous, so streams are no-ops and an event is a timestamp.
 #pragma once
 
 #include <chrono>
@@ -9,7 +9,8 @@
 
 namespace kbay::sdk {
 
-/// A kbay_plugin.extension. `Describe` fills in the description and the speeds, or throws.
+/// Use this as kbay_plugin.extension. `Describe` fills in the description and the performance
+/// figures, or throws.
 template <void (*Describe)(const kbay_host&, kbay_device_info&)>
 const void* host_device(const char* extension) {
   using Clock = std::chrono::steady_clock;

@@ -4,10 +4,10 @@
 
 namespace kbay::sdk {
 
-/// The nodes of a chain of `ops` from node 0, or none. Each is the only user of the result before
-/// it, and takes nothing else that is computed here. All their tensors are of `dtype`, and they
-/// have no attribute outside `attributes`. In the step that is built, they are the nodes 0, 1 and
-/// so on.
+/// Matches a chain of `ops` that starts at node 0, and returns its nodes, or an empty list. Each
+/// node must be the only consumer of the previous result, and its other inputs must be graph
+/// inputs. All tensors must have `dtype`, and no attribute outside `attributes` is allowed. In the
+/// built step, the nodes are renumbered 0, 1 and so on.
 inline Nodes match(const Graph& graph, std::initializer_list<std::string_view> ops,
                    kbay_dtype dtype, std::initializer_list<std::string_view> attributes = {}) {
   Nodes chain;

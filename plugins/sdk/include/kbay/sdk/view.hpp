@@ -33,7 +33,7 @@ class View {
     return first_[offset];
   }
 
-  /// `count` places along an axis, `step` apart.
+  /// Takes `count` indices along `axis`, from `start` and `step` apart.
   [[nodiscard]] View slice(int axis, std::int64_t start, std::int64_t count = 1,
                            std::int64_t step = 1) const {
     View part = *this;
@@ -43,7 +43,7 @@ class View {
     return part;
   }
 
-  /// Repeated along the axes that it lacks or where it has one place, to the shape of `like`.
+  /// Broadcasts to the shape of `like`, by NumPy's rules.
   [[nodiscard]] View broadcast(const kbay_tensor& like) const {
     View wide = *this;
     wide.tensor_.rank = like.rank;
@@ -62,7 +62,7 @@ class View {
   T* first_;
 };
 
-/// Calls `body` with the elements at each place of views of one shape, in row-major order.
+/// Calls `body` on corresponding elements of views of the same shape, in row-major order.
 template <class Body, class First, class... Rest>
 void for_each(Body body, const View<First>& first, const View<Rest>&... rest) {
   const kbay_tensor& whole = first.tensor();
@@ -77,7 +77,7 @@ void for_each(Body body, const View<First>& first, const View<Rest>&... rest) {
         self(self, axis + 1, a + i * whole.strides[axis],
              others + i * rest.tensor().strides[axis]...);
     } else if (whole.strides[last] == 1 && ((rest.tensor().strides[last] == 1) && ...)) {
-      for (std::int64_t i = 0; i < size; ++i) body(a[i], others[i]...);  // which can be vectorized
+      for (std::int64_t i = 0; i < size; ++i) body(a[i], others[i]...);  // vectorizable
     } else {
       for (std::int64_t i = 0; i < size; ++i)
         body(a[i * whole.strides[last]], others[i * rest.tensor().strides[last]]...);
