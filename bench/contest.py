@@ -1,4 +1,4 @@
-"""Times contestants in turn, after checking what each computes."""
+"""Times implementations in alternating rounds, after checking each one's result."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ SPIN = "import os\nos.sched_setaffinity(0, [max(os.sched_getaffinity(0))])\nwhil
 class Entrant:
     program: str
     variant: str = ""
-    crowded: bool = False  # in its turns, another process keeps one core busy
+    crowded: bool = False  # while it is timed, another process keeps one core busy
 
 
 @dataclass(frozen=True)
 class Result:
-    seconds: Array  # one for each round
+    seconds: Array  # one time per round
     output: Array
-    peak_bytes: int = 0  # over what the process held before it had a job
+    peak_bytes: int = 0  # peak RSS above that of the idle process
     planning_seconds: float = 0
 
 
@@ -40,7 +40,7 @@ Results = dict[Entrant, Result]
 
 
 def ask(process: subprocess.Popen[str], request: dict[str, Any]) -> dict[str, Any]:
-    """A contestant is stopped between turns, so that its idle threads cannot spin."""
+    """Sends one request. Workers are paused between requests, so that idle threads cannot spin."""
     assert process.stdin
     assert process.stdout
     process.send_signal(signal.SIGCONT)
@@ -56,7 +56,7 @@ def resident(process: subprocess.Popen[str], key: str) -> int:
 
 
 class Material:
-    """A job's inputs in files, and its right result."""
+    """A job's input files and its expected result."""
 
     def __init__(self, job: Job, folder: Path) -> None:
         self.job, self.folder = job, folder
@@ -79,7 +79,7 @@ class Material:
 
     def checked_output(self, entrant: Entrant) -> Array:
         output = np.fromfile(self.folder / "output", DTYPES[self.job.result])
-        if entrant.variant not in ("fma", "read"):  # which only measure the machine
+        if entrant.variant not in ("fma", "read"):  # these only measure hardware limits
             wrong = output.astype(np.float32, copy=False) - self.exact.ravel()
             error = np.linalg.norm(wrong) / np.linalg.norm(self.exact)
             if not error <= TOLERANCES[self.job.result]:
@@ -95,13 +95,13 @@ class Contest:
     threads: int
     rounds: int
     turn_seconds: float = 0.06
-    statistic: str = "median"  # or "mean", of the calls in a turn
+    statistic: str = "median"  # or "mean", over the calls in one round
 
     def run(self, job: Job, entrants: list[Entrant]) -> Results:
         return self.run_each(dict.fromkeys(entrants, job))
 
     def run_each(self, jobs: dict[Entrant, Job]) -> Results:
-        """A peer that has no kernel for a half type is left out."""
+        """Times each entrant on its job, skipping libraries that lack an f16 or bf16 kernel."""
         with ExitStack() as stack:
             materials = {
                 job: Material(job, Path(stack.enter_context(tempfile.TemporaryDirectory())))

@@ -1,4 +1,4 @@
-"""From results to the cells of a table."""
+"""Formats benchmark results as Markdown table cells."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def fastest_of(results: Results, program: str) -> Result | None:
 
 
 def ratio(theirs: Result, ours: Result) -> float:
-    """The median over rounds, so that a drift of the machine's speed cancels."""
+    """The median of the per-round ratios, so that drift in the machine's speed cancels."""
     return float(np.median(theirs.seconds / ours.seconds))
 
 
@@ -57,7 +57,7 @@ def print_head(*titles: str) -> None:
 
 
 def cpu_description(build: Path) -> tuple[str, int]:
-    """The backend's own words, and its number of threads."""
+    """The cpu backend's description and its thread count."""
     listing = subprocess.check_output([build / "bin/kbay", "backends", "--json"])
     backends = json.loads(listing)["backends"]
     description = next(entry["description"] for entry in backends if entry["name"] == "cpu")

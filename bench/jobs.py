@@ -1,4 +1,4 @@
-"""What a contestant is asked to compute, and what NumPy makes of it."""
+"""Benchmark jobs: the graph to compute, and its NumPy reference."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Input:
     dtype: str = "f32"
     transposed: bool = False  # its last two axes are swapped in memory
     constant: bool = False
-    limit: int = 2  # of integers and bools
+    limit: int = 2  # exclusive upper bound for random integers and bools
 
     def noise(self, random: np.random.Generator) -> Array:
         if self.dtype in ("i64", "bool"):
@@ -42,11 +42,11 @@ class Input:
 
 @dataclass(frozen=True)
 class Job:
-    text: str  # of a graph, with the inputs x0, x1 and so on
+    text: str  # graph text, with the inputs x0, x1 and so on
     formula: Callable[..., Array]
     inputs: tuple[Input, ...]
-    result: str = "f32"  # the type of the first output
-    op: str = ""  # its name among the peers
+    result: str = "f32"  # the dtype of the first output
+    op: str = ""  # the op's name for the other libraries' workers
 
     def expected(self, inputs: list[Array]) -> Array:
         return np.asarray(self.formula(*(x.astype("f") if x.itemsize == 2 else x for x in inputs)))
@@ -83,7 +83,7 @@ def write_onnx(job: Job, inputs: list[Array], output: Shape, path: Path) -> None
     nodes, names = [], []
     for index, operand in enumerate(job.inputs):
         names.append(f"t{index}" if operand.transposed else f"x{index}")
-        if operand.transposed:  # which its optimizer folds into the product
+        if operand.transposed:  # ONNX Runtime folds this Transpose into the MatMul
             nodes.append(node("Transpose", [f"x{index}"], [f"t{index}"], perm=[1, 0]))
     nodes.append(
         node("MatMul", names, ["y"])

@@ -1,4 +1,4 @@
-"""Single kernels beside PyTorch, ONNX Runtime and oneDNN."""
+"""Benchmarks single kernels against PyTorch, ONNX Runtime and oneDNN."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def beside(job: Job, peers: list[Entrant], target: float, contest: Contest, titl
 
 def half_matmul(size: int, dtype: str, contest: Contest, title: str) -> None:
     job, ours = square_matmul(size, dtype), Entrant("kbay", dtype)
-    # Without hardware for halves, the peers would take minutes on the larger sizes.
+    # Without f16 or bf16 hardware, the other libraries would take minutes on the larger sizes.
     entrants = [ours, PYTORCH, ONEDNN] if size <= 512 else [ours]
     results = contest.run_each({OURS: square_matmul(size)} | dict.fromkeys(entrants, job))
     report(title, job, results, ours, against(ratio(results[OURS], results[ours]), 0.85, "our f32"))

@@ -1,4 +1,4 @@
-"""Ops that memory bounds, beside a copy."""
+"""Benchmarks memory-bound ops against the bandwidth of a copy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// Kernelbay's contestant in networks.py: the examples' own networks.
+// The Kernelbay worker for networks.py. It runs the example networks.
 #include <chrono>
 #include <iostream>
 
@@ -18,7 +18,8 @@ struct Entry {
   std::function<void()> reset = [] {};  ///< before each call, and not timed
 };
 
-/// The first call gives the loss after two updates, which depends on all of a step.
+/// Takes two steps first, so that the loss which is checked also depends on the backward pass and
+/// the optimizer.
 Entry training(const kbay::Backend& backend, const std::shared_ptr<kbay::nn::Module>& model,
                const kbay::MixedPrecisionTrainer::Loss& loss, kbay::TrainerOptions options,
                const std::vector<Tensor>& batch) {

@@ -31,9 +31,9 @@ OURS = Entrant("kbay", "f32")
 HALVES = [Entrant("kbay", "f16"), Entrant("kbay", "bf16")]
 PYTORCH = Entrant("pytorch")
 ONNX_RUNTIME = Entrant("onnxruntime")
-TOLERANCES = {"f16": 5e-3, "bf16": 4e-2}  # through twelve layers; f32 has 1e-4
+TOLERANCES = {"f16": 5e-3, "bf16": 4e-2}  # after twelve layers; f32 uses 1e-4
 PROMPT, DECODED = 64, 16
-# A child starts with its parent's peak, so a small process has to be the parent.
+# A child inherits its parent's peak RSS, so a small helper process has to be the parent.
 PEAK = """import resource, subprocess, sys
 subprocess.check_call(sys.argv[1:])
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"""
@@ -45,7 +45,7 @@ class Networks:
     scratch: Path
     threads: int
     rounds: int
-    # In the last race, over what each process held with its libraries loaded.
+    # Each worker's peak RSS in the last comparison, above that with only its libraries loaded.
     peaks: dict[Entrant, int] = field(default_factory=dict)
 
     @cached_property
@@ -76,7 +76,7 @@ class Networks:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def race(self, work: str, folder: Path, x: Array, entrants: list[Entrant]) -> Results:
-        """Each result is compared with the first entrant's."""
+        """Times the entrants, after checking each result against the first entrant's."""
         np.save(folder / "input.npy", x)
         job = {"work": work, "folder": str(folder), "threads": self.threads, "prompt": PROMPT}
         with ExitStack() as stack:
@@ -96,7 +96,7 @@ class Networks:
             times: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
             for turn in range(self.rounds):
                 for entrant in entrants[:: 1 if turn % 2 else -1]:
-                    ask(processes[entrant], {})  # the others have had the caches
+                    ask(processes[entrant], {})  # warm up the caches after the other workers
                     times[entrant].append(ask(processes[entrant], {})["seconds"])
             self.peaks = {key: resident(processes[key], "VmHWM") - idle[key] for key in entrants}
         each = DECODED if work == "decode" else 1
@@ -183,7 +183,7 @@ def activations(networks: Networks, title: str) -> None:
 
 
 def memory(networks: Networks, title: str) -> None:
-    """Of the whole program, from its start."""
+    """Reports the peak RSS of a whole run of kbay-gpt2."""
     np.save(networks.gpt2 / "input.npy", tokens(1, 16))
     command = [
         networks.build / "bin/kbay-gpt2",

@@ -15,7 +15,7 @@ from contest import Contest, Entrant
 from figures import cpu_description, fastest, median
 from jobs import Input, Job
 
-FLOPS_PER_THREAD = 1.92e9  # of one call in peers/machine.cpp
+FLOPS_PER_THREAD = 1.92e9  # per call; must match peers/machine.cpp
 
 
 def describe_machine(contest: Contest, description: str) -> None:

@@ -1,4 +1,4 @@
-"""f32 matmul on shapes that nobody chose."""
+"""Benchmarks f32 matmul on random shapes."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from kernels import MATMUL_PEERS, OURS, PROGRAMS
 
 COUNT = 40
 LARGEST = 4096
-# A batch is cut down to this much, so that a call takes well under a second.
+# Batches are limited to these sizes, so that a call takes well under a second.
 MOST_ELEMENTS = 2**25
 MOST_MULTIPLY_ADDS = 2**32
 
 
 def drawn(seed: int) -> dict[str, Job]:
-    """Of every four, one is batched, and one has a, b or both transposed."""
+    """Random matmuls. Of every four, one is batched, and one has a, b or both transposed."""
     random = np.random.default_rng(seed)
     jobs = {}
     for index in range(COUNT):

@@ -1,4 +1,5 @@
-// Kernelbay's contestant in sharding.py. usage: bench-sharding FOLDER single|full|grad-op|none
+// The Kernelbay worker for sharding.py.
+// usage: bench-sharding FOLDER single|full|grad-op|none
 #include <chrono>
 #include <fstream>
 #include <iostream>

@@ -34,7 +34,7 @@ PEERS = ("fsdp", "ddp")
 def contestant(
     options: argparse.Namespace, folder: Path, mode: str, ranks: int
 ) -> Iterator[Callable[[], Replies]]:
-    """Gives a function that runs a step. Between steps, each rank sleeps on a pipe of its own."""
+    """Yields a function that runs one step. Between steps, each rank blocks on its own pipe."""
     peer = [sys.executable, Path(__file__).parent / "peers/sharding_peers.py"]
     command = [*(peer if mode in PEERS else [options.build / "bench/bench-sharding"]), folder, mode]
     if mode != "single":
@@ -46,7 +46,7 @@ def contestant(
             os.mkfifo(pipe)
             stack.callback(pipe.unlink)
         job = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        # Opened for reading too, so that a contestant that dies early blocks nothing.
+        # Opened for reading too, so that opening does not block if a worker dies early.
         turns = [stack.enter_context(pipe.open("r+b", buffering=0)) for pipe in pipes]
 
         def step() -> Replies:
@@ -63,7 +63,7 @@ def write_tokens(folder: Path, rows: int, length: int) -> None:
 
 
 def speed(options: argparse.Namespace, folder: Path, mode: str) -> None:
-    """Two contestants at a time, since all of them would take 30 GB."""
+    """Times one mode against a single process. Running all modes at once would take 30 GB."""
     write_tokens(folder, 8, 128)
     with (
         contestant(options, folder, "single", 1) as single,
@@ -86,7 +86,7 @@ def speed(options: argparse.Namespace, folder: Path, mode: str) -> None:
 
 
 def memory(options: argparse.Namespace, folder: Path, model: torch.nn.Module) -> None:
-    """With two tokens a rank, so that activations take next to nothing."""
+    """Measures peak memory per rank, with two tokens each so that activations are negligible."""
     whole, block = (
         4 * sum(p.numel() for p in m.parameters()) for m in (model, model.transformer.h[0])
     )

@@ -1,4 +1,4 @@
-"""Kernelbay on a busy machine, at ten times the size, and from a cold start."""
+"""Benchmarks Kernelbay on a busy machine, at ten times the size, and from a cold start."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def convolution(batch: int) -> Job:
 
 
 def chain(nodes: int) -> Job:
-    """Blocks of five ops, whose values neither die out nor grow."""
+    """A chain of five-op blocks, whose values neither vanish nor grow."""
 
     def formula(x: Array, w: Array) -> Array:
         for _ in range(nodes // 5):
@@ -48,7 +48,7 @@ def chain(nodes: int) -> Job:
 
 
 def busy(contest: Contest, only: str) -> None:
-    # A stall is rare and long, so a median would not show it.
+    # Stalls are rare and long, so a median would hide them.
     contest = replace(contest, statistic="mean", turn_seconds=0.15, rounds=contest.rounds // 5 + 1)
     crowded = Entrant("kbay", crowded=True)
     jobs = {f"f32 matmul {size}": square_matmul(size) for size in (64, 128, 256, 1024)}
@@ -95,7 +95,7 @@ def growth(contest: Contest, only: str) -> None:
 
 
 def start(contest: Contest, python: Path) -> None:
-    """`python` has PyTorch."""
+    """Compares startup time with `import torch` in the interpreter `python`."""
     graph = "x: f32[64,64]; w: f32[64,64]; y = gelu_tanh(x @ w)"
     commands: list[list[str | Path]] = [
         [contest.build / "bin/kbay", "run", graph, "--random", "--backend", "cpu"],
@@ -107,7 +107,7 @@ def start(contest: Contest, python: Path) -> None:
         subprocess.run(command, check=True, capture_output=True)
         return time.perf_counter() - begun
 
-    # The first round brings the files into memory.
+    # The first round only warms the page cache.
     rounds = [[seconds(command) for command in commands] for _ in range(contest.rounds // 3 + 2)]
     ours, theirs = (Result(times[1:], np.empty(0)) for times in np.transpose(rounds))
     share = ratio(ours, theirs)

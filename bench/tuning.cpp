@@ -1,4 +1,5 @@
-// What tuning gains and what planning costs. docs/performance.md describes the method.
+// Measures the gain from autotuning and the cost of planning. docs/performance.md describes the
+// method.
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@ double seconds_to_plan(const kbay::Backend& backend, const kbay::Graph& graph, b
   return taken.count();
 }
 
-/// Feed-forward blocks of ten ops each, in so many different widths.
+/// Feed-forward blocks of ten ops each, with `widths` different hidden sizes.
 kbay::Graph network(int blocks, int widths) {
   kbay::Graph graph;
   auto input = [&, count = 0](const kbay::Shape& shape, bool constant = true) mutable {
@@ -52,7 +53,7 @@ void tuned_against_forced(const kbay::Backend& backend, const char* title,
     }
   };
   const kbay::Plan tuned = backend.plan(graph, {.tune = true, .on_race = note});
-  // The tuned plan runs twice, and the gap between the two is the noise.
+  // The tuned plan is timed twice, and the difference estimates the timing noise.
   std::vector plans{tuned, backend.plan(graph), tuned};
   for (const std::string& engine : engines)
     plans.push_back(backend.plan(graph, {.engines = {engine}}));

@@ -1,5 +1,5 @@
-// One contestant of the benchmark, in a process of its own so that no two thread pools meet.
-// run.py sends a JSON line with a job to prepare, or with a number of seconds to time it for.
+// A benchmark worker. Each library runs in its own process, so that thread pools do not interfere.
+// run.py sends a JSON line with either a job to prepare or a number of seconds to time it for.
 #pragma once
 
 #include <sys/mman.h>
@@ -17,7 +17,7 @@ namespace bench {
 using Shape = std::vector<std::int64_t>;
 using Call = std::function<void()>;
 
-/// Every contestant gets the same kind of memory, with the same data.
+/// Every worker gets the same kind of memory, with the same data.
 struct Array {
   Shape shape;
   std::string dtype;

@@ -1,6 +1,6 @@
 kbay_add_program(kbay-demo demo.cpp)
 
-# The networks alone, which the benchmarks run too.
+# The networks are a library because the benchmarks run them too.
 add_library(kbay_networks STATIC EXCLUDE_FROM_ALL common/files.cpp common/network.cpp gpt2/model.cpp gpt2/modules.cpp
   resnet/model.cpp)
 kbay_configure(kbay_networks)
@@ -19,7 +19,7 @@ find_path(KBAY_PNG_INCLUDE png.h)
 function(kbay_add_example target)
   kbay_add_program(${target} ${ARGN})
   target_link_libraries(${target} PRIVATE kbay_networks CLI11::CLI11)
-  # The work is in the runtime, and most of the compiler's time would go into the flags.
+  # The main file only parses flags, and CLI11 is slow to compile at higher optimization.
   set_source_files_properties(${ARGV1} PROPERTIES COMPILE_OPTIONS -O1)
 endfunction()
 

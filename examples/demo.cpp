@@ -1,5 +1,5 @@
-// Matmul, fused GELU, loss scaling and training on every usable backend, timed and checked against
-// the oracle.
+// Runs matmul, fused GELU, loss scaling and training on every usable backend, timed and checked
+// against the reference backend.
 #include <chrono>
 #include <cmath>
 #include <cstdio>
@@ -12,7 +12,7 @@ namespace {
 struct Kernel {
   const char* title;
   const char* graph;
-  double work;  // in one run
+  double work;  // FLOPs or bytes per run
   const char* unit;
 };
 
@@ -69,7 +69,7 @@ bool show_loss_scaling(const kbay::Backend& backend) {
   return right;
 }
 
-// The block learns to give back its input. Returns the losses.
+// Trains the block to reproduce its input, and returns the losses.
 std::vector<float> train_block(const kbay::Backend& backend, kbay::DType precision, int steps) {
   const kbay::Tensor x = backend.upload(kbay::Tensor::random(kbay::DType::f32, {16, 64, 256}, 0));
   kbay::MixedPrecisionTrainer trainer(backend, example::block(256), kbay::mse_loss,

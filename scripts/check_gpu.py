@@ -28,14 +28,14 @@ LIBRARIES = (
     "libnccl.so.2",
 )
 TOTAL_SECONDS = 460
-KEPT_CHARACTERS = 30_000  # of each end of a stage's output
+KEPT_CHARACTERS = 30_000  # kept from each end of a stage's output
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     command: list[str]
-    seconds: int  # with whatever the stages before it have left over
+    seconds: int  # time budget, plus whatever earlier stages left unused
     variables: dict[str, str] = field(default_factory=dict)
     lacks: str = ""
 
@@ -48,7 +48,7 @@ def toolkits() -> list[Path]:
 
 
 def find_libraries() -> dict[str, Path | None]:
-    """pip's come first, so that PyTorch and Kernelbay run on the same ones."""
+    """Searches pip's folders first, so that PyTorch and Kernelbay use the same libraries."""
     folders = [lib for site in sys.path for lib in sorted(Path(site).glob("nvidia/*/lib"))]
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     folders += [root / name for root in toolkits() for name in ("lib64", "lib")]
@@ -109,7 +109,7 @@ def stages(options: argparse.Namespace) -> list[Stage]:
         ),
         Stage("nccl", [*ranks, "--duration", "--test-suite-exclude=host"], 35, lacks=no_gpu),
         Stage("large", [*parity, "--no-skip", "--test-case=over 2^31*"], 20),
-        # Letting go of a device during exit is an API error, which the plugin expects.
+        # Freeing GPU resources at exit causes API errors, which the plugin expects.
         sanitized("memcheck", 17, "--report-api-errors", "no", "--padding", "256"),
         sanitized("racecheck", 37, "--kernel-name", "kns=kbay_"),
         Stage("bench", [*bench, "--only", options.rows], 120, lacks=no_torch),
@@ -118,7 +118,7 @@ def stages(options: argparse.Namespace) -> list[Stage]:
 
 
 def run(stage: Stage, variables: dict[str, str], seconds: float) -> tuple[str, str]:
-    """The verdict, and the output."""
+    """Runs a stage, and returns its verdict and its output."""
     if stage.lacks:
         return f"skipped: {stage.lacks}", ""
     with tempfile.TemporaryFile("w+", errors="replace") as log:

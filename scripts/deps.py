@@ -25,14 +25,14 @@ RATTLER = "py-rattler==0.30.0"
 @dataclass(frozen=True)
 class Group:
     pypi: tuple[str, ...] = ()
-    # The linux-64 build of a header-only package serves every processor.
+    # Header-only packages. Their linux-64 build works on every architecture.
     headers: tuple[str, ...] = ()
     binaries: tuple[str, ...] = ()
-    # Left out where conda-forge has no build for this processor.
+    # Skipped if conda-forge has no build for this architecture.
     optional: tuple[str, ...] = ()
     # Wheels of which only the folder include/ is used.
     header_wheels: tuple[str, ...] = ()
-    # For the Python among the group's own binaries.
+    # PyPI packages for the group's own conda Python.
     own_pypi: tuple[str, ...] = ()
 
 
@@ -138,7 +138,7 @@ def install_headers(wheel: str, python: Path, prefix: Path) -> None:
 def install(folder: Path, name: str) -> None:
     group = GROUPS[name]
     stamp = folder / f"{name}.installed"
-    pins = f"{folder} {group}"  # neither kind of environment survives a move
+    pins = f"{folder} {group}"  # neither a venv nor a conda prefix can be moved
     if stamp.exists() and stamp.read_text() == pins:
         return
     print(f"deps: installing {name} in {folder}", file=sys.stderr)

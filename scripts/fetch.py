@@ -17,7 +17,7 @@ FILES = [
     "merges.txt",
     "tokenizer.json",
 ]
-# timm's repositories do not name ImageNet's classes, and this one does.
+# timm's repositories lack ImageNet's class names, and this one has them.
 NAMES_IMAGENET = "microsoft/resnet-50"
 
 

@@ -59,7 +59,7 @@ def write_seeds(build: Path, parser: str, corpus: Path) -> None:
 
 
 def write_dictionary(path: Path) -> None:
-    """The names in the runtime's strings, and numbers at the edges."""
+    """Writes a libFuzzer dictionary: identifiers from the runtime's strings, and edge integers."""
     code = "".join(file.read_text() for file in sorted(SOURCE.glob("runtime/**/*.cpp")))
     words = set(re.findall(r'"([A-Za-z_][\w/]{2,24})"', code))
     words |= {str(number) for bits in (31, 32, 62, 63) for number in (2**bits - 1, -(2**bits))}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def commands_of(builds: list[str]) -> list[dict[str, str]]:
-    """One command for each file. The SIMD files are checked as AVX2 where they are built so."""
+    """One compile command per file. For the SIMD files, the AVX2 one is preferred."""
     commands: dict[str, dict[str, str]] = {}
     for build in builds:
         for entry in json.loads((Path(build) / "compile_commands.json").read_text()):
@@ -25,7 +25,7 @@ def commands_of(builds: list[str]) -> list[dict[str, str]]:
 
 
 def united(commands: list[dict[str, str]], sources: list[str]) -> list[str]:
-    """Each source is checked in the file through which the build compiles it."""
+    """Replaces sources that are part of a unity build with their unity files."""
     unities = [Path(entry["file"]) for entry in commands if "/Unity/" in entry["file"]]
     included = {
         Path(name) for file in unities for name in re.findall('#include "(.*)"', file.read_text())

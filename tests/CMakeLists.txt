@@ -5,9 +5,9 @@ kbay_configure(kbay_test_support)
 target_include_directories(kbay_test_support PUBLIC .)
 target_link_libraries(kbay_test_support PUBLIC kbay_trials doctest::doctest Threads::Threads ${CMAKE_DL_LIBS})
 
-# With Clang 22, doctest would name cases by their lines, which repeat among united files.
+# With Clang 22, doctest would name its functions by line number, which collides in a unity build.
 target_compile_definitions(kbay_test_support PUBLIC $<$<CXX_COMPILER_ID:Clang>:DOCTEST_COUNTER=__COUNTER__>)
-# Tests are short, and most of their time would go into optimizing them.
+# The tests run briefly, so more optimization would cost more build time than it saves.
 target_compile_options(kbay_test_support PUBLIC -O1)
 
 function(kbay_add_test_program target)
@@ -23,7 +23,8 @@ function(kbay_add_test name)
     ENVIRONMENT_MODIFICATION KBAY_CACHE_DIR=set:${PROJECT_BINARY_DIR}/tests/cache)
 endfunction()
 
-# `make test` leaves out the tests that are labelled slow, and `make test-all` their samples.
+# `make test` skips the tests labelled `slow`. `make test-all` skips their subsets, labelled
+# `sample`.
 function(kbay_add_labelled_test label name)
   kbay_add_test(${name} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS ${label})
@@ -47,7 +48,7 @@ if(rapidcheck_FOUND)
 else()
   kbay_skip_test(random_graphs)
 endif()
-# cpu runs once with each instruction set, and then come the other backends and oneDNN.
+# parity.others covers the other backends and oneDNN. cpu runs below, once per instruction set.
 kbay_add_test(parity.others parity-tests --source-file-exclude=*sizes.cpp --test-case-exclude=cpu/*)
 set_tests_properties(parity.others PROPERTIES ENVIRONMENT KBAY_TEST_BACKEND=-cpu)
 get_directory_property(isas DIRECTORY ${PROJECT_SOURCE_DIR}/backends/cpu DEFINITION isas)
@@ -76,7 +77,8 @@ if(NOT dnnl_FOUND)
 else()
   target_sources(parity-tests PRIVATE parity/onednn.cpp)
   kbay_add_labelled_test(sample sweep.onednn ${sweep} $<TARGET_FILE:kbay-cpu-onednn> --only sweep- --every 3)
-  # Each is a ceiling, so a processor that lacks one repeats a lower one, with other cases.
+  # ONEDNN_MAX_CPU_ISA is an upper limit. A CPU that lacks an ISA repeats a lower one, with another
+  # seed.
   set(seed 0)
   foreach(isa SSE41 AVX AVX2 AVX2_VNNI_2 AVX512_CORE AVX512_CORE_BF16 DEFAULT)
     math(EXPR seed "${seed} + 1")

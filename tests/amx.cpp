@@ -1,4 +1,4 @@
-// In a program that runs only f32, since a request for AMX holds for the whole process.
+// This test needs an executable that runs only f32, since AMX permission is process-wide.
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 namespace test {
 namespace {
 
-/// Whether the answer to one of arch_prctl's questions about register state includes AMX's tiles.
+/// Whether the XSAVE feature mask that an arch_prctl query returns includes AMX tile data.
 bool includes_tiles([[maybe_unused]] int question) {
   constexpr int kTileData = 18;
   std::uint64_t features = 0;

@@ -1,4 +1,4 @@
-// Statics that outlive main, and runtimes that come and go, end in a silent exit.
+// Checks that the process exits cleanly with statics that outlive main, and after many runtimes.
 #include "support/support.hpp"
 
 namespace test {
@@ -22,7 +22,7 @@ TEST_CASE("tensors, plans, contexts and functions outlive their runtime and main
   }
 }
 
-TEST_CASE("100 runtimes leave no thread behind") {
+TEST_CASE("creating and destroying 100 runtimes leaks no thread") {
   const auto threads = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
   };
@@ -30,7 +30,7 @@ TEST_CASE("100 runtimes leave no thread behind") {
   const auto before = threads();
   for (int i = 0; i < 100; ++i)
     CHECK(values(run(Runtime({.threads = 4}).backend("cpu"), "x @ x", {{"x", x}})[0])[0] == 100);
-  CHECK(threads() <= before + 3);  // the last to be joined may still be listed
+  CHECK(threads() <= before + 3);  // the last threads joined may still be listed
 }
 
 }  // namespace

@@ -20,8 +20,9 @@ kbay_precompile(kbay-cpu)
 target_include_directories(kbay-cpu PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 
-# The linker keeps one copy of an inline function, which could bring AVX-512 to an older processor.
-# So the higher instruction sets share none with other objects, which tests/package checks.
+# The linker keeps one copy of each inline function, and an AVX-512 copy would crash an older CPU.
+# So the higher instruction sets share no inline functions with other objects. tests/package checks
+# this.
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
     simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
@@ -33,7 +34,7 @@ foreach(isa ${isas})
   target_link_libraries(kbay-cpu PRIVATE kbay_cpu_${isa})
 endforeach()
 
-# A plugin of its own, so that cpu still works in a process where oneDNN cannot load.
+# A separate plugin, so that the cpu backend still works in a process where oneDNN cannot load.
 if(dnnl_FOUND)
   kbay_add_shipped_plugin(kbay-cpu-onednn
     onednn/convolution.cpp onednn/domain.cpp onednn/eltwise.cpp onednn/matmul.cpp onednn/plugin.cpp onednn/primitive.cpp)

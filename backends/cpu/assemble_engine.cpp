@@ -25,7 +25,7 @@ class Assemble : public sdk::Kernel {
     };
 
     if (graph.op(0) == "pad") {
-      // Along each axis in turn, the zeros on both sides of what the earlier axes have left.
+      // Zero the padding on both sides of each axis, except where an earlier axis has done so.
       constexpr Index kNoStrides[KBAY_MAX_RANK] = {};
       std::vector<Index> shape(result.shape, result.shape + result.rank);
       Index corner = 0;

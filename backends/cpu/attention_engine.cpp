@@ -1,5 +1,5 @@
-// cpu/attention: a block of queries goes through the keys a tile at a time, so that only one tile
-// of scores exists on each thread.
+// cpu/attention: FlashAttention-style. A block of queries visits the keys one tile at a time, so
+// each thread holds only one tile of scores.
 #include <cfloat>
 #include <cmath>
 #include <ops/sequence.hpp>
@@ -14,26 +14,24 @@ namespace {
 
 constexpr Index kBlockQueries = 64;
 constexpr Index kTileKeys = 48;
-constexpr Index kLoneKeys = 128;            // in a tile for one query
-constexpr Index kRunKeys = 24 * kLoneKeys;  // whole tiles, whose sums are then set aside
+constexpr Index kLoneKeys = 128;            // keys per tile on the single-query path
+constexpr Index kRunKeys = 24 * kLoneKeys;  // keys per partial sum; a whole number of tiles
 constexpr Index kMostLoneQueries = 4;
-constexpr Index kDepthSlice =
-    128;  // keeps the roundings of a long product within the check's bound
+constexpr Index kDepthSlice = 128;  // chunk size that keeps a long dot product within tolerance
 
-/// Some queries of one head, and one thread's memory for them.
+/// A block of queries of one head, with the thread's scratch buffers.
 struct Job {
   const kbay_run& run;
   Index batch;
   Index head;
   Index first;
   Index count;
-  Index end;  ///< of the keys that the first query sees
+  Index end;  ///< the number of keys visible to the first query
   float* queries;
-  float*
-      totals;  ///< a row of weights' sums, and rows of weighted values; then both for earlier runs
+  float* totals;  ///< softmax denominators and weighted values, then both for earlier key chunks
   float* scores;
-  float* spare;               ///< a tile of keys, of values or of the mask, and at last the results
-  bool skips_hidden = false;  ///< a hidden value is left out, and not weighted by 0
+  float* spare;               ///< holds a tile of keys, values or mask, and finally the results
+  bool skips_hidden = false;  ///< skip masked values instead of multiplying them by 0
 };
 
 class Attention : public sdk::Kernel {
@@ -46,15 +44,14 @@ class Attention : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
-    // Sharp scores give tiny weights, whose subnormal products would take the processor's slow
-    // path.
+    // A peaked softmax gives tiny weights, whose subnormal products are very slow on a CPU.
     const auto mode = detail::SubnormalMode::flushing_results();
     shares_.run([&](Index first, Index last, int worker) {
       float* const scratch = sdk::address<float>(run.workspace) + worker * scratch_floats();
       for (Index unit = first; unit < last; ++unit) {
         Job job = job_for(run, unit, scratch);
         attend(job);
-        // A value that is not finite reaches all queries of the block, even through a weight of 0.
+        // 0 * NaN is NaN, so a masked non-finite value spoils the block. If so, redo it without it.
         job.skips_hidden =
             (op_.causal || mask_.tensor.dtype == KBAY_BOOL) && !are_finite(job.spare, width_);
         if (job.skips_hidden) attend(job);
@@ -118,7 +115,7 @@ class Attention : public sdk::Kernel {
                       key);
   }
 
-  /// Some keys or values as f32, in the rows of a product's left operand.
+  /// A Product whose left operand is `count` keys or values, converted to f32 if necessary.
   [[nodiscard]] Product with_rows_of(const Heads& operand, const Job& job, Index key,
                                      Index count) const {
     const kbay_tensor& tensor = operand.tensor;
@@ -150,10 +147,10 @@ class Attention : public sdk::Kernel {
     }
   }
 
-  /// The rows from `totals` on that are in use at this key.
+  /// How many rows of `totals` are in use at this key.
   [[nodiscard]] Index sum_rows(Index key) const { return (key < kRunKeys ? 1 : 2) * (width_ + 1); }
 
-  // One long sum would round too much.
+  // Every kRunKeys keys, moves the sums to a second accumulator to limit rounding error.
   void set_run_aside(const Job& job, Index key, Index pitch) const {
     if (key % kRunKeys != 0) return;
     const Index count = (width_ + 1) * pitch;
@@ -165,7 +162,8 @@ class Attention : public sdk::Kernel {
 
   void attend(const Job& job) const { block_ == 1 ? attend_alone(job) : attend_together(job); }
 
-  /// The slow way to add a tile's weighted values. False if the tile does not need it.
+  /// The slow path, which adds only the unmasked values of a tile. Returns false if it is not
+  /// needed.
   [[nodiscard]] bool adds_seen_values(const Job& job, Index key, Index count, Index pitch) const {
     if (!job.skips_hidden || (key + count <= job.end && mask_.tensor.dtype != KBAY_BOOL))
       return false;
@@ -181,8 +179,8 @@ class Attention : public sdk::Kernel {
     return true;
   }
 
-  // Everything is held transposed, with the queries along the vectors. So the softmax needs no sum
-  // across a vector, and neither keys nor values are packed.
+  // All buffers are transposed, with one query per SIMD lane. So the softmax needs no horizontal
+  // reduction, and neither keys nor values need packing.
   void attend_together(const Job& job) const {
     const Index pitch = round_up(job.count, matrix_.vector);
     float largest[kBlockQueries];
@@ -245,7 +243,8 @@ class Attention : public sdk::Kernel {
            {job.count, width_, result_.tensor.strides[2], result_.tensor.strides[3]});
   }
 
-  // For decoding: the vectors run along each key and each value, which are read once, in place.
+  // The single-query path, for decoding. It vectorizes along the head dimension, and reads each key
+  // and value once, in place.
   void attend_alone(const Job& job) const {
     float largest = -FLT_MAX;
 
@@ -287,7 +286,7 @@ class Attention : public sdk::Kernel {
   Index keys_;
   Index depth_;
   Index width_;
-  Index block_;  // of queries
+  Index block_;  // queries per block
   Index blocks_;
   WorkPartition shares_;
 };

@@ -1,5 +1,5 @@
-// cpu/attention_gradient: a thread takes one head of keys, and computes the weights again for a few
-// queries at a time. So its memory grows with the keys, and not with their square.
+// cpu/attention_gradient: each thread takes one key/value head, and recomputes the softmax weights
+// for a few queries at a time. So memory is linear in the sequence length.
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -13,8 +13,7 @@ namespace kbay::cpu {
 namespace {
 
 constexpr Index kBlockQueries = 36;
-constexpr Index kDepthSlice =
-    128;  // keeps the roundings of a long product within the check's bound
+constexpr Index kDepthSlice = 128;  // chunk size that keeps a long dot product within tolerance
 
 /// Rows of f32 in a thread's scratch.
 struct Rows {
@@ -29,7 +28,7 @@ struct Scratch {
   Index floats = 0;
 
   Scratch(float* start, Index keys, Index depth, Index width) {
-    // An odd number of cache lines in a row spreads the rows over the cache's sets.
+    // An odd number of cache lines per row avoids cache set conflicts.
     const auto take = [&](Index rows, Index cols) {
       const Index pitch = (ceil_div(cols, 16) | 1) * 16;
       const Index offset = std::exchange(floats, floats + rows * pitch);
@@ -58,13 +57,12 @@ class AttentionGradient : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
-    const auto mode = detail::SubnormalMode::flushing_results();  // as in the forward op
+    const auto mode = detail::SubnormalMode::flushing_results();  // subnormal products are slow
     shares_.run([&](Index first, Index last, int worker) {
       const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, keys_,
                         depth_, width_);
       for (Index unit = first; unit < last; ++unit) {
-        // What is not finite passes through a weight of 0, to keys and queries that it is hidden
-        // from.
+        // 0 * NaN is NaN, so masked non-finite inputs can leak. If so, redo the head without them.
         if (!run_head(run, own, unit / heads_, unit % heads_, false) &&
             (op_.causal || mask_.tensor.dtype == KBAY_BOOL))
           run_head(run, own, unit / heads_, unit % heads_, true);
@@ -73,13 +71,13 @@ class AttentionGradient : public sdk::Kernel {
   }
 
  private:
-  /// Some queries of one head.
+  /// A block of queries of one head.
   struct Queries {
     Index batch;
     Index head;
     Index first;
     Index count;
-    Index length;  ///< of the keys in use
+    Index length;  ///< the number of valid keys
     bool skips_hidden;
   };
 
@@ -125,7 +123,7 @@ class AttentionGradient : public sdk::Kernel {
     }
   }
 
-  /// Returns whether all that it read was finite, which the first rows of its results show.
+  /// Returns false if an input was not finite, which shows in the first rows of dq and dk.
   bool run_head(const kbay_run& run, const Scratch& own, Index batch, Index head,
                 bool skips_hidden) const {
     const char* const k = k_.at(run, batch, head, 0);
@@ -185,7 +183,7 @@ class AttentionGradient : public sdk::Kernel {
     store_(rows_of(dq_), own.dq.data, own.dq.pitch, block_of(dq_, count));
   }
 
-  /// The slow way through the last three products, for one query and the keys that it sees.
+  /// The slow path: accumulates dq, dk and dv for one query, skipping its masked keys.
   void add_seen_terms(const kbay_run& run, const Scratch& own, const Queries& block,
                       Index row) const {
     const auto is_hidden = [&](Index key) {
@@ -207,7 +205,7 @@ class AttentionGradient : public sdk::Kernel {
     }
   }
 
-  /// Turns one row of scores into weights.
+  /// Applies the mask and the softmax to one row of scores.
   void weigh(const kbay_run& run, const Scratch& own, const Queries& block, Index row,
              Index seen) const {
     float* const scores = own.weights.row(row);
@@ -236,7 +234,7 @@ class AttentionGradient : public sdk::Kernel {
   Map add_;
   MatrixKernels matrix_;
   RowKernels passes_;
-  Index heads_;  // of keys
+  Index heads_;  // key/value heads
   Index group_;
   Index queries_;
   Index keys_;

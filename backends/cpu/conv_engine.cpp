@@ -1,5 +1,5 @@
-// cpu/conv: convolution as a product of the image's patches and the weights, with any pointwise
-// chain as its epilogue. A few patches at a time are gathered, in the first cache.
+// cpu/conv: convolution as an implicit GEMM, with any pointwise chain as its epilogue. Image
+// patches (im2col rows) are gathered a few at a time, and stay in L1.
 #include "engines.hpp"
 #include "gemm.hpp"
 #include "patches.hpp"
@@ -49,7 +49,7 @@ class Conv : public sdk::Kernel {
            problem.epilogue.emplace(graph, 1, graph.node_count(), kernels, op_.y, -1).operands())
         tensors_.push_back(operand.tensor);
     }
-    // The epilogue's operand 0 is the product, which is not in memory.
+    // The epilogue's operand 0 is the GEMM result, which is not a tensor and so gets stride 0.
     const auto loop = [&](Index size, Index a_stride, Index b_stride, int axis, Index times = 1) {
       Loop made{size, {a_stride, b_stride}};
       for (std::size_t i = GemmProblem::kC; i < tensors_.size(); ++i)
@@ -70,7 +70,8 @@ class Conv : public sdk::Kernel {
     const Index* a = plain ? in_memory : numbered;
     problem.gathered = plain ? nullptr : &patches_;
     problem.cols = loop(outputs, 0, weights_.strides[0], 1);
-    // Weights that are not packed are OHWI, where a size of 1 may have any stride.
+    // Unpacked weights are OHWI. Their K stride is hard-coded, since an axis of size 1 may have
+    // any.
     problem.depth = {weights_.shape[1] * window.taps(), {plain ? x.strides[1] : 1, 1}};
     problem.batch = merged(
         {loop(y.shape[0], a[0], 0, 0), loop(y.shape[2], a[2], 0, 2), loop(y.shape[3], a[3], 0, 3)});
@@ -87,7 +88,7 @@ class Conv : public sdk::Kernel {
   sdk::Convolution op_;
   kbay_tensor weights_;
   Patches patches_;
-  std::vector<int> tensors_;  // in the order of the problem's strides
+  std::vector<int> tensors_;  // tensor ids, in the order of the GemmProblem's strides
   Gemm gemm_;
 };
 
@@ -102,7 +103,8 @@ void propose(const sdk::Proposal& proposal) {
   sdk::Offer offer{.nodes = sdk::fusable_nodes(
                        graph, [&](int node) { return Program::supports(graph, node, kernels); })};
 
-  // The vectors run along a group's outputs, and every patch is gathered once.
+  // Cost model: a group's output channels are padded to whole vectors, and each group pays for
+  // gathering its patches.
   constexpr Index kGatherInOutputs = 4;
   const Index outputs = w.shape[0] / op.groups;
   const Index computed =

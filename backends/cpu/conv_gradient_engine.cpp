@@ -1,5 +1,5 @@
-// cpu/conv_gradient: both gradients of a convolution, as products with gathered patches. The groups
-// run one after another.
+// cpu/conv_gradient: the input and weight gradients of conv2d, as implicit GEMMs. Groups run one
+// after another.
 #include <deque>
 #include <numeric>
 
@@ -12,11 +12,11 @@ namespace {
 
 using Kind = sdk::Convolution::Kind;
 
-/// The part of a workspace that starts at a multiple of the buffers' alignment.
+/// Rounds a size up, so that the next part of the workspace stays aligned.
 Index room_for(Index bytes) { return round_up(bytes, KBAY_BUFFER_ALIGNMENT); }
 
-/// The pixels along one side that lie `first` into each stride. They meet the same few taps, so
-/// their gradient is a convolution of dy with those taps alone, and with no stride.
+/// The input pixels along one axis whose coordinate modulo the stride is `first`. The same filter
+/// taps touch all of them, so their gradient is a stride-1 convolution of dy with those taps alone.
 struct Phase {
   Phase(const sdk::Window& window, int side, Index first, Index size)
       : pixels(ceil_div(size - first, window.stride[side])) {
@@ -31,7 +31,7 @@ struct Phase {
   }
 
   Index pixels;
-  std::vector<Index> taps;  ///< in the order in which they pass over dy
+  std::vector<Index> taps;  ///< in the order in which they are applied to dy
   Index padding = 0;
   Index dilation;
 };
@@ -84,11 +84,11 @@ class InputGradient : public sdk::Kernel {
   }
 
  private:
-  /// One phase down and one across.
+  /// The GEMM for one pair of a vertical and a horizontal phase.
   struct Part {
     Patches patches;
     Patches::Positions pixels;
-    Index first_pixel;  ///< its offset in dx
+    Index first_pixel;  ///< offset in dx
     std::vector<Index> weight_rows{};
     std::optional<Gemm> gemm{};
   };
@@ -149,18 +149,18 @@ class InputGradient : public sdk::Kernel {
   kbay_tensor dy_;
   const kbay_host& host_;
   Store store_;
-  Index outputs_;  // in a group, as are the channels
+  Index outputs_;  // outputs_ and channels_ are per group
   Index channels_;
   Index element_;
   Index lane_;
-  bool is_staged_;          // a part's pixels go through the workspace, as dense lanes
-  std::deque<Part> parts_;  // which must not move, since each Gemm points at its patches
+  bool is_staged_;          // results go to the workspace first, and are then scattered to dx
+  std::deque<Part> parts_;  // a deque, because each Gemm points at its part's patches
   Index packed_bytes_ = 0;
   Index stage_bytes_ = 0;
   Index scratch_bytes_ = 0;
 };
 
-/// The transposed patches of x, times dy. The product has a row for each tap and channel.
+/// dw = transpose(patches of x) @ dy. The product has one row per filter tap and input channel.
 class WeightGradient : public sdk::Kernel {
  public:
   WeightGradient(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
@@ -217,10 +217,10 @@ class WeightGradient : public sdk::Kernel {
   sdk::Convolution op_;
   kbay_tensor x_;
   kbay_tensor dw_;
-  kbay_tensor dy_;  // with its channels last
+  kbay_tensor dy_;  // channels-last
   const kbay_host& host_;
   Store store_;
-  Index outputs_;  // in a group, as are the channels
+  Index outputs_;  // outputs_ and channels_ are per group
   Index channels_;
   Index element_;
   Index lane_;
@@ -242,9 +242,9 @@ void propose(const sdk::Proposal& proposal) {
   if (for_input && phases_along(graph, op, 0) * phases_along(graph, op, 1) > kMostPhases)
     return proposal.decline("the stride is too large");
 
-  // The vectors run along a group's channels of the result.
+  // Cost model: the result's channels per group are padded to whole vectors.
   const Index useful = for_input ? w.shape[1] : w.shape[0] / op.groups;
-  constexpr Index kGatherInChannels = 4;  // each group gathers its own patches
+  constexpr Index kGatherInChannels = 4;  // a group's cost for gathering patches, in channels
   const Index computed = round_up(useful, kernels_for(proposal.target).matrix(w.dtype).vector) +
                          (op.groups > 1 ? kGatherInChannels : 0);
   sdk::Offer offer{

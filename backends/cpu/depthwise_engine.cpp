@@ -1,6 +1,6 @@
-// cpu/depthwise: convolution whose groups have one channel or a few, and both of its gradients. All
-// three are sums of products of two tensors' pixels, and differ in which pixels they pair. The
-// forward op and the input's gradient take any pointwise chain as their epilogue.
+// cpu/depthwise: convolution with one or a few channels per group, and both of its gradients. All
+// three sum products of two tensors' pixels, and differ only in which pixels they pair. The forward
+// op and the input gradient take any pointwise chain as their epilogue.
 #include <numeric>
 
 #include "engines.hpp"
@@ -11,7 +11,7 @@ namespace {
 
 using Kind = sdk::Convolution::Kind;
 
-/// What the two kernels share. The operands a and b are the node's inputs.
+/// The pixel pairing that both kernels below use. a and b are the node's two inputs.
 class Pairing {
  public:
   Pairing(const sdk::Graph& graph, const Kernels& kernels)
@@ -29,7 +29,7 @@ class Pairing {
     for (const int side : {0, 1}) pair_up(graph, side);
   }
 
-  /// Sums one line of results, from one image of a and, for the weights' gradient, of b.
+  /// Computes one row of results from one image of a and, for the weight gradient, one image of b.
   void sum(const kbay_run& run, Index image, PixelPairs down, Index first, Index length,
            char* lanes) const {
     const bool for_weights = op.kind == Kind::weight_grad;
@@ -54,15 +54,15 @@ class Pairing {
   kbay_tensor b;
   kbay_tensor result;
   Index channels;
-  Index group;  ///< the channels in each
+  Index group;  ///< channels per group
   Index element;
   Index lane;
-  std::vector<PixelPairs> pairs[2];  ///< for each result, down and across
+  std::vector<PixelPairs> pairs[2];  ///< per result coordinate: [0] for height, [1] for width
   Index a_steps[2] = {};
   Index b_steps[2] = {};
 
  private:
-  // Each tap at each position of the window meets one pixel, or the padding.
+  // Fills pairs[side] with the pixel that each tap reads at each window position, skipping padding.
   void pair_up(const sdk::Graph& graph, int side) {
     const int axis = 2 + side;
     pairs[side].resize(result.shape[axis]);
@@ -89,7 +89,7 @@ class Pairing {
   Depthwise sum_;
 };
 
-/// The forward op, or the gradient for the input. A unit of work is a line of the result.
+/// The forward op or the input gradient. The unit of work is one row of the result.
 class Lines : public sdk::Kernel {
  public:
   Lines(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
@@ -144,15 +144,15 @@ class Lines : public sdk::Kernel {
 
   Pairing in_;
   Program epilogue_;
-  std::vector<kbay_tensor> operands_;  // the epilogue's
-  Index pixels_;                       // in a tile
+  std::vector<kbay_tensor> operands_;  // the epilogue's operands
+  Index pixels_;                       // pixels per tile
   Index sums_bytes_;
   Index scratch_bytes_;
   WorkPartition shares_;
 };
 
-/// The gradient for the weights. The lines of dy are cut into parts by the shape alone, so that any
-/// number of threads adds in the same order.
+/// The weight gradient. The rows of dy are partitioned by shape alone, so the summation order does
+/// not depend on the thread count.
 class Filters : public sdk::Kernel {
  public:
   Filters(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
@@ -212,7 +212,7 @@ class Filters : public sdk::Kernel {
 };
 
 void propose(const sdk::Proposal& proposal) {
-  constexpr Index kLongestSum = 1024;  // which is not blocked, and could leave the check's bound
+  constexpr Index kLongestSum = 1024;  // sums are not chunked, so more could exceed the tolerance
   const sdk::Graph& graph = proposal.graph;
   if (!sdk::Convolution::is_at(graph, 0)) return proposal.decline("it runs convolution");
   const sdk::Convolution op(graph);
@@ -234,7 +234,7 @@ void propose(const sdk::Proposal& proposal) {
   if (!for_weights)
     offer.nodes = sdk::fusable_nodes(
         graph, [&](int node) { return Program::supports(graph, node, kernels); });
-  // Each multiply-add waits for two loads.
+  // Each FMA needs two loads, so the kernel reaches half of the peak rate.
   offer.seconds =
       sdk::estimate_seconds(graph, offer.nodes, 2 * op.flops(graph), *proposal.target.device);
   for (const int id : sdk::inputs(graph.node(0))) {

@@ -21,7 +21,7 @@ Index Gemm::packed_bytes(const Kernels& kernels, kbay_dtype dtype, Index depth, 
   return depth * round_up(cols, kernels.matrix(dtype).panel_cols) * sdk::size_of(dtype);
 }
 
-// Slices of the depth, each a row of panels.
+// The packed layout is a sequence of K slices, each a row of column panels.
 void Gemm::pack(const char* b, char* packed, std::span<const Index> row_offsets) const {
   const Index panel = matrix_.panel_cols;
   const Index cols = problem_.cols.size;
@@ -100,7 +100,7 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
     index /= blocks;
     task.first_gathered += first * loop.strides[kA];
     for (std::size_t i = problem_.gathered == nullptr ? kA : kB; i < count; ++i) {
-      // A product that only the epilogue reads has no memory.
+      // The pointer is null for a product that only the epilogue reads.
       if (task.corners[i] != nullptr)
         task.corners[i] += first * loop.strides[i] * element_bytes_[i];
     }
@@ -139,7 +139,7 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
   }
 }
 
-// The copy of a transposed a would wait for each of its lines.
+// Prefetches the next chunk of a transposed a, whose copy would otherwise miss on every cache line.
 PrefetchRange Gemm::next_a_range(const Task& task, Index row, Index k) const {
   if (!keeps_a_transposed_ || problem_.gathered != nullptr) return {};
   const Index pitch = problem_.depth.strides[kA];
@@ -150,7 +150,8 @@ PrefetchRange Gemm::next_a_range(const Task& task, Index row, Index k) const {
           kCacheLine, ceil_div(chunk_rows_ * element, kCacheLine) + 1};
 }
 
-// b may come from memory, and its copy or the first strip would wait for all of a slice.
+// Prefetches the next K slice of b. Otherwise packing it, or the first strip of rows, would stall
+// on DRAM.
 PrefetchRange Gemm::next_b_range(const Task& task, Index k) const {
   if (task.rows <= 2 * matrix_.strip_rows || source_ == Source::dot) return {};
   const auto b = reinterpret_cast<std::uintptr_t>(task.corners[kB]);

@@ -4,8 +4,8 @@
 
 namespace kbay::cpu {
 
-/// Each block of c is computed by one thread, so threads never wait for each other. It goes through
-/// the depth in slices; a slice of b stays in the second cache while strips of a pass by.
+/// A blocked GEMM. One thread computes each block of c, so there are no barriers. It walks K in
+/// slices, and a slice of b stays in L2 while strips of a's rows are multiplied with it.
 class Gemm {
  public:
   Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host);
@@ -13,12 +13,12 @@ class Gemm {
   [[nodiscard]] Index workspace_bytes() const {
     return all_scratch_bytes() + (parts_ - 1) * part_bytes();
   }
-  /// `bases` has the first element of each tensor, in the order of the strides.
+  /// `bases` has each tensor's address, in the order of the GemmProblem's strides.
   void run(char* const* bases, char* workspace) const;
 
-  /// The packed form of one matrix b. It keeps b's type, and does not depend on a.
+  /// The size of one prepacked matrix b. Packing keeps b's dtype, and does not depend on a.
   static Index packed_bytes(const Kernels& kernels, kbay_dtype dtype, Index depth, Index cols);
-  /// `row_offsets`, if any, say where each row of b starts, in place of the stride along the depth.
+  /// If `row_offsets` is given, it has the offset of each row of b, and replaces the K stride.
   void pack(const char* b, char* packed, std::span<const Index> row_offsets = {}) const;
 
  private:
@@ -50,32 +50,32 @@ class Gemm {
   MatrixKernels matrix_;
   Load load_a_;
   Load load_b_;
-  Index element_;  // bytes of a stored element of b
+  Index element_;  // element size of b in bytes
   Index lane_;
   std::vector<Index> element_bytes_;
   Source source_;
   bool copies_a_ = false;
-  bool keeps_a_transposed_ = false;  // in its copy
+  bool keeps_a_transposed_ = false;  // the scratch copy of a is stored transposed
 
   Index block_rows_ = 0;
   Index block_cols_ = 0;
-  Index slice_ = 0;  // of the depth
-  Index parts_ = 1;  // of the depth; all but the first have sums of their own, after the scratch
+  Index slice_ = 0;  // size of a K slice
+  Index parts_ = 1;  // split-K parts; all but the first have partial sums after the scratch
   Index part_depth_ = 0;
-  Index chunk_rows_ = 0;  // of a, between one epilogue and the next
+  Index chunk_rows_ = 0;  // rows of a that are multiplied between epilogue runs
   Index row_blocks_ = 1;
   Index col_blocks_ = 1;
   Index blocks_ = 1;
   Index blocks_per_task_ = 1;
   Index tasks_ = 1;
-  bool is_one_call_ = false;  // for each product: there is nothing to copy, cut or finish
+  bool is_one_call_ = false;  // each product is one kernel call, with no copy, blocking or epilogue
   Product product_{};         // the fields that all calls share
   Multiply multiply_ = nullptr;
   Map add_ = nullptr;
   Index epilogue_rows_ = 1;
   Index epilogue_cols_ = 1;
 
-  // Offsets in a thread's scratch, which starts with the panels of b.
+  // Offsets in a thread's scratch buffer, which starts with the packed panels of b.
   Index a_offset_ = 0;
   Index sums_offset_ = 0;
   Index registers_offset_ = 0;

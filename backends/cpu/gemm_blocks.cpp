@@ -1,4 +1,4 @@
-// How a Gemm cuts its work up.
+// Chooses a Gemm's block sizes, its division among threads and its scratch layout.
 #include <bit>
 #include <utility>
 
@@ -8,7 +8,7 @@ namespace kbay::cpu {
 namespace {
 
 constexpr Index kSlice = 256;
-// A b of so many bytes comes from memory, and is read in place as a few parallel streams.
+// A b of this size comes from DRAM, and is read in place, a few rows at a time.
 constexpr Index kLeastStreamedBytes = Index{16} << 20;
 constexpr Index kStreamedSlice = 32;
 constexpr Index kDotSlice = 4096;
@@ -16,11 +16,13 @@ constexpr Index kRowsAhead = 16;
 constexpr Index kMostParts = 16;
 constexpr Index kMostBlockRows = 1024;
 constexpr Index kMostSummedCols = 4096;
-// In cycles: a task that is worth handing to another thread, and one that is worth cutting again.
+// In cycles: the smallest task worth giving to another thread, and the size at which a thread's
+// share is split into several tasks.
 constexpr double kLeastTask = 2500;
 constexpr double kAmpleTask = 1e6;
 
-// Part of the packed format. A shorter panel of halves would end before the prefetcher got going.
+// The K slice of the packed format. It is doubled for f16 and bf16, because a shorter panel would
+// end before the hardware prefetcher starts.
 Index packed_slice(Index element) { return element == 2 ? 2 * kSlice : kSlice; }
 
 }  // namespace
@@ -42,7 +44,7 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
   } else {
     element_bytes_.push_back(lane_);
   }
-  // A transposed a is read in place if its lines stay in the first cache from strip to strip.
+  // A transposed a is read in place if its cache lines stay in L1 from one strip to the next.
   const Index a_depth = problem_.depth.strides[kA];
   const Index a_bytes = std::abs(a_depth) * lane_;
   const bool is_near = problem_.rows.size * problem_.depth.size * lane_ <= kL1Bytes ||
@@ -68,7 +70,7 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
 void Gemm::cut_depth(double cycles) {
   const Index cols = problem_.cols.size;
   const Index depth = std::max<Index>(problem_.depth.size, 1);
-  // With few rows, threads do best on whole rows of b, and on sums of their own.
+  // With few rows, split K: each thread reads whole rows of b and keeps its own partial sums.
   if (source_ == Source::in_place && !problem_.epilogue && problem_.batch.empty() &&
       problem_.rows.size <= 64 && depth >= 256 && cycles >= 4 * kLeastTask)
     parts_ = static_cast<Index>(
@@ -91,12 +93,12 @@ void Gemm::choose_blocks(double cycles) {
   const Index panel = matrix_.panel_cols;
   const Index strip = matrix_.strip_rows;
   const Index batch = iterations(problem_.batch);
-  // The second cache also holds the next slice of b, and what passes by of a and c.
+  // Use a quarter of L2, which must also hold the next slice of b and parts of a and c.
   const Index room = std::max(l2_bytes() / 4, Index{256} << 10);
   const Index fitting = std::max(room / (slice_ * lane_) / panel, Index{1}) * panel;
   Index widest =
       source_ == Source::dot || (source_ == Source::in_place && rows <= strip) ? cols : fitting;
-  // Sums that are read again have to stay near too.
+  // Partial sums that are read again must stay in the cache too.
   if (problem_.epilogue || problem_.depth.size > slice_) widest = std::min(widest, kMostSummedCols);
   col_blocks_ = ceil_div(cols, widest);
   row_blocks_ = ceil_div(rows, kMostBlockRows);
@@ -104,7 +106,7 @@ void Gemm::choose_blocks(double cycles) {
   cycles *= static_cast<double>(batch);
   const auto threads =
       static_cast<Index>(std::clamp<double>(cycles / kLeastTask, 1, host_.threads));
-  // More tasks than threads let one that falls behind be helped.
+  // More tasks than threads allow load balancing.
   const double per_thread = cycles / static_cast<double>(threads);
   const Index wanted =
       threads * static_cast<Index>(std::clamp<double>(per_thread / kAmpleTask, 1, 2));
@@ -117,8 +119,8 @@ void Gemm::choose_blocks(double cycles) {
     const bool cols_left = col_blocks_ < ceil_div(cols, col_unit);
     const bool rows_left = rows / (row_blocks_ + 1) >= strip / 2;
     if (!cols_left && !rows_left) break;
-    // Cores that write parts of the same rows fetch each other's lines, so the rows go first while
-    // enough are left to pay for reading b again.
+    // Threads that write parts of the same rows suffer false sharing. So split rows first, as long
+    // as each block keeps enough rows to amortize reading b again.
     const Index left = rows / (row_blocks_ + 1);
     const Index width = cols / col_blocks_;
     const bool shares_little = cols / (col_blocks_ + 1) >= 256 && slice_ >= kSlice / 2;
@@ -137,7 +139,7 @@ void Gemm::choose_blocks(double cycles) {
       threads == 1 ? std::max<Index>(blocks_, 1) : std::max<Index>(blocks_ / tasks, 1);
   tasks_ = ceil_div(blocks_, blocks_per_task_);
 
-  // A transposed a is copied in whole cache lines.
+  // A transposed a gets larger chunks, so that it is copied in whole cache lines.
   const Index chunk = (problem_.depth.strides[kA] == 1 && source_ != Source::dot ? 2 : 8) * strip;
   chunk_rows_ = copies_a_ || problem_.epilogue ? std::min(chunk, block_rows_) : block_rows_;
 }
@@ -147,7 +149,7 @@ void Gemm::lay_out_scratch(const Kernels& kernels) {
     return std::exchange(scratch_bytes_,
                          scratch_bytes_ + round_up(elements * lane_, KBAY_BUFFER_ALIGNMENT));
   };
-  // An odd number of cache lines in a row spreads the rows over the cache's sets.
+  // An odd number of cache lines per row avoids cache set conflicts.
   const auto padded = [&](Index count) { return (ceil_div(count * lane_, 64) | 1) * 64 / lane_; };
   if (source_ == Source::copied || source_ == Source::widened)
     take(slice_ * round_up(block_cols_, matrix_.panel_cols));

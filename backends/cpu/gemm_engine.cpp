@@ -20,7 +20,7 @@ constexpr int kA = GemmProblem::kA;
 constexpr int kB = GemmProblem::kB;
 constexpr int kC = GemmProblem::kC;
 
-/// `tensors` are a, b, and what has the product's shape.
+/// `tensors` has a, b, and then the tensors with the result's shape.
 GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors) {
   const kbay_tensor& a = graph.input(0, 0);
   const kbay_tensor& b = graph.input(0, 1);
@@ -31,7 +31,7 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
     for (const int id : tensors) loops[axis].strides.push_back(graph.tensor(id).strides[axis]);
   }
   loops.back() = {a.shape[last], {a.strides[last], b.strides[last - 1]}};
-  // One element is as adjacent as can be.
+  // An axis of size 1 counts as contiguous, whatever its stride.
   for (Loop& loop : std::span(loops).last(3)) {
     if (loop.size == 1) std::ranges::fill(loop.strides, 1);
   }
@@ -41,7 +41,7 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
       b.dtype, merged({loops.begin(), loops.end() - 2}), loops[last - 1], loops[last], loops.back(),
       {},      (b.flags & KBAY_TENSOR_PACKED) != 0};
   problem.a_dtype = a.dtype;
-  // A batch that shares b is just more rows.
+  // A batch axis that shares b is folded into the rows.
   if (!problem.batch.empty() && problem.batch.back().strides[kB] == 0) {
     problem.rows = problem.batch.back();
     problem.batch.pop_back();
@@ -49,7 +49,7 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
   return problem;
 }
 
-/// (b' a') is the transpose of the product, with the vectors along its other side.
+/// The problem transpose(c) = transpose(b) @ transpose(a), which vectorizes along M instead of N.
 GemmProblem transposed(GemmProblem problem) {
   std::swap(problem.rows, problem.cols);
   std::swap(problem.dtype, problem.a_dtype);
@@ -102,7 +102,7 @@ class GemmKernel : public sdk::Kernel {
     return transposed(std::move(problem));
   }
 
-  std::vector<int> tensors_;  // in the order of the problem's strides
+  std::vector<int> tensors_;  // tensor ids, in the order of the GemmProblem's strides
   Gemm gemm_;
 };
 

@@ -6,9 +6,9 @@ namespace kbay::cpu {
 namespace {
 
 constexpr Index kMostDotRows = 32;
-constexpr Index kMostRowsInPlace = 96;  // more pay for a copy of b
-constexpr Index kNarrowBytes = 512;     // such rows of b are as good as a panel
-// In cycles.
+constexpr Index kMostRowsInPlace = 96;  // with more rows, packing b pays off
+constexpr Index kNarrowBytes = 512;     // rows of b this short are as fast as a packed panel
+// The cost model's constants, in cycles.
 constexpr double kToMoveElement = 1.2;
 constexpr double kToMoveVector = 2;
 constexpr double kToTurnVector = 12;
@@ -18,12 +18,12 @@ constexpr double kForNarrowVector = 0.4;
 
 double real(Index count) { return static_cast<double>(count); }
 
-/// To make `along` adjacent in a copy.
+/// The cost of copying an operand so that the axis `along` becomes contiguous.
 double cycles_to_copy(const Loop& along, const Loop& across, int operand, Index vector) {
   const double vectors = real(ceil_div(along.size, vector));
   const double one_by_one = kToMoveElement * real(along.size) * real(across.size);
   if (along.strides[operand] == 1) return kToMoveVector * vectors * real(across.size);
-  // Short groups that follow each other are dealt out within registers.
+  // Short interleaved groups are deinterleaved with register shuffles.
   if (across.strides[operand] == 1 && along.strides[operand] == across.size && across.size <= 8 &&
       along.size >= vector)
     return kToStartPass + vectors * real(across.size) * real(across.size + 2) / 2;
@@ -35,7 +35,7 @@ double vectors_in_tiles(const GemmProblem& problem, const MatrixKernels& matrix)
   const Index whole = problem.cols.size / matrix.vector;
   const Index rest = problem.cols.size % matrix.vector;
   if (rest == 0) return real(whole);
-  // With few rows, how the threads share the work matters more.
+  // The discount for a half-width last vector needs many rows. With few, threading matters more.
   const bool is_narrow =
       whole > 0 && rest <= matrix.narrow_lanes && problem.rows.size > kMostRowsInPlace;
   return real(whole) + (is_narrow ? kForNarrowVector : 1);
@@ -51,7 +51,7 @@ Source source_for_tiles(const GemmProblem& problem, const MatrixKernels& matrix)
   const Index pitch = std::abs(problem.depth.strides[GemmProblem::kB]);
   const Index bytes = pitch * sdk::size_of(problem.dtype);
   const bool is_small = problem.depth.size * bytes <= kL1Bytes;
-  // Rows that are a multiple of 1 KiB apart would fall into too few sets of the caches.
+  // A row stride that is a multiple of 1 KiB causes cache set conflicts.
   const bool spreads = bytes % 1024 != 0;
   return is_small || bytes <= kNarrowBytes || (spreads && problem.rows.size <= kMostRowsInPlace)
              ? Source::in_place
@@ -66,7 +66,7 @@ GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix
   const Loop& rows = problem.rows;
   const Loop& cols = problem.cols;
   const Loop& depth = problem.depth;
-  // A single row is bound by reading b.
+  // With a single row, the time goes into reading b.
   const double passes = std::max(real(rows.size), kToMoveVector);
 
   GemmMethod tiles{source_for_tiles(problem, matrix),

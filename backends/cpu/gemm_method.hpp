@@ -1,5 +1,5 @@
-// A batch of matrix products, and the quickest way through it. That depends on its shapes and
-// strides alone, so every number of threads gives the same bits.
+// Describes a batched matmul, and chooses the fastest method for it. The choice depends only on
+// shapes and strides, so results are bitwise identical for any thread count.
 #pragma once
 
 #include <optional>
@@ -13,8 +13,8 @@ namespace kbay::cpu {
 class GatheredRows {
  public:
   virtual ~GatheredRows() = default;
-  /// Fills `rows` rows of lanes, `pitch` apart, with `depth` elements from `k` on. Rows are
-  /// numbered by the problem's strides for a.
+  /// Writes `rows` rows in the compute dtype, `pitch` apart, each with the `depth` elements from
+  /// `k` on. Row numbers follow the GemmProblem's strides for a.
   virtual void load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
                     Index depth) const = 0;
 };
@@ -31,30 +31,30 @@ struct GemmProblem {
   Loop rows;
   Loop cols;
   Loop depth;
-  /// Its operand 0 is the product. Without one, c is lanes, with adjacent columns unless the source
-  /// is `dot`.
+  /// The epilogue's operand 0 is the product. With no epilogue, c must have the compute dtype, and
+  /// contiguous rows unless the method is Source::dot.
   std::optional<Program> epilogue;
   bool b_is_packed = false;
-  const GatheredRows* gathered = nullptr;  ///< outlives the Gemm
-  bool gathers_transposed = false;         ///< its rows are a's columns
-  kbay_dtype a_dtype = dtype;              ///< it has the same lanes as b's
+  const GatheredRows* gathered = nullptr;  ///< must outlive the Gemm
+  bool gathers_transposed = false;         ///< the gathered rows are the columns of a
+  kbay_dtype a_dtype = dtype;              ///< must have the same compute dtype as b
 };
 
-/// How the tiles get at b.
+/// How the microkernel reads b.
 enum class Source {
-  in_place,   // few rows or a narrow b: copying it would cost more than it saves
-  dot,        // few rows, and b is adjacent along the depth
-  copied,     // each slice is packed into panels of lanes
-  prepacked,  // panels are read as they are
-  widened,    // each slice of prepacked halves is converted once for many rows
+  in_place,   // few rows or a narrow b: packing would cost more than it saves
+  dot,        // dot products: few rows, and b is contiguous along K
+  copied,     // each K slice is packed into panels of the compute dtype
+  prepacked,  // prepacked panels are read directly
+  widened,    // each slice of prepacked f16 or bf16 is converted once for many rows
 };
 
 struct GemmMethod {
   Source source;
-  double cycles;  ///< for one product, roughly; a multiply-add of vectors takes one
+  double cycles;  ///< estimate for one product, counting a vector FMA as one cycle
 };
 
-/// What may be counted on to stay in the first cache.
+/// A conservative estimate of how much data stays in L1.
 constexpr Index kL1Bytes = Index{16} << 10;
 
 GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix);

@@ -1,4 +1,4 @@
-// What attention and its gradient share.
+// Helpers shared by attention and its gradient.
 #pragma once
 
 #include <cmath>
@@ -8,7 +8,7 @@
 
 namespace kbay::cpu {
 
-/// A tensor [B,H,S,D], or an absent one.
+/// An optional [B,H,S,D] operand of attention.
 struct Heads {
   int id;
   kbay_tensor tensor{};
@@ -29,7 +29,7 @@ struct Heads {
   }
 };
 
-/// Whether a mask of bools hides a key from a query.
+/// Whether a boolean mask hides a key from a query.
 inline bool hides(const Heads& mask, const kbay_run& run, Index batch, Index head, Index query,
                   Index key) {
   return mask.tensor.dtype == KBAY_BOOL && *mask.at(run, batch, head, query, key) == 0;
@@ -39,7 +39,8 @@ inline bool are_finite(const float* values, Index count) {
   return std::all_of(values, values + count, [](float value) { return std::isfinite(value); });
 }
 
-/// By attention's optional `length`. One out of range is a fault, and counts as 0.
+/// The number of valid keys, from the optional `length` input. An out-of-range length reports a
+/// fault and counts as 0.
 inline Index keys_in_use(const Heads& length, const kbay_run& run, Index batch, Index keys) {
   if (length.id == sdk::kAbsent) return keys;
   const Index given = *reinterpret_cast<const Index*>(length.at(run, batch, 0, 0));

@@ -66,7 +66,7 @@ class Indexing : public sdk::Kernel {
     if (copy_ && bases[0] != bases[1]) copy_->run(bases, sdk::address(run.workspace));
 
     if (fold_ != nullptr) return add_slices(run);
-    // One thread copies all the slices of a row, so that of equal indices the last counts.
+    // In index_copy, one thread copies all slices of a row, so the last duplicate index wins.
     const Index run_length = copy_ ? slices_.size : 1;
     const Index units = iterations(outer_) * (copy_ ? 1 : slices_.size);
     WorkPartition(units, 4 * run_length * row_.size, host_).run([&](Index first, Index last, int) {
@@ -79,9 +79,10 @@ class Indexing : public sdk::Kernel {
   }
 
  private:
-  using Pick = std::pair<Index, Index>;  // an index, and its slice
+  using Pick = std::pair<Index, Index>;  // {destination index, source slice}
 
-  // The slices for one index are added by one thread, in their order and in f64.
+  // index_add. One thread adds all slices for an index, in order and in f64, so it is
+  // deterministic.
   void add_slices(const kbay_run& run) const {
     auto* const picks = sdk::address<Pick>(run.workspace);
     Index count = 0;
@@ -132,7 +133,8 @@ class Indexing : public sdk::Kernel {
     return sdk::address<Index>(run.buffers[ids_.index]);
   }
 
-  // The hardware cannot know which row comes next.
+  // Copies a row with non-temporal stores, and prefetches the next, which the hardware cannot
+  // predict.
   void stream_row(char* to, const char* from, const char* next) const {
     constexpr Index kPiece = 1024;
     const Index bytes = row_.size * element_;
@@ -144,7 +146,7 @@ class Indexing : public sdk::Kernel {
     }
   }
 
-  /// For a list, whose slices are single elements. gather and scatter come to this.
+  /// The fast path for slices of one element, to which gather and scatter are lowered.
   void move_elements(const kbay_run& run, Index first, Index last) const {
     const auto move_as = [&]<class Bits>(Bits) {
       const auto* const from = sdk::address<const Bits>(run.buffers[ids_.from]);
@@ -205,16 +207,16 @@ class Indexing : public sdk::Kernel {
   Index limit_ = 0;
   Load load_ = nullptr;
   Store store_ = nullptr;
-  Fold fold_ = nullptr;  // for an index_add
+  Fold fold_ = nullptr;  // set only for index_add
   Map narrow_ = nullptr;
-  // The strides are those of what is read, of the result, and then of the index.
+  // These loops have the strides of the source, the result and the index, in that order.
   Loop slices_;
   std::vector<Loop> outer_;
   Loop row_{1, {0, 0}};
   bool is_verbatim_ = false;
-  Store stream_ = nullptr;  // of words, for a large selection
+  Store stream_ = nullptr;  // non-temporal 32-bit stores, for a large index_select
   void (*finish_streaming_)() = nullptr;
-  std::optional<TiledLoop> copy_;  // of x, unless it selects
+  std::optional<TiledLoop> copy_;  // copies x to the result; empty for index_select
 };
 
 }  // namespace

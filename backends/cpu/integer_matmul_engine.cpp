@@ -1,4 +1,4 @@
-// cpu/integer_matmul: plain loops, which wrap.
+// cpu/integer_matmul: plain loops. Overflow wraps around.
 #include "engines.hpp"
 #include "kernels.hpp"
 

@@ -1,4 +1,4 @@
-// What this processor has.
+// Detects the CPU's instruction sets and cache sizes.
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,12 +28,12 @@ extern const Kernels kKernels;
 
 namespace {
 
-/// From the lowest to the highest.
+/// The kernel tables that this CPU can run, from the lowest instruction set to the highest.
 std::vector<const Kernels*> usable_kernels() {
 #if defined(__aarch64__)
   return {&neon::kKernels};
 #else
-  // These also ask whether the operating system saves the registers. F16C is older than AVX2.
+  // __builtin_cpu_supports also checks that the OS saves the registers. AVX2 implies F16C.
   std::vector<const Kernels*> usable{&baseline::kKernels};
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
   usable.push_back(&avx2::kKernels);
@@ -60,7 +60,7 @@ const Kernels& named(const std::string& name, const char* origin) {
 }  // namespace
 
 bool exceeds_l3(Index bytes) {
-  // A large cache is shared among many cores, of which this work has only some.
+  // A large L3 is shared by many cores, so count on only part of it.
   constexpr Index kMostCounted = Index{32} << 20;
   const Index cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
   return bytes >= (cache > 0 ? std::min(cache, kMostCounted) : kMostCounted);

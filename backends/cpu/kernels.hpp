@@ -10,17 +10,17 @@ namespace kbay::cpu {
 
 using Index = std::int64_t;
 
-/// The type in which `dtype` is held while it is worked on: f64, f32, i64 or i32.
+/// The compute dtype (the type of a SIMD lane) for values stored as `dtype`: f64, f32, i64 or i32.
 constexpr kbay_dtype lane_of(kbay_dtype dtype) {
   if (dtype == KBAY_F16 || dtype == KBAY_BF16) return KBAY_F32;
   return dtype == KBAY_U8 || dtype == KBAY_I8 || dtype == KBAY_BOOL ? KBAY_I32 : dtype;
 }
 
-constexpr Index kCacheLine = 64;  ///< of the caches, in bytes
-/// How far ahead a stream is fetched. The hardware stops at the end of each page.
+constexpr Index kCacheLine = 64;  ///< in bytes
+/// The software prefetch distance. The hardware prefetcher stops at page boundaries.
 constexpr Index kPrefetchBytes = 8192;
 
-/// Into the second cache. The line need not exist.
+/// Prefetches into L2. The address need not be valid.
 [[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past any object
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
@@ -29,7 +29,7 @@ constexpr Index kPrefetchBytes = 8192;
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
-/// out[i] = f(a[i], b[i], c[i]), in lanes. `out` may be one of the inputs.
+/// out[i] = f(a[i], b[i], c[i]), in the compute dtype. `out` may be one of the inputs.
 using Map = void (*)(void* out, const void* a, const void* b, const void* c, Index count);
 
 /// A rectangle of a tensor. The strides are in elements.
@@ -38,27 +38,27 @@ struct Block {
   Index cols;
   Index row_stride;
   Index col_stride;
-  Index ahead = 0;  ///< in bytes, to the next block; a load that transposes fetches that
+  Index ahead = 0;  ///< byte offset of the next block, which a transposing load prefetches
 };
-/// Between a block of a tensor and rows of lanes that start `pitch` apart.
+/// Convert between a block of a tensor and a buffer in the compute dtype, with rows `pitch` apart.
 using Load = void (*)(void* lanes, Index pitch, const void* tensor, const Block& block);
 using Store = void (*)(void* tensor, const void* lanes, Index pitch, const Block& block);
 
 enum class Reduction { sum, max, min };
-/// Folds dense rows of lanes into totals, which are f64 or i64. The block's strides are those of
-/// the totals, and 0 along what is reduced.
+/// Reduces dense rows of the compute dtype into f64 or i64 totals. The block's strides are those of
+/// the totals, and are 0 on reduced axes.
 using Fold = void (*)(void* totals, const void* lanes, const Block& block);
 
-/// Returns whether every result is finite. With `stream`, f32 and f64 are written past the caches.
+/// Returns whether every result is finite. With `stream`, f32 and f64 use non-temporal stores.
 using Unscale = bool (*)(void* out, const void* in, float scale, Index count, bool stream);
 
-/// Memory that will be read next, and is fetched meanwhile: a line in each step along the depth of
-/// a tile. It need not exist, so its address is a number.
+/// Memory that the GEMM microkernel prefetches while it computes, one cache line per K step. The
+/// address is an integer because it need not be valid.
 struct PrefetchRange {
   std::uintptr_t start = 0;
-  Index step = 0;     ///< in bytes, as is the next
-  Index advance = 0;  ///< from one tile's first line to the next tile's
-  Index tiles = 0;    ///< that have something to fetch
+  Index step = 0;     ///< bytes between the lines that one tile prefetches
+  Index advance = 0;  ///< bytes from one tile's first line to the next tile's
+  Index tiles = 0;    ///< how many more tiles have something to prefetch
   PrefetchRange* then = nullptr;
 
   static PrefetchRange dense(std::uintptr_t start, Index bytes, Index depth) {
@@ -67,7 +67,7 @@ struct PrefetchRange {
   }
 };
 
-/// The most vectors of sums in a product that `interleaves`.
+/// The most accumulator vectors for which Product::interleaves has an effect.
 constexpr Index kMostInterleaved = 3;
 
 /// c = a b, or c += a b. All strides are in elements.
@@ -75,64 +75,64 @@ struct Product {
   Index rows;
   Index cols;
   Index depth;
-  const void* a;  ///< lanes
+  const void* a;  ///< in the compute dtype
   Index a_row;
   Index a_depth;
-  const void* b;  ///< in its own type; readable to the end of its last vector, unless it is ragged
+  /// in its storage dtype; readable to the end of its last vector unless b_is_ragged
+  const void* b;
   Index b_depth;
-  Index b_panel;  ///< from one panel of columns to the next; for `dot`, from one column
-  void* c;        ///< lanes
+  Index b_panel;  ///< stride between column panels, or for `dot` between columns
+  void* c;        ///< in the compute dtype
   Index c_row;
   bool accumulate;
-  Index c_col = 1;  ///< only `dot` takes another
+  Index c_col = 1;  ///< only `dot` supports other values
   bool b_is_ragged = false;
-  Index b_ahead = 0;  ///< unless it is 0, what lies so many bytes on is fetched as b is read
-  /// Lets a tile of few sums keep several of each, which changes the order of the additions.
+  Index b_ahead = 0;  ///< prefetch distance for b in bytes, or 0 for none
+  /// Lets a small tile use several accumulators per result, which changes the summation order.
   bool interleaves = false;
-  PrefetchRange* prefetch_range = nullptr;  ///< it is moved on past what has been fetched
+  PrefetchRange* prefetch_range = nullptr;  ///< advanced past what has been prefetched
 };
 
 using Multiply = void (*)(const Product&);
 
 struct MatrixKernels {
-  Index vector;      ///< lanes in a register
+  Index vector;      ///< SIMD lanes per register
   Index strip_rows;  ///< rows that `multiply` holds in registers
   Index panel_cols;
-  Index narrow_lanes;  ///< a last vector with no more than these takes half a register
-  bool masks;          ///< a ragged b is read as fast as another
-  /// With b in lanes.
+  Index narrow_lanes;  ///< a tail of at most this many lanes uses a half-width register
+  bool masks;          ///< masked loads make a ragged b as fast as a padded one
+  /// For b in the compute dtype.
   Multiply multiply;
-  /// With b in its own type, converted as it is read, once for each strip.
+  /// For b in its storage dtype, converted on load, once per strip of rows.
   Multiply multiply_stored;
-  /// For a and b that are both adjacent along the depth.
+  /// For a and b that are both contiguous along K.
   Multiply dot;
-  /// Copies a block of b, whose rows are the depth, into panels of lanes. The last vector is filled
-  /// up with zeros.
+  /// Packs a K x N block of b into panels of the compute dtype. The last vector is zero-padded.
   void (*pack)(void* panels, const void* b, const Block& block);
 };
 
-/// Scores with a row for each key and a column for each query, on their way through a softmax.
+/// One tile of an online softmax. The scores have a row per key and a column per query.
 struct ScoreBlock {
-  float* scores;  ///< they become weights, relative to `largest`
+  float* scores;  ///< overwritten with exp(score - largest)
   Index keys;
-  Index pitch;  ///< of all the rows here, which are filled to a whole number of vectors
+  Index pitch;  ///< row stride of all these buffers, a whole number of vectors
   Index queries;
-  float* largest;  ///< so far, as are the next two
+  float* largest;  ///< running maximum per query; `totals` and `sums` also accumulate
   float* totals;
-  float* sums;  ///< rows of weighted values, which are brought to the new `largest`
+  float* sums;  ///< rows of weighted values, rescaled to the new maximum
   Index sum_rows;
 };
 
-/// What the passes over a row do for the memory beyond the caches.
+/// Prefetch and store hints for a row kernel whose tensors exceed L3.
 struct MemoryHints {
-  std::uintptr_t next = 0;  ///< each vector fetches this, and moves it on by the step
+  std::uintptr_t next = 0;  ///< prefetched once per vector, and then advanced by `step`
   Index step = 0;
-  bool streams = false;  ///< the last pass writes past the caches, to whole and aligned vectors
+  bool streams = false;  ///< the last pass uses non-temporal stores; needs whole, aligned vectors
 };
 
-/// On rows of f32. `out` may be `in`, and `flow` may be null.
+/// Kernels on rows of f32. `out` may be `in`, and `hints` may be null.
 struct RowKernels {
-  /// It may pass over NaN.
+  /// The maximum. It may ignore NaN.
   float (*largest)(const float* in, Index count, MemoryHints* hints);
   /// The sum of exp(in - shift), whose terms go to `out` unless that is null.
   double (*exponentiate)(float* out, const float* in, Index count, float shift, MemoryHints* hints);
@@ -142,82 +142,85 @@ struct RowKernels {
   /// Layer norm if `centred`, and else RMS norm. `bias` may be null.
   void (*normalize)(float* out, const float* in, Index count, const float* scale, const float* bias,
                     double eps, bool centred, MemoryHints* hints);
-  /// The gradient of that for x, and the terms of the gradient for the scale. No two may overlap.
+  /// The backward pass of `normalize`: dx, and the per-element terms of the scale's gradient. The
+  /// buffers must not overlap.
   void (*normalize_back)(float* dx, float* terms, const float* dy, const float* x, Index count,
                          const float* scale, double eps, bool centred);
-  /// Turns the gradient for a softmax's `weights` into that for its scores.
+  /// Softmax backward, in place: turns the gradient for `weights` into the gradient for the scores.
   void (*softmax_back)(float* gradient, const float* weights, Index count);
   /// Sets a score to -inf where the flag is 0.
   void (*hide)(float* scores, const std::int32_t* flags, Index count);
   void (*weigh)(const ScoreBlock& block);
 };
 
-/// Windows of f32 that lie wholly inside an image. Result `i` of a run has its taps `step * i`
-/// after those of the first. Strides and offsets are in elements.
+/// f32 pooling windows that do not touch the padding. Result `i` of a run reads `step * i` elements
+/// after the first result's taps. Strides and offsets are in elements.
 struct Windows {
   float* results;
   const float* image;
   const Index* taps;
   Index tap_count;
-  Index length;  ///< of a run, whose results are adjacent
+  Index length;  ///< contiguous results per run
   Index runs;
   Index result_stride;  ///< from run to run
   Index image_stride;
-  Index ahead;   ///< what lies so far on from each tap is fetched
-  bool streams;  ///< runs of whole cache lines are written past the caches
+  Index ahead;   ///< prefetch distance from each tap
+  bool streams;  ///< use non-temporal stores for runs of whole cache lines
 };
 using PoolRun = void (*)(const Windows& windows);
 
-/// Between the pixels of one tile and its place in each of 16 planes. The channels are adjacent,
-/// and a whole number of vectors.
+/// Winograd transforms between one tile's pixels and its entries in the 16 transformed planes. The
+/// channels must be contiguous, and a whole number of vectors.
 struct WinogradKernels {
-  /// From 4x4 pixels.
+  /// The input transform, from 4x4 pixels.
   void (*from_pixels)(float* planes, Index plane_stride, const float* const* pixels,
                       Index channels);
-  /// To 2x2 pixels, side by side.
+  /// The output transform, to 2x2 pixels stored consecutively.
   void (*to_pixels)(float* pixels, const float* planes, Index plane_stride, Index channels);
 };
 
-/// The pairs of pixels that one result of a depthwise convolution multiplies, along one side.
+/// The pairs of pixels that one result of a depthwise convolution multiplies, along one spatial
+/// axis.
 struct PixelPairs {
   Index a = 0;  ///< the first pair's offsets, in elements
   Index b = 0;
   Index count = 0;
 };
 
-/// A line of results with adjacent channels. Each is a sum over the pairs down and across, of
-/// products of a and b, channel by channel. Steps are in elements.
+/// One row of channels-last results. Each is the per-channel sum of a * b over the vertical and
+/// horizontal pixel pairs. Steps are in elements.
 struct DepthwiseLine {
-  void* results;  ///< dense lanes
-  const void* a;  ///< in their own type
+  void* results;  ///< dense, in the compute dtype
+  const void* a;  ///< a and b are in their storage dtype
   const void* b;
   Index channels;
   PixelPairs down;
   const PixelPairs* across;  ///< for each result
   Index length;
-  Index a_steps[2];  ///< from pair to pair, down and across
+  Index a_steps[2];  ///< stride between pairs: {vertical, horizontal}
   Index b_steps[2];
-  enum Kind { forward, input_gradient, weight_gradient } kind;  ///< the last adds to the results
-  /// The channels of a group: a power of two, and at most a vector. Each meets all the others.
+  enum Kind { forward, input_gradient, weight_gradient } kind;  ///< weight_gradient accumulates
+  /// Channels per group: a power of two, and at most one vector.
   Index group;
-  Index member_step;  ///< to the weights for a group's next input channel, in b or in the results
+  Index member_step;  ///< the weights' stride between input channels, in b or in the results
 };
 using Depthwise = void (*)(const DepthwiseLine& line);
 
 struct Kernels {
   const char* name;
   Index vector_bytes;
-  /// Null for an op or a lane that has none. Beside the graph's ops there are "fma", "gelu_fma"
-  /// and "gelu_tanh_fma", which start from a * b + c, and "relu of 2" and "relu of 3", of a sum.
+  /// Null if the op is unsupported for this compute dtype. Besides the graph's ops there are fused
+  /// ones: "fma", "gelu_fma" and "gelu_tanh_fma" start from a * b + c, and "relu of 2" and "relu of
+  /// 3" are the ReLU of a sum.
   Map (*map)(std::string_view op, kbay_dtype lane);
-  /// Like `map`, but it writes past the caches. There is one for the costly ops.
+  /// Like `map`, but with non-temporal stores. Only the expensive ops have such a version.
   Map (*streaming_map)(std::string_view op, kbay_dtype lane);
-  /// From stored elements to stored elements, not lanes. Null but for the cheapest ops on f32 and
-  /// halves.
+  /// Like `map`, but directly on storage dtypes. Null except for the cheapest ops on f32, f16 and
+  /// bf16.
   Map (*direct)(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
-  /// Makes this thread's streamed writes visible to the others.
+  /// A store fence, which makes this thread's non-temporal stores visible to other threads.
   void (*finish_streaming)();
-  /// Gives lanes of `to` that hold only values of `to`.
+  /// The results are rounded to `to`, but held in its compute dtype.
   Map (*cast)(kbay_dtype lane, kbay_dtype to);
   Load (*load)(kbay_dtype dtype);
   Store (*store)(kbay_dtype dtype);
@@ -232,12 +235,13 @@ struct Kernels {
   Depthwise (*depthwise)(kbay_dtype dtype);
 };
 
-/// Whether a pass that moves this much would push its own output out of the last cache. Then it
-/// pays to write past the caches, which saves reading each line before it is overwritten.
+/// Whether a pass that moves `bytes` would evict its own output from L3. Non-temporal stores then
+/// pay off, since they avoid reading each cache line before overwriting it.
 bool exceeds_l3(Index bytes);
 Index l2_bytes();
 
-/// The best that the processor has, or the one that KBAY_CPU_ISA names. Throws if it cannot run.
+/// The best kernels for this CPU, or those that KBAY_CPU_ISA names. Throws if the CPU lacks that
+/// ISA.
 const Kernels& choose_kernels();
 /// The kernels that a device's architecture names.
 const Kernels& kernels_for(const kbay_target& target);

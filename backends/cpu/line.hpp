@@ -6,7 +6,7 @@
 
 namespace kbay::cpu {
 
-/// One axis of a tensor, worked on as f32. Offsets are in elements.
+/// Reads and writes rows along one axis of a tensor as contiguous f32. Offsets are in elements.
 class Line {
  public:
   Line(const sdk::Graph& graph, int id, int axis, const Kernels& kernels) : id_(id) {
@@ -20,14 +20,14 @@ class Line {
     stream_ = kernels.streaming_store(tensor.dtype);
   }
 
-  /// Null for an absent tensor.
+  /// Returns the row, in place or converted into `scratch`. Null for an absent tensor.
   const float* read(const kbay_run& run, Index offset, float* scratch) const {
     if (id_ == sdk::kAbsent) return nullptr;
     if (!is_plain_) load_(scratch, block_.cols, at(run, offset), block_);
     return room(run, offset, scratch);
   }
 
-  /// Where to put values for `write`.
+  /// The buffer to fill before `write`: the tensor itself if it is contiguous f32, else `scratch`.
   float* room(const kbay_run& run, Index offset, float* scratch) const {
     return is_plain_ ? reinterpret_cast<float*>(at(run, offset)) : scratch;
   }
@@ -38,7 +38,7 @@ class Line {
 
   [[nodiscard]] bool is_plain() const { return is_plain_; }
 
-  /// Fetches the line at `offset` in the course of so many vectors.
+  /// Hints that spread the prefetch of the row at `offset` over `vectors` vector iterations.
   [[nodiscard]] MemoryHints fetching(const kbay_run& run, Index offset, Index vectors) const {
     return {reinterpret_cast<std::uintptr_t>(at(run, offset)),
             block_.col_stride != 1 ? 0 : ceil_div(block_.cols * element_, vectors)};

@@ -13,13 +13,13 @@ using sdk::iterations;
 using sdk::Loop;
 using sdk::merged;
 
-/// Of one tensor, in elements, at an iteration of the loops. The last loop is the innermost.
+/// One tensor's element offset at an iteration of the loops. The last loop is the innermost.
 Index offset_at(const std::vector<Loop>& loops, Index iteration, std::size_t tensor);
 
-/// Equal units of work, shared among threads in runs that are worth handing over.
+/// Divides equal units of work among threads, in tasks large enough to amortize the dispatch.
 class WorkPartition {
  public:
-  /// `work` is that of one unit, in vector operations times elements.
+  /// `work` is the cost of one unit: elements times vector operations per element.
   WorkPartition(Index units, Index work, const kbay_host& host);
 
   [[nodiscard]] Index workers() const { return tasks_ > 1 ? host_.threads : 1; }
@@ -39,7 +39,7 @@ class WorkPartition {
   Index tasks_;
 };
 
-/// Any thread may call this.
+/// Sets the run's fault flag. Thread-safe.
 inline void report_bad_index(const kbay_run& run) {
   std::atomic_ref(*sdk::address<std::int32_t>(run.fault))
       .store(KBAY_FAULT_BAD_INDEX, std::memory_order_relaxed);

@@ -37,7 +37,7 @@ void Patches::load_line(const Line& line, Index k, Index depth) const {
   const Index left = line.across * step - window_.padding[1];
   const Index reach =
       left + (line.count - 1) * step + (window_.kernel[1] - 1) * window_.dilation[1];
-  // Away from the sides, a whole row of the kernel is one run of memory.
+  // Away from the left and right borders, a whole filter row is contiguous in memory.
   const Index run = taps_are_adjacent_ && left >= 0 && reach < x_.shape[3]
                         ? window_.kernel[1] * channels_
                         : channels_;

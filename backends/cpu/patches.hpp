@@ -1,4 +1,4 @@
-// The patches of an image as the rows of a matrix, which is never stored.
+// An implicit im2col: presents an image's patches as the rows of a matrix that is never stored.
 #pragma once
 
 #include <ops/image.hpp>
@@ -7,8 +7,8 @@
 
 namespace kbay::cpu {
 
-/// A row is a position of the window, numbered through groups, images, height and width. Along the
-/// depth go the kernel's rows, its columns and the group's channels.
+/// Each row is one window position, ordered by group, image, height and width. The K dimension is
+/// ordered by filter row, filter column and channel within the group.
 class Patches : public GatheredRows {
  public:
   struct Positions {
@@ -24,7 +24,7 @@ class Patches : public GatheredRows {
             Index depth) const override;
 
  private:
-  /// Neighbouring positions in one row of the result.
+  /// Consecutive window positions in one row of the result.
   struct Line {
     char* lanes;
     Index pitch;
@@ -39,16 +39,16 @@ class Patches : public GatheredRows {
   kbay_tensor x_;
   sdk::Window window_;
   Positions positions_;
-  Index channels_;  // in a group
+  Index channels_;  // per group
   Index element_;
   Index lane_;
   Load load_;
   bool taps_are_adjacent_;
 };
 
-/// Weights as HWIO, without gaps.
+/// The dense HWIO layout for weights.
 sdk::Layout outputs_last(const sdk::Graph& graph, int id);
-/// Adds `layout` to the offer, with the time for a copy, unless the tensor already has it.
+/// Requests `layout` in the offer and adds the time of a copy, unless the tensor already has it.
 void ask_for(const sdk::Layout& layout, const sdk::Proposal& proposal, sdk::Offer& offer);
 
 }  // namespace kbay::cpu

@@ -12,7 +12,8 @@ constexpr const sdk::Engine* kEngines[] = {
     &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,    &kRows,     &kAttention,
     &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort};
 
-/// It tells machines apart in the cache of races. Arm has only a part number.
+/// The CPU's name, which distinguishes machines in the autotuning cache. Arm has only a part
+/// number.
 std::string processor() {
   std::ifstream facts("/proc/cpuinfo");
   for (std::string line; std::getline(facts, line) && !line.empty();) {
@@ -23,8 +24,8 @@ std::string processor() {
   return "an unknown processor";
 }
 
-// The speeds only rank offers, so a few typical cores stand in for a measurement. With the real
-// count the choice of engines, and so the bits of a result, would depend on the number of threads.
+// The rates only rank offers, so they assume a few typical cores. With the real core count, the
+// choice of engines, and so the exact results, would depend on the number of threads.
 void describe(const kbay_host& host, kbay_device_info& info) {
   constexpr double kCores = 4;
   constexpr double kHertz = 2.5e9;
@@ -33,7 +34,7 @@ void describe(const kbay_host& host, kbay_device_info& info) {
   std::snprintf(info.architecture, sizeof info.architecture, "%s", kernels.name);
   std::snprintf(info.description, sizeof info.description, "%.64s, %s, %d thread%s",
                 processor().c_str(), kernels.name, host.threads, host.threads == 1 ? "" : "s");
-  // Two multiply-adds a cycle on each f32 lane.
+  // Two FMAs per cycle on each f32 lane, which is one FLOP per byte of the vector.
   info.flops_per_second = kHertz * static_cast<double>(kernels.vector_bytes) * kCores;
   info.bytes_per_second = kBytesPerCore * kCores;
   info.launch_seconds = 5e-8;

@@ -1,4 +1,4 @@
-// cpu/pointwise: a chain of pointwise ops, a reduction, or the one closed by the other.
+// cpu/pointwise: a chain of pointwise ops, a reduction, or a chain fused with a final reduction.
 #include <ops/basic.hpp>
 
 #include "engines.hpp"

@@ -11,7 +11,8 @@ namespace {
 
 constexpr Index kTile = 1024;
 
-/// A tile is some pixels by some channels if the channels are adjacent, and else one channel.
+/// A tile is several pixels by several channels if the input is channels-last, and else one
+/// channel.
 class Pool : public sdk::Kernel {
  public:
   explicit Pool(const kbay_step& step)
@@ -37,7 +38,7 @@ class Pool : public sdk::Kernel {
   }
 
  private:
-  /// Some channels of one image.
+  /// A range of channels of one image.
   struct Plane {
     const char* from;
     char* to;
@@ -133,7 +134,7 @@ class Pool : public sdk::Kernel {
                          : Block{pixels, channels, pixel_stride, channel_stride};
   }
 
-  /// The taps that an average counts along one side.
+  /// The number of taps along one axis that count toward an average's divisor.
   [[nodiscard]] Index counted(int side, Index position) const {
     const sdk::Window& window = op_.window;
     const Index margin = op_.counts_padding ? window.padding[side] : 0;
@@ -187,7 +188,7 @@ class Pool : public sdk::Kernel {
   Index tile_channels_;
   Index channel_tiles_;
   WorkPartition shares_;
-  // The results whose windows meet no padding have a loop of their own, if their layout suits it.
+  // The fast path for windows that do not touch the padding. Null if the layout does not allow it.
   PoolRun inside_ = nullptr;
   Range inner_[2];
   std::vector<Index> taps_;

@@ -8,7 +8,7 @@ bool is_dense(const Cursor& cursor, Index rows, Index cols) {
 }
 
 void prefetch_next_tile(const Cursor& cursor, Index rows, Index cols, Index element) {
-  asm volatile("");  // or GCC takes this function for one with no effect
+  asm volatile("");  // stops GCC from removing this function as having no effect
   const bool along_cols = cursor.col_stride == 1;
   const Index bytes = (along_cols ? cols : rows) * element;
   auto run = reinterpret_cast<std::uintptr_t>(cursor.data) + cursor.ahead;
@@ -33,7 +33,7 @@ bool Program::is_one_loop() const {
 
 Index Program::reserve(Index tile) {
   tile_ = tile;
-  // The odd line keeps the registers from falling into the same sets of the cache.
+  // The extra cache line avoids cache set conflicts between the tile buffers.
   register_bytes_ = round_up(tile * widest_lane_, 128) + 64;
   return round_up(register_count_ * register_bytes_, KBAY_BUFFER_ALIGNMENT);
 }
@@ -57,7 +57,7 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
     return is_dense(cursors[transfer.operand], rows, cols);
   };
   if (whole_[0] != nullptr && is_dense_at(stores_[0]) && std::ranges::all_of(loads_, is_dense_at)) {
-    // Loads have the first registers.
+    // Loads own the first registers, so a register number is also an index into loads_.
     const auto input = [&](int i) {
       return cursors[loads_[instructions_.empty() ? 0 : instructions_[0].inputs[i]].operand].data;
     };
@@ -69,7 +69,7 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
   for (const Transfer& uniform : uniforms_) values[uniform.value] = own(uniform.value);
   for (const Transfer& load : loads_) {
     const Cursor& from = cursors[load.operand];
-    // So many fetches at once would stall, so the load of a large tile spreads them out.
+    // Prefetching a large tile at once would stall, so its load issues the prefetches gradually.
     const bool spreads = tile_ > kTile;
     if (from.ahead != 0 && !spreads) prefetch_next_tile(from, rows, cols, load.bytes);
     if (load.in_lanes && is_dense(from, rows, cols)) {

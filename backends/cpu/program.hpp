@@ -12,14 +12,15 @@ struct Cursor {
   char* data;
   Index row_stride;
   Index col_stride;
-  Index ahead = 0;  ///< unless it is 0, the tile so many bytes on is fetched meanwhile
+  Index ahead = 0;  ///< byte offset of the tile to prefetch, or 0 for none
 };
 
-/// A chain of pointwise ops, run on one small tile at a time. Each op is one call of a vector loop
-/// over registers that stay in the first cache, so the chain makes one pass over memory.
+/// An interpreter for a fused chain of pointwise ops, which runs on one small tile at a time. Each
+/// op is one call of a SIMD loop over "registers", tile-sized buffers that stay in L1. So the chain
+/// makes only one pass over memory.
 class Program {
  public:
-  static constexpr Index kTile = 1024;  ///< elements, as a rule
+  static constexpr Index kTile = 1024;  ///< the default tile size, in elements
   static constexpr int kMaxNodes = 48;
   static constexpr int kMaxOperands = 4 * kMaxNodes + 2;
 
@@ -31,8 +32,8 @@ class Program {
 
   static bool supports(const sdk::Graph& graph, int node, const Kernels& kernels);
 
-  /// The nodes from `first` up to `last`. The tensor `given` is operand 0 and arrives in lanes, and
-  /// `run` returns the lanes of the tensor `kept`. Either may be -1.
+  /// Compiles the nodes [first, last). The tensor `given` is operand 0, and is passed in its
+  /// compute dtype. `run` returns the tile of the tensor `kept`. Either may be -1.
   Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given,
           int kept);
   /// Copies operand 0 to operand 1.
@@ -41,18 +42,18 @@ class Program {
   [[nodiscard]] const std::vector<Operand>& operands() const { return operands_; }
   /// A rough count of vector operations for each element.
   [[nodiscard]] Index cost() const { return cost_; }
-  /// Whether it is one loop from memory to memory, such as a GELU. On dense rows it then uses no
-  /// register, and a tile may have any length.
+  /// Whether the program is a single memory-to-memory loop, such as a GELU. On dense rows it then
+  /// needs no registers, and a tile may have any length.
   [[nodiscard]] bool is_one_loop() const;
-  /// The most elements with which the registers fit in `room` bytes: by default, the first cache.
+  /// The largest tile for which the registers fit in `room` bytes, which defaults to the size of
+  /// L1.
   [[nodiscard]] Index best_tile(Index most = kTile, Index room = Index{32} << 10) const;
-  /// Sets the most elements that a tile will have, and returns the memory that one thread needs.
+  /// Sets the maximum tile size, and returns the scratch bytes that one thread needs.
   Index reserve(Index tile);
 
-  /// Fills the registers of operands that are one value throughout. Call it before a series of
-  /// runs.
+  /// Fills the registers of broadcast scalar operands. Call it before a series of runs.
   void start(const Cursor* cursors, char* registers) const;
-  /// With `streams`, results may be written past the caches.
+  /// With `streams`, results may be written with non-temporal stores.
   const void* run(const Cursor* cursors, Index rows, Index cols, char* registers,
                   bool streams = false) const;
 
@@ -60,12 +61,12 @@ class Program {
   class Compiler;
   static constexpr int kNone = -1;
 
-  // A value is named by the register that holds it, though it may be read in place instead.
+  // A load or a store. `value` is a register number, though a dense operand may be read in place.
   struct Transfer {
     int operand;
     int value;
-    bool in_lanes;    // needs no conversion
-    Index bytes = 0;  // of an element that is loaded
+    bool in_lanes;    // already in the compute dtype
+    Index bytes = 0;  // element size, for a load
     Load load = nullptr;
     Store store = nullptr;
     Store stream = nullptr;
@@ -83,9 +84,9 @@ class Program {
   std::vector<Transfer> loads_;
   std::vector<Instruction> instructions_;
   std::vector<Transfer> stores_;
-  int direct_store_ = kNone;  // the store that the last instruction may do itself
+  int direct_store_ = kNone;  // the store whose memory the last instruction may write directly
   Map streaming_last_ = nullptr;
-  Map whole_[2] = {};  // all of the program on dense operands; the second streams
+  Map whole_[2] = {};  // the whole program as one loop on dense operands; [1] is non-temporal
   int kept_ = kNone;
   int register_count_ = 0;
   Index widest_lane_ = 4;

@@ -1,4 +1,4 @@
-// From a chain of nodes to a program's instructions and registers.
+// Compiles a chain of nodes to a Program's instructions and registers.
 #include <utility>
 
 #include "graph/ops/pointwise_table.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 bool is_move(std::string_view op) { return op == "cast" || op == "copy"; }
 
-// The condition of `where` comes first, and has a lane of its own.
+// Uses the last input's compute dtype, since the first input of `where` is the condition.
 kbay_dtype working_lane(const sdk::Graph& graph, int node) {
   return lane_of(graph.input(node, graph.node(node).input_count - 1).dtype);
 }
@@ -27,12 +27,12 @@ bool is_literal(const kbay_tensor& tensor, float value) {
 }
 
 Index cost_of(std::string_view op) {
-  if (op == "pow") return 100;  // one element at a time
+  if (op == "pow") return 100;  // not vectorized
   const detail::PointwiseRow* const row = detail::find_pointwise_row(op);
   return op.starts_with("gelu") || (row != nullptr && row->cost >= detail::kVectorCost) ? 8 : 1;
 }
 
-/// Whether a result in wider lanes can leave the range of a one-byte dtype.
+/// Whether the op, computed in i32, can overflow an 8-bit dtype.
 bool may_leave_range(std::string_view op) {
   using enum detail::DTypeRule;
   const detail::DTypeRule rule = detail::find_pointwise_row(op)->rule;
@@ -130,7 +130,7 @@ class Program::Compiler {
     const int a = value(ids[0]);
     int& result = value_of_[output];
     if (is_move(op)) {
-      // A store rounds to a half type by itself.
+      // A final cast to f16 or bf16 is free, because the store rounds.
       const bool free =
           op == "copy" || dtype == lane ||
           (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output, last, kept));
@@ -147,8 +147,8 @@ class Program::Compiler {
     }
   }
 
-  // An input may be read in place, and an output may share its memory. So an input that goes
-  // straight to one result is copied first, if there is another result that could overwrite it.
+  // An input may be read in place, and an output may alias it. So an input that is passed straight
+  // to one result is copied first, if another result could overwrite it.
   void protect_from_stores() {
     if (program_.stores_.size() + (program_.kept_ != kNone ? 1 : 0) < 2) return;
     const auto protect = [&](int& value) {
@@ -171,8 +171,7 @@ class Program::Compiler {
     return uses;
   }
 
-  /// Joins a multiplication to its addition, and both to a GELU, and additions to a ReLU, where
-  /// there is such a loop.
+  /// Fuses mul + add into an FMA, FMA + GELU, and adds + ReLU, where such a loop exists.
   void fuse() {
     const std::vector<int> uses = count_uses();
     for (Op& op : ops_) {
@@ -205,13 +204,13 @@ class Program::Compiler {
     std::vector<int> register_of(value_count_, kNone);
     std::vector<int> free;
     for (Transfer& uniform : program_.uniforms_) {
-      ++uses[uniform.value];  // never freed
+      ++uses[uniform.value];  // an extra use keeps its register allocated
       uniform.value = register_of[uniform.value] = program_.register_count_++;
     }
     for (Transfer& load : program_.loads_)
       load.value = register_of[load.value] = program_.register_count_++;
     for (const Op& op : ops_) {
-      // Taken before the inputs are freed, since lanes of different widths cannot share a register.
+      // Allocate before freeing the inputs, since an op that changes width cannot work in place.
       if (free.empty()) free.push_back(program_.register_count_++);
       register_of[op.result] = free.back();
       free.pop_back();
@@ -231,7 +230,7 @@ class Program::Compiler {
         program_.direct_store_ = static_cast<int>(i);
       store.value = register_of[store.value];
     }
-    // A streamed result is not in the cache, so nothing may read it back.
+    // A non-temporal store bypasses the cache, so use it only if nothing reads the result again.
     if (!ops_.empty() && uses[ops_.back().result] == 1)
       program_.streaming_last_ = kernels_.streaming_map(ops_.back().name, ops_.back().lane);
     if (program_.kept_ != kNone) program_.kept_ = register_of[program_.kept_];
@@ -240,7 +239,7 @@ class Program::Compiler {
   Program& program_;
   const sdk::Graph& graph_;
   const Kernels& kernels_;
-  std::vector<int> value_of_;  // for each tensor
+  std::vector<int> value_of_;  // indexed by tensor id
   std::vector<Op> ops_;
   int value_count_ = 0;
 };

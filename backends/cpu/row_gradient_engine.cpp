@@ -34,7 +34,7 @@ class RowGradients : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     auto* const shared = sdk::address<float>(run.workspace);
     const float* const scale = scale_.read(run, 0, shared);
-    // The gradients of unlikely classes would be subnormal, and slow the products that follow.
+    // The gradients of unlikely classes would be subnormal, and slow down the following matmuls.
     const auto mode = detail::SubnormalMode::flushing_results(scale == nullptr);
     shares_.run([&](Index first, Index last, int worker) {
       float* const scratch = shared + (1 + worker * kRowsOfScratch) * pitch_;

@@ -36,7 +36,7 @@ class Rows : public sdk::Kernel {
     float* const shared = scratch + shares_.workers() * pitch_;
     const float* scale = scale_.read(run, 0, shared);
     const float* bias = bias_.read(run, 0, shared + pitch_);
-    // Subnormal probabilities would slow this step and the product that follows it.
+    // Subnormal probabilities would slow down this step and the matmul that follows it.
     const auto mode = detail::SubnormalMode::flushing_results(op_.kind == Kind::softmax);
     shares_.run([&](Index first, Index last, int worker) {
       for (Index row = first; row < last; ++row)
@@ -120,7 +120,7 @@ class Rows : public sdk::Kernel {
   Line bias_;
   WorkPartition shares_;
   bool is_far_;
-  Index vectors_;  // in all the passes over a row
+  Index vectors_;  // vector iterations over all passes of one row
 };
 
 void propose(const sdk::Proposal& proposal) {
@@ -130,7 +130,7 @@ void propose(const sdk::Proposal& proposal) {
         "it runs softmax, the norms and cross-entropy on f32 and the half types");
   const sdk::RowOp op(graph);
   const kbay_tensor& x = graph.input(0);
-  // An element that is read alone costs as much as a vector of them.
+  // A strided element costs as much to load as a whole vector.
   const double slowdown = x.strides[op.axis] == 1 ? 1 : 16;
   const double flops = slowdown * kWorkPerElement * static_cast<double>(sdk::element_count(x));
   const sdk::Nodes nodes = sdk::RowOp::with_cast(graph);

@@ -25,7 +25,7 @@ class Scan : public sdk::Kernel {
     add_ = kernels.map("add", total);
     along_ = {x.shape[axis], {x.strides[axis], graph.output(0).strides[axis]}};
     outer_ = sdk::loops_across(graph, axis);
-    // Lines that lie side by side are scanned together, one in each lane of a vector.
+    // If another axis has a smaller stride, vectorize across it, with one scan per SIMD lane.
     if (!outer_.empty() && outer_.back().size >= kFewestLines &&
         std::abs(outer_.back().strides[1]) < std::abs(along_.strides[1])) {
       across_ = outer_.back();

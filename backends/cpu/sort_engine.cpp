@@ -1,4 +1,5 @@
-// cpu/sort: argsort, and so sort and topk. Elements become unsigned keys that have their order.
+// cpu/sort: argsort, which also implements sort and topk. Elements are mapped to unsigned keys with
+// the same order.
 #include <bit>
 #include <numeric>
 #include <ops/sequence.hpp>
@@ -16,7 +17,7 @@ struct Item {
   auto operator<=>(const Item&) const = default;
 };
 
-/// Both zeros have one key, and NaN has the largest.
+/// -0 and +0 get the same key, and NaN gets the largest.
 template <class T>
 std::uint64_t key_of(T value) {
   using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
@@ -30,7 +31,7 @@ std::uint64_t key_of(T value) {
   }
 }
 
-/// Stable, by the lowest `bytes` of the keys. Returns which of the two buffers holds the result.
+/// A stable sort by the lowest `bytes` bytes of the keys. Returns the buffer that holds the result.
 Item* radix_sort(Item* items, Item* spare, Index count, Index bytes) {
   for (Index shift = 0; shift < 8 * bytes; shift += 8) {
     const auto digit = [&](const Item& item) { return item.key >> shift & 0xff; };
@@ -96,7 +97,7 @@ class Sort : public sdk::Kernel {
     }
   }
 
-  /// The first `count_` items. There is room for as many again behind `items`.
+  /// Sorts at least the first `count_` items, and returns them. The buffer must hold twice the row.
   const Item* first_in_order(Item* items) const {
     constexpr Index kShortestRadixSort = 64;
     const Index size = along_.size;
@@ -118,7 +119,7 @@ class Sort : public sdk::Kernel {
   kbay_dtype lane_;
   std::uint64_t flip_;
   Load load_;
-  Loop along_;  // with the strides of the input and of the result, as in outer_
+  Loop along_;  // the sorted axis; like outer_, it has input and result strides
   std::vector<Loop> outer_;
   WorkPartition lines_;
 };

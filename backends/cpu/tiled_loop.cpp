@@ -8,18 +8,19 @@
 namespace kbay::cpu {
 namespace {
 
-constexpr Index kLongRow = 256;  // worth a tile of its own, which is then read in place
+constexpr Index kLongRow = 256;  // a row this long gets its own tile, and is read in place
 constexpr Index kLongestRun = 8192;
 constexpr Index kTransposedSide = 32;  // whole cache lines in both directions
-// In vector operations times elements: a task takes a few microseconds, and less is not shared.
+// In elements times vector operations. This takes a few microseconds; less is not worth a thread.
 constexpr Index kTaskWork = 1 << 16;
 constexpr Index kTasksPerThread = 16;
 constexpr Index kMostSplits = 64;
-constexpr Index kLeastRowsOfSplit = 64;  // each has totals as long as a row
+constexpr Index kLeastRowsOfSplit = 64;  // each split keeps a whole row of totals
 constexpr Index kLeastFarBytes = Index{8} << 20;
-// The processor holds so few requests to memory that it only overlaps those of short tiles.
+// The tile size for work that is bound by DRAM. The CPU has so few outstanding misses that loads
+// overlap with compute only if tiles are short.
 constexpr Index kFarTile = 256;
-// Memory is quick only in long runs, so these tiles live in the second cache.
+// DRAM is fast only for long contiguous runs, so large transposes use tiles sized for L2.
 constexpr Index kFarTransposedTile = 128 * 256;
 constexpr Index kFarTransposedSide = 128;
 constexpr Index kFarRoom = Index{256} << 10;
@@ -31,8 +32,7 @@ Index span_of(const std::vector<Loop>& loops, std::size_t tensor) {
   return span;
 }
 
-/// The tensor whose order of memory the loops follow: the one that spans the most, and the last of
-/// those.
+/// The tensor whose memory order the loops follow: the largest, and on a tie the last.
 std::size_t leading_tensor(const std::vector<Loop>& loops, std::size_t count) {
   std::size_t best = 0;
   Index best_span = 0;
@@ -44,7 +44,7 @@ std::size_t leading_tensor(const std::vector<Loop>& loops, std::size_t count) {
   return best;
 }
 
-/// The loop along which some tensor is adjacent that is not so along `cols`; or loops.end().
+/// A loop along which some tensor is contiguous while it is strided along `cols`, or loops.end().
 std::vector<Loop>::iterator transposed_loop(std::vector<Loop>& loops, const Loop& cols) {
   return std::find_if(loops.begin(), loops.end(), [&](const Loop& loop) {
     for (std::size_t tensor = 0; tensor < cols.strides.size(); ++tensor) {
@@ -86,7 +86,7 @@ TiledLoop::TiledLoop(Program program, std::vector<Loop> loops, std::optional<Clo
   store_ = kernels.store(closing->result);
 }
 
-/// Whether every large input is adjacent along the rows.
+/// Whether every large input has row stride 1, and so is read transposed.
 bool TiledLoop::reads_only_down(const std::vector<Index>& spans) const {
   for (std::size_t i = 0; i < program_.operands().size(); ++i) {
     if (!program_.operands()[i].written && spans[i] >= l2_bytes() && rows_.strides[i] != 1)
@@ -135,7 +135,7 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
 
   axes_.push_back({cols_, tile_cols_, ceil_div(cols_.size, tile_cols_), kCols});
   axes_.push_back({rows_, tile_rows_, ceil_div(rows_.size, tile_rows_), kRows});
-  // Reading is what waits, so it is done in order.
+  // Loads stall and stores do not, so visit the tiles in the order of the input.
   if (transposed && exceeds_cache_) std::swap(axes_[0], axes_[1]);
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop)
     axes_.push_back({*loop, 1, loop->size, kOuter});
@@ -195,7 +195,8 @@ void TiledLoop::locate(Tile& tile, char* const* bases, Index kept, Index reduced
   }
 }
 
-// Along the first axis, which saves `locate` its divisions. False at the end of it.
+// Moves to the next tile on the first axis without the divisions of `locate`. False at the axis's
+// end.
 bool TiledLoop::advance(Tile& tile) const {
   if (tile.left == 0) return false;
   const Axis& axis = axes_[0];
@@ -290,7 +291,7 @@ void TiledLoop::combine_splits(char* const* bases, char* scratch, char* partials
 void TiledLoop::run(char* const* bases, char* workspace) const {
   char* partials = workspace + scratch_bytes_ * (tasks_ > 1 ? host_.threads : 1);
   const bool streams =
-      exceeds_cache_ && !works_in_place(bases);  // or the lines are in the cache already
+      exceeds_cache_ && !works_in_place(bases);  // in place, the lines are already cached
   sdk::parallel_for(host_, tasks_, [&](Index task, int worker) {
     run_task(task, bases, workspace + worker * scratch_bytes_, partials, streams);
   });

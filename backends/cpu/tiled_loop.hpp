@@ -7,26 +7,26 @@
 
 namespace kbay::cpu {
 
-/// The reduction of a program's kept value.
+/// The reduction that ends a fused chain. It reduces the Program's `kept` value.
 struct Closing {
   Reduction reduction;
-  kbay_dtype lane;    ///< of the kept value
-  kbay_dtype result;  ///< the type to store
+  kbay_dtype lane;    ///< compute dtype of the reduced value
+  kbay_dtype result;  ///< dtype of the stored result
   double divisor = 1;
 };
 
-/// Runs a program over whole tensors, in tiles and on several threads. The order in which a
-/// reduction adds depends on the shapes alone, so every number of threads gives the same bits.
+/// Runs a Program over whole tensors, in tiles and on several threads. A reduction's summation
+/// order depends only on the shapes, so results are bitwise identical for any thread count.
 class TiledLoop {
  public:
-  /// The loops have a stride for each of the program's operands, and then one for the closing's
+  /// The loops have a stride for each of the program's operands, and then one for the reduction's
   /// result.
   TiledLoop(Program program, std::vector<Loop> loops, std::optional<Closing> closing,
             const Kernels& kernels, const kbay_host& host);
 
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] Index workspace_bytes() const;
-  /// `bases` has the first element of each tensor, in the order of the strides.
+  /// `bases` has each tensor's address, in the order of the strides.
   void run(char* const* bases, char* workspace) const;
 
  private:
@@ -38,9 +38,9 @@ class TiledLoop {
     int role;  // kRows, kCols or kOuter
   };
   struct Tile {
-    Index extent[3];  // by role
-    Index left;       // tiles that follow along the first axis
-    Index first;      // along it
+    Index extent[3];  // indexed by Axis::role
+    Index left;       // tiles remaining along the first axis
+    Index first;      // the tile's start along the first axis
     Cursor cursors[Program::kMaxOperands];
   };
   static constexpr int kRows = 0;
@@ -64,8 +64,8 @@ class TiledLoop {
   const Kernels& kernels_;
   const kbay_host& host_;
   bool exceeds_cache_ = false;
-  bool is_far_ = false;        // from the near caches
-  std::vector<Index> aheads_;  // for each cursor
+  bool is_far_ = false;        // the data is too large for L2, so prefetch it
+  std::vector<Index> aheads_;  // each operand's prefetch distance in bytes
   bool uses_registers_ = true;
   std::vector<Index> element_bytes_;
   std::vector<Axis> axes_;  // the innermost first, and the reduced ones before the others
@@ -75,7 +75,7 @@ class TiledLoop {
   Index tile_cols_ = 1;
   Index kept_tiles_ = 1;
   Index reduced_tiles_ = 1;
-  Index splits_ = 1;  // of each reduction, where there are too few to share out
+  Index splits_ = 1;  // parts per reduction, if there are too few results to parallelize
   Index units_per_task_ = 1;
   Index tasks_ = 1;
   Index register_bytes_ = 0;

@@ -18,7 +18,7 @@ class UnscaleKernel : public sdk::Kernel {
     scale_ = sdk::inputs(node).back();
     finite_ = sdk::outputs(node).back();
     Index moved = 0;
-    Index room = 0;  // in the last task; small gradients share one
+    Index room = 0;  // bytes left in the last task; small gradients share a task
     for (int i = 0; i + 1 < node.input_count; ++i) {
       const kbay_dtype dtype = graph.input(0, i).dtype;
       const Unscale loop = kernels_for(*step.target).unscale(dtype);

@@ -1,5 +1,5 @@
-// cpu/winograd: 3x3 convolution by Winograd's F(2x2, 3x3). A tile of 2x2 results takes 16 products
-// for each pair of channels, where the direct sum takes 36. Larger tiles would round too much.
+// cpu/winograd: 3x3 convolution by Winograd's F(2x2, 3x3). A 2x2 output tile takes 16
+// multiplications per pair of channels instead of 36. Larger tiles would lose too much accuracy.
 #include <cmath>
 #include <ops/image.hpp>
 
@@ -12,16 +12,17 @@ namespace {
 constexpr Index kPlanes = 16;
 constexpr Index kChannelStep = 16;     // a whole number of vectors on every instruction set
 constexpr Index kFewestChannels = 32;  // with fewer, the transforms cost more than they save
-constexpr Index kSlice = 256;          // of the channels, which bounds the roundings in a row
-constexpr Index kBlockOutputs = 128;   // part of the packed format, as is kSlice
+constexpr Index kSlice = 256;          // channels per partial sum, which bounds the rounding error
+constexpr Index kBlockOutputs = 128;   // this and kSlice define the packed format
 constexpr Index kCachedBytes = Index{256} << 10;
 
 Index tiles_of(const kbay_tensor& y) {
   return y.shape[0] * ceil_div(y.shape[2], 2) * ceil_div(y.shape[3], 2);
 }
 
-/// Each task takes a block of tiles and a block of outputs through all three stages. The packed
-/// weights are in the order in which it reads them: blocks of outputs, planes, slices, panels.
+/// Each task runs the input transform, the GEMMs and the output transform for a block of tiles and
+/// a block of output channels. Weights are packed in reading order: output block, plane, K slice,
+/// panel.
 class Winograd : public sdk::Kernel {
  public:
   explicit Winograd(const kbay_step& step)
@@ -69,7 +70,7 @@ class Winograd : public sdk::Kernel {
     Index outputs;
   };
 
-  /// Of a tile's first result.
+  /// The coordinates of a tile's top-left output.
   struct Corner {
     Index image;
     Index row;
@@ -91,7 +92,7 @@ class Winograd : public sdk::Kernel {
         zeros_(channels_) {
     for (const Program::Operand& operand : epilogue_.operands())
       operands_.push_back(graph.tensor(operand.tensor));
-    // Weights that do not stay in the cache have to serve many tiles each time that they are read.
+    // Weights that do not fit in the cache need more tiles per task to amortize reading them.
     const Index strips =
         kPlanes * channels_ * std::min(outputs_, kBlockOutputs) * Index{sizeof(float)} <=
                 kCachedBytes
@@ -103,7 +104,7 @@ class Winograd : public sdk::Kernel {
            tiles_ / (tile_blocks_ + 1) >= 2 * matrix_.strip_rows)
       ++tile_blocks_;
 
-    // An odd number of cache lines spreads rows and planes over the cache's sets.
+    // An odd number of cache lines per row and per plane avoids cache set conflicts.
     const auto odd_lines = [](Index floats) { return (ceil_div(floats, 16) | 1) * 16; };
     const Index tiles = ceil_div(tiles_, tile_blocks_);
     in_pitch_ = odd_lines(channels_);
@@ -119,7 +120,7 @@ class Winograd : public sdk::Kernel {
     return round_up(outputs, matrix_.panel_cols);
   }
 
-  /// Of a filter's first plane, and the step to the next.
+  /// A filter's offset in the first plane of the packed weights, and the stride between planes.
   [[nodiscard]] std::pair<Index, Index> packed_place(Index output, Index channel) const {
     const Index panel = matrix_.panel_cols;
     const Index block = output / kBlockOutputs * kBlockOutputs;
@@ -131,7 +132,8 @@ class Winograd : public sdk::Kernel {
             channels_ * width};
   }
 
-  /// A weight, out of its packed form. One that is lost in the others' rounding is 0.
+  /// Recovers an original weight from the packed form. One below the rounding error is returned as
+  /// 0.
   [[nodiscard]] float unpacked(const float* packed, Index output, Index channel, Index tap) const {
     constexpr float kFromPlanes[3][4] = {{1, 0, 0, 0}, {0, 1, -1, 0}, {0, 0, 0, 1}};
     const auto [place, plane_stride] = packed_place(output, channel);
@@ -146,8 +148,8 @@ class Winograd : public sdk::Kernel {
     return std::abs(weight) <= size * 0x1p-22F ? 0 : weight;
   }
 
-  /// The transforms subtract an infinite pixel from itself. The direct sum would be the sum of the
-  /// infinite terms alone, so those are taken again.
+  /// The transforms compute inf - inf = NaN for an infinite pixel. Direct convolution would give
+  /// the sum of the infinite terms, so recompute that.
   void restore_infinities(const Job& job, const Corner& result, float* sums) const {
     float terms[kBlockOutputs] = {};
     for (Index tap = 0; tap < 9; ++tap) {
@@ -175,7 +177,7 @@ class Winograd : public sdk::Kernel {
            row * x_.strides[2] + column * x_.strides[3];
   }
 
-  /// A null filter is zeros.
+  /// A null `filter` is treated as zeros.
   void transform_filter(const float* filter, float* planes, Index plane_stride) const {
     const auto spread = [](double a, double b, double c) {
       return std::array{a, (a + b + c) / 2, (a - b + c) / 2, c};
@@ -279,14 +281,14 @@ class Winograd : public sdk::Kernel {
   MatrixKernels matrix_;
   WinogradKernels transforms_;
   Program epilogue_;
-  std::vector<kbay_tensor> operands_;  // the epilogue's
+  std::vector<kbay_tensor> operands_;  // the epilogue's operands
   Index channels_;
   Index outputs_;
   Index tiles_;
-  std::vector<float> zeros_;  // a pixel of the padding
+  std::vector<float> zeros_;  // read in place of a padding pixel
   Index tile_blocks_ = 1;
 
-  // A thread's scratch has the planes of the input and those of the products, in floats.
+  // A thread's scratch holds the input planes and then the product planes. Strides are in floats.
   Index in_pitch_ = 0;
   Index in_plane_ = 0;
   Index out_pitch_ = 0;
@@ -321,7 +323,7 @@ void propose(const sdk::Proposal& proposal) {
                    .layouts = {{.tensor = op.w,
                                 .packed_format = std::string("winograd-") + kernels.name,
                                 .packed_bytes = packed_bytes}}};
-  // Transforming a channel takes about as long as so many products.
+  // Transforming one channel costs about as much as this many multiply-adds.
   constexpr Index kTransform = 8;
   const double flops = 2 * static_cast<double>(tiles_of(graph.tensor(op.y)) * kPlanes) *
                        static_cast<double>(filters + kTransform * (w.shape[0] + w.shape[1]));

@@ -1,4 +1,4 @@
-# Apart, because the tests compile kernels for several GPUs with it.
+# A separate library, because the tests use it to compile kernels for several GPU architectures.
 add_library(kbay_cuda_compiler STATIC compiler.cpp cubin_cache.cpp)
 kbay_configure(kbay_cuda_compiler)
 kbay_embed_texts(kbay_cuda_compiler kbay::cuda kernels/dialect.cuh kernels/ptx.cuh)
@@ -14,7 +14,7 @@ kbay_add_shipped_plugin(kbay-cuda
 kbay_precompile(kbay-cuda)
 kbay_embed_texts(kbay-cuda  kbay::cuda kernels/attention.inc kernels/unscale.inc)
 target_compile_definitions(kbay-cuda PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
-# The work is on the GPU, and more optimization would double the time of the build.
+# The time is spent on the GPU, and more optimization would double the build time.
 target_compile_options(kbay-cuda PRIVATE -O1)
 target_include_directories(kbay-cuda SYSTEM PRIVATE ${KBAY_CUDNN_FRONTEND_INCLUDE})
 target_link_libraries(kbay-cuda PRIVATE kbay_cuda_compiler CUDA::cudart CUDA::cublasLt kbay_cudnn ${CMAKE_DL_LIBS})

@@ -19,7 +19,7 @@ void check(nvrtcResult result, const std::string& log = "") {
                      fmt::format("{}: {}", nvrtcGetErrorString(result), log));
 }
 
-/// All that NVRTC is given.
+/// All the inputs of one NVRTC compilation.
 struct Job {
   static constexpr const char* kHeaderNames[] = {"ptx.cuh", "dialect.cuh", "common.inc"};
   std::vector<const char*> headers{texts::ptx, texts::dialect, codegen::common_text()};

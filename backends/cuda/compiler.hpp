@@ -1,4 +1,4 @@
-// From kernel text to a cubin. None of this needs a GPU.
+// Compiles kernel source to a cubin with NVRTC. None of this needs a GPU.
 #pragma once
 
 #include <kbay/plugin.h>
@@ -9,14 +9,14 @@ namespace kbay::cuda {
 
 struct Compiled {
   std::string cubin;
-  std::string ptx;  ///< if it is asked for
-  std::string log;  ///< with each kernel's registers and spills
+  std::string ptx;  ///< empty unless requested
+  std::string log;  ///< includes each kernel's register use and spills
 };
 
-/// `text` follows the dialect and the common text. `architecture` is such as "sm_90".
+/// Compiles `text` after the dialect and common.inc. `architecture` is, for example, "sm_90".
 Compiled compile(const std::string& text, const std::string& architecture, bool with_ptx = false);
 
-/// As above, through the host's cache folder.
+/// Like `compile`, but uses the on-disk cache in the host's cache folder.
 std::string cached_cubin(const codegen::Source& source, const std::string& architecture,
                          const kbay_host& host);
 

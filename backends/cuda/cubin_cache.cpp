@@ -26,7 +26,7 @@ CubinFile::CubinFile(const char* cache_folder, const std::string& identity)
   if (cache_folder != nullptr) path_ = fs::path(cache_folder) / "cuda" / (name_ + ".kernel");
 }
 
-// The driver trusts a cubin, so the heading ties its bytes to this entry.
+// The driver does not validate cubins, so the header line has hashes of the key and the contents.
 std::string CubinFile::heading(std::string_view cubin) const {
   return fmt::format("kbay cubin 1 {} {}", name_, digest(cubin));
 }

@@ -8,10 +8,10 @@ namespace kbay::cuda {
 /// One entry of the cache on disk, which any number of processes may share.
 class CubinFile {
  public:
-  /// `identity` is all that determines the cubin. With a null folder, nothing is kept.
+  /// `identity` is the key: everything that determines the cubin. A null folder disables caching.
   CubinFile(const char* cache_folder, const std::string& identity);
 
-  /// Nothing, if the entry is missing or damaged.
+  /// Returns nullopt if the entry is missing or corrupt.
   [[nodiscard]] std::optional<std::string> read() const;
   [[nodiscard]] std::error_code write(const std::string& cubin) const;
 

@@ -32,7 +32,7 @@ void describe(int gpu, kbay_device_info& info) {
   std::snprintf(info.description, sizeof info.description, "%.64s, %s, %zu MiB", properties.name,
                 info.architecture, properties.totalGlobalMem >> 20);
 
-  // The rate of the matrix units on half types, and memory that moves on both edges of its clock.
+  // The peak tensor core rate for f16 and bf16, and the bandwidth of double-data-rate memory.
   const double flops_per_clock = properties.major == 9 || properties.major == 10 ? 4096 : 1024;
   info.flops_per_second =
       flops_per_clock * properties.multiProcessorCount * 1e3 * attribute(cudaDevAttrClockRate, gpu);
@@ -72,7 +72,7 @@ kbay_status open(const kbay_host* host, std::int32_t index, kbay_device** device
   });
 }
 
-// From a pool too, because cudaFreeHost would wait for the whole device.
+// Pinned host memory also comes from a pool, because cudaFreeHost would synchronize the device.
 kbay_status allocate_on_host(kbay_device* device, std::int64_t bytes, kbay_stream stream,
                              void** handle, kbay_error* error) {
   return on_device(device, error, [&] {
@@ -90,7 +90,7 @@ kbay_status allocate_on_host(kbay_device* device, std::int64_t bytes, kbay_strea
 
 kbay_status synchronize(kbay_device* device, kbay_stream stream, kbay_error* error) {
   return on_device(device, error, [&] {
-    // Trying would spoil the capture.
+    // Synchronizing would invalidate the stream capture.
     if (is_capturing(stream_of(stream)))
       throw sdk::Failure(KBAY_INVALID_ARGUMENT, "cannot wait for a stream that is being captured");
     check(cudaStreamSynchronize(stream_of(stream)), "the stream's work failed");

@@ -24,7 +24,7 @@ kbay_status on_device(kbay_device* device, kbay_error* error, Action action) noe
   });
 }
 
-/// For letting go of something, which may come during exit, when CUDA is already gone.
+/// Frees a resource and ignores errors, since this may run at exit, after CUDA has shut down.
 template <class Release>
 void release_on(kbay_device* device, Release release) noexcept {
   kbay_error ignored{};

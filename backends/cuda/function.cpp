@@ -12,7 +12,7 @@ namespace kbay::cuda {
 namespace {
 
 struct Loaded {
-  std::mutex mutex;  // so that threads compile different texts side by side
+  std::mutex mutex;  // per kernel, so that threads can compile different kernels in parallel
   std::string cubin;
   cudaKernel_t kernel = nullptr;
 };
@@ -33,7 +33,7 @@ cudaKernel_t load(const std::string& cubin, const std::string& name) {
         "cudaLibraryLoadData");
   cudaKernel_t kernel = nullptr;
   check(cudaLibraryGetKernel(&kernel, library, name.c_str()), "cudaLibraryGetKernel");
-  // Loading is lazy. This brings it forward from the first launch, which must not wait.
+  // CUDA loads modules lazily. Force the load here, so that the first launch does not block.
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "cudaFuncGetAttributes");
   return kernel;

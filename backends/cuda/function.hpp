@@ -10,7 +10,7 @@ namespace kbay::cuda {
 
 class Function {
  public:
-  /// Each text is compiled and loaded once for each GPU.
+  /// Each source is compiled and loaded once per GPU.
   Function(const codegen::Source& source, const kbay_target& target);
 
   void launch(std::int64_t blocks, void** parameters, kbay_stream stream) const;

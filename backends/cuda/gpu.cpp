@@ -39,7 +39,7 @@ const Driver& driver() {
   return functions;
 }
 
-// What enter saves: the thread's context, with its capture mode in the pointer's low bits.
+// enter() returns the thread's previous context, with its capture mode in the pointer's low bits.
 constexpr std::intptr_t kModeBits = 3;
 
 }  // namespace

@@ -9,19 +9,20 @@
 
 namespace kbay::cuda {
 
-/// Fails with the reason where there is none.
+/// Throws, with the reason, if there is no usable GPU.
 int gpu_count();
 
-/// The primary context of one GPU. It lasts as long as the process, and so does whatever is kept
-/// for each GPU, since freeing handles, modules or pinned memory waits for the whole device.
+/// The primary context of one GPU. It and all per-GPU state live until the process exits, since
+/// freeing handles, modules or pinned memory would synchronize the whole device.
 class Gpu {
  public:
   explicit Gpu(int index);
 
   [[nodiscard]] int index() const { return index_; }
 
-  /// Makes the context current, and lets this thread work while a stream is being captured.
-  /// cudaSetDevice would not do: undoing it creates a context on a GPU that nobody uses.
+  /// Makes the context current, and sets the relaxed capture mode so that this thread can work
+  /// during a stream capture. It avoids cudaSetDevice, since restoring the previous device would
+  /// create a context on an unused GPU.
   [[nodiscard]] std::intptr_t enter() const;
   void leave(std::intptr_t saved) const noexcept;
 
@@ -43,7 +44,7 @@ class Gpu {
   CUresult (*select_)(CUcontext);
 };
 
-/// The one T of a GPU, which is made on first use and never destroyed.
+/// A per-GPU singleton, created on first use and never destroyed.
 template <class T, class... Arguments>
 T& kept_for(int gpu, Arguments... arguments) {
   static auto* const mutex = new std::mutex;

@@ -17,7 +17,7 @@ struct Typical {
   int multiprocessors;
   int clock_mhz;
   int memory_mhz;
-  int shared_kib;  ///< that a block may ask for
+  int shared_kib;  ///< maximum opt-in shared memory per block
   int cache_mib;
   double flops_per_second;
   double bytes_per_second;
@@ -28,7 +28,7 @@ constexpr Typical kTypical[] = {{"A100", 80, 108, 1410, 1593, 163, 40, 312e12, 2
                                 {"H100", 90, 132, 1980, 2619, 227, 50, 989e12, 3.35e12},
                                 {"B200", 100, 148, 1965, 3996, 227, 126, 2250e12, 7.7e12}};
 
-/// In the form of cudnn::describe_device.
+/// Device properties in the JSON format of cudnn::describe_device.
 std::string details_of(const Typical& gpu) {
   return fmt::format(
       R"({{"deviceName":"{}","deviceVer":{}0,"driverVer":13000,"cudaDeviceId":0,"pciDeviceId":0,)"

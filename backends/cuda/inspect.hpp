@@ -6,7 +6,7 @@
 
 namespace kbay::cuda {
 
-/// Its source, PTX, registers and cubin.
+/// Adds a kernel's source, PTX, register use and cubin to the listings.
 void list_kernel(const codegen::Source& source, const kbay_step& step,
                  const sdk::Listings& listings);
 void list_program(const codegen::Program& program, const kbay_step& step,

@@ -1,4 +1,4 @@
-// Knobs whose values are integers.
+// Parses knobs: an engine's tuning parameters, written as NAME=INTEGER pairs.
 #pragma once
 
 #include <charconv>

@@ -14,7 +14,8 @@ const kbay_replay_api kReplayApi{
     .begin =
         [](kbay_device* device, kbay_stream stream, kbay_error* error) {
           return on_device(device, error, [&] {
-            // Relaxed, or the application's other threads could not allocate meanwhile.
+            // In any stricter mode, the application's other threads could not allocate during the
+            // capture.
             check(cudaStreamBeginCapture(stream_of(stream), cudaStreamCaptureModeRelaxed),
                   "cudaStreamBeginCapture");
           });

@@ -7,7 +7,8 @@
 
 namespace kbay::cuda {
 
-/// For a failure that nobody can be told of. It must not reach the application's cudaGetLastError.
+/// Clears an error that cannot be reported, so that the application's cudaGetLastError never sees
+/// it.
 inline void forget(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
 }

@@ -9,9 +9,9 @@ namespace {
 
 constexpr std::int64_t kPiece = std::int64_t{2} << 20;
 constexpr std::int64_t kSmall = std::int64_t{64}
-                                << 10;  // the driver stages these as well as we can
+                                << 10;  // up to this size, the driver's own staging is as fast
 
-/// Room for two pieces, each with the event that ends the GPU's copy of it.
+/// A pinned double buffer. Each half has an event that marks the end of its transfer.
 class Staging {
  public:
   Staging() {
@@ -20,7 +20,7 @@ class Staging {
     check(cudaHostAlloc(&memory_, 2 * kPiece, cudaHostAllocDefault), "cudaHostAlloc");
   }
 
-  /// The room for the piece at `offset`, once the GPU is done with it.
+  /// Returns the buffer for the chunk at `offset`, after waiting for its previous transfer.
   [[nodiscard]] char* await(std::int64_t offset) const {
     check(cudaEventSynchronize(copied_[offset / kPiece % 2]), "the stream's work failed");
     return static_cast<char*>(memory_) + offset % (2 * kPiece);
@@ -61,7 +61,7 @@ bool needs_staging(const void* host, std::int64_t bytes) {
   return attributes.type == cudaMemoryTypeUnregistered;
 }
 
-// The device's side may be offloaded, and so in the host's memory too.
+// cudaMemcpyDefault, because an offloaded "device" tensor is in host memory too.
 void copy(char* to, const char* from, std::int64_t bytes, cudaStream_t stream) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "cudaMemcpyAsync");
 }

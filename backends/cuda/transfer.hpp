@@ -1,5 +1,5 @@
-// Copies between the host and a GPU. Large ones go through pinned memory, in pieces, so that the
-// host's copy of one piece overlaps with the GPU's of another.
+// Copies between the host and a GPU. Large copies are staged through pinned memory in chunks, so
+// that the host's memcpy of one chunk overlaps with the DMA of another.
 #pragma once
 
 #include "gpu.hpp"

@@ -1,4 +1,4 @@
-// cuda/unscale: up to 120 gradients of one type in a launch. The flag stays on the device.
+// cuda/unscale: up to 120 gradients of one dtype per launch. The finite flag stays on the device.
 #include <fmt/format.h>
 
 #include <codegen/engines.hpp>
@@ -15,10 +15,10 @@ namespace {
 
 using codegen::Index;
 
-constexpr int kMostGradients = 120;  // a kernel's parameters are cheap up to 4 KiB
-constexpr int kSlots = 4;            // of 16 bytes, for each thread
+constexpr int kMostGradients = 120;  // keeps the kernel's parameters within 4 KiB
+constexpr int kSlots = 4;            // 16-byte vectors per thread
 
-/// As in kernels/unscale.inc.
+/// Must match kernels/unscale.inc.
 struct Arguments {
   struct Gradient {
     const char* input;

@@ -27,7 +27,7 @@ struct Operand {
   void write(const std::vector<T>& values) const;
 };
 
-/// One node, with its memory.
+/// One node, with its attributes and buffers.
 struct Call {
   std::string op;
   std::map<std::string, Integers> attributes;
@@ -36,7 +36,7 @@ struct Call {
   std::map<std::string, double> reals;  ///< the attributes that are not integers
   std::int32_t* fault = nullptr;
 
-  /// Reports a fault if it is not.
+  /// Also sets the fault flag if the index is out of range.
   [[nodiscard]] bool is_in_range(Index index, Index limit) const {
     if (index < 0 || index >= limit) *fault = KBAY_FAULT_BAD_INDEX;
     return index >= 0 && index < limit;

@@ -1,4 +1,4 @@
-// Attention and its gradient, a query at a time. A key that a query does not see is never read.
+// Attention and its gradient, one query at a time. Masked keys never enter a result.
 #include <cmath>
 
 #include "arrays.hpp"
@@ -22,7 +22,7 @@ void write(const Operand& output, const Row& values) {
 
 /// The operands. Queries and keys are numbered through all batches and heads.
 struct Heads {
-  /// `first` is the place of q among the inputs.
+  /// `first` is the index of q among the inputs.
   Heads(const Call& given, std::size_t first)
       : call(given),
         inputs(std::span(call.inputs).subspan(first)),
@@ -32,7 +32,7 @@ struct Heads {
         depth(inputs[0].tensor.shape[3]),
         width(inputs[2].tensor.shape[3]) {}
 
-  /// Calls `visit(query, keys, weights)` for each query that sees some keys.
+  /// Calls `visit(query, keys, weights)` for each query that is not fully masked.
   template <class Visit>
   void for_each_query(Visit visit) const {
     const auto has = [&](const char* name) { return call.attributes.at(name)[0] != 0; };

@@ -7,7 +7,7 @@
 namespace kbay::reference {
 namespace {
 
-/// The tensor as kbay_op.reference gets it.
+/// The tensor as kbay_op.reference receives it: dense, and f64 or i64.
 kbay_tensor widened(const sdk::Graph& graph, int id) {
   kbay_tensor wide = graph.tensor(id);
   wide.dtype = sdk::is_float(wide.dtype) ? KBAY_F64 : KBAY_I64;

@@ -39,7 +39,8 @@ class OneOp : public sdk::Kernel {
   std::vector<std::int32_t> ids_;
 };
 
-// An estimate of no time at all keeps the oracle on each op's own formula, and off decompositions.
+// An estimated time of 0 makes the reference run each op's own formula instead of its
+// decomposition.
 void answer(const sdk::Proposal& proposal, bool known, std::uint32_t notes = 0) {
   if (!known) return proposal.decline("it does not know this op");
   const bool own_device = std::string_view(proposal.target.device->architecture) == "reference";

@@ -12,7 +12,7 @@ Reals transposed(const double* matrix, Index rows, Index columns) {
   return result;
 }
 
-/// Where a window's taps fall in one channel of an image.
+/// Maps a window's taps to the pixels of one channel of an image.
 class Taps {
  public:
   Taps(const Call& call, const kbay_tensor& image, Integers kernel)
@@ -25,8 +25,8 @@ class Taps {
 
   [[nodiscard]] Index count() const { return kernel_[0] * kernel_[1]; }
 
-  /// Calls `visit(tap, pixel)` for one position. The pixel is kPadding in the padding, and there is
-  /// no call for a tap beyond that.
+  /// Calls `visit(tap, pixel)` for one window position. `pixel` is kPadding inside the padding, and
+  /// taps beyond the padding are skipped.
   template <class Visit>
   void for_each(Index down, Index across, Visit visit) const {
     for (Index tap = 0; tap < count(); ++tap) {
@@ -52,7 +52,7 @@ class Taps {
 
 }  // namespace
 
-// With the patches of x as a matrix p, y = w p, and the gradients follow from that product.
+// With p as the im2col matrix of x, y = w @ p, and the gradients follow from that product.
 void convolution(const Call& call) {
   const bool for_input = call.op == "conv2d_input_grad";
   const bool for_weights = call.op == "conv2d_weight_grad";

@@ -16,7 +16,7 @@ double gelu(double x, double, double) {
   return std::isinf(x) ? std::max(x, 0.0) : x * 0.5 * std::erfc(-x / std::numbers::sqrt2);
 }
 
-// 0.5 (1 + tanh u) is 1 / (1 + exp(-2u)), which does not cancel.
+// 0.5 (1 + tanh u) is computed as 1 / (1 + exp(-2u)), which avoids cancellation.
 double gelu_tanh(double x, double, double) {
   const double u = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
   return std::isinf(x) ? std::max(x, 0.0) : x / (1 + std::exp(-2 * u));
@@ -153,7 +153,7 @@ void apply(Formula<T> formula, const Call& call) {
   call.outputs[0].write(a);
 }
 
-// Never destroyed, because a static plan may outlive them.
+// Never destroyed, because a plan with static storage duration could outlive them.
 const auto* const kReal = new Formulas<double>(real_formulas());
 const auto* const kInteger = new Formulas<std::int64_t>(integer_formulas());
 

@@ -32,7 +32,8 @@ kbay::Backend backend_named(const char* name) {
 
 extern "C" {
 
-/// One of the examples' graphs in bf16, valid until the next call; or "" after a message.
+/// The text of an example network in bf16, valid until the next call. On error, prints it and
+/// returns "".
 KBAY_API const char* network_text(const char* json) try {
   using namespace example;
   static std::string text;
@@ -52,7 +53,7 @@ KBAY_API const char* network_text(const char* json) try {
   return "";
 }
 
-/// `addresses` are those of the inputs, and then of the outputs. Returns null after a message.
+/// `addresses` has the inputs and then the outputs. On error, prints it and returns null.
 KBAY_API Job* prepare(const char* name, const char* text, void* stream,
                       void* const* addresses) try {
   const kbay::Backend backend = backend_named(name);
@@ -80,8 +81,8 @@ KBAY_API bool run(Job* job) try {
 KBAY_API const char* engines(const Job* job) { return job->engines.c_str(); }
 KBAY_API void release(const Job* job) { delete job; }
 
-/// GPT-2 in bf16 with AdamW. The request has the addresses of the ids, the targets and the f32
-/// weights, by name. Returns null after a message.
+/// A trainer for GPT-2 in bf16 with AdamW. The request has the addresses of the ids, the targets
+/// and the f32 weights, by name. On error, prints it and returns null.
 KBAY_API Training* prepare_training(const char* name, const char* json) try {
   using namespace example;
   const kbay::Backend backend = backend_named(name);
@@ -103,7 +104,8 @@ KBAY_API Training* prepare_training(const char* name, const char* json) try {
   return nullptr;
 }
 
-/// Returns the loss if it is to wait for it, and otherwise 0; or NaN after a message.
+/// Runs one step. If `waits`, synchronizes and returns the loss, and otherwise returns 0. On error,
+/// prints it and returns NaN.
 KBAY_API float train(Training* training, bool waits) try {
   const kbay::StepMetrics metrics = training->trainer.train_step(training->batch);
   return waits ? metrics.loss() : 0;

@@ -62,7 +62,7 @@ def cast(source: torch.dtype, target: torch.dtype, bench: Bench) -> str:
 
 
 def unscale(dtype: torch.dtype, bench: Bench) -> str:
-    """Weights and biases in turn."""
+    """Unscales 100 gradients whose sizes alternate like those of weights and biases."""
     counts = [(2**22 if i % 2 else 2**11) // bench.shrink**2 for i in range(100)]
     scaled, results = ([bench.noise(dtype, count) for count in counts] for _ in range(2))
     finite = torch.zeros((), dtype=torch.bool, device=bench.backend)
@@ -84,7 +84,7 @@ def chain(bench: Bench) -> str:
 
 
 def rows() -> dict[str, Callable[[Bench], str]]:
-    """Those that wait for torch.compile come last."""
+    """The benchmarks by title. Those that wait for torch.compile come last."""
     table: dict[str, Callable[[Bench], str]] = {}
     for size in (1024, 2048, 4096, 8192):
         table[f"bf16 matmul {size}"] = partial(matmul, size)
@@ -112,7 +112,7 @@ def main() -> int:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    # So that both add up in f32.
+    # Make PyTorch accumulate in f32, as Kernelbay does.
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     if on_gpu:
         torch.cuda.set_stream(torch.cuda.Stream())

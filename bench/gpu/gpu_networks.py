@@ -1,4 +1,4 @@
-"""The examples' networks with random weights, beside the same arithmetic under torch.compile."""
+"""Benchmarks the example networks with random weights against torch.compile."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def resnet50(t: Tensors) -> torch.Tensor:
 
 
 def random_inputs(text: str, bench: Bench) -> Tensors:
-    """Of sizes that keep the activations near 1."""
+    """Random inputs and weights, scaled to keep the activations near 1."""
     dtypes = {name: dtype for dtype, name in NAMES.items()}
     tensors = {}
     for name, dtype, sizes in re.findall(r"^(\S+): (?:const )?(\w+)(\[.*?\])", text, re.MULTILINE):
@@ -162,7 +162,7 @@ def training_row(batch: int, tokens: int, bench: Bench) -> str:
     try:
         theirs = compiled_step(weights, data, request["rate"])
         losses = torch.tensor([[library.train(job, True), float(theirs())] for _ in range(3)])
-        # How far the loss falls depends on the gradients and the update.
+        # Compare the drop in the loss, which checks both the gradients and the update.
         falls = losses[1:] - losses[0]
         require_close(falls[:, 0], falls[:, 1], roundings=50, rounded_to=torch.bfloat16)
         bench.engines = ""

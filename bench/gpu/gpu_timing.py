@@ -1,4 +1,4 @@
-"""Runs our plans on PyTorch's memory and stream, and times them in turn with its own calls."""
+"""Runs Kernelbay plans on PyTorch's memory and stream, and times them against PyTorch."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Bench:
     def planned(
         self, text: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
     ) -> Iterator[Call]:
-        """The outputs are filled on entry."""
+        """Plans `text` and yields a call that runs it. The outputs are computed on entry."""
         library = load_binding()
         tensors = inputs + outputs
         addresses = (ctypes.c_void_p * len(tensors))(*(x.data_ptr() for x in tensors))
@@ -82,7 +82,7 @@ class Bench:
             raise RuntimeError("cannot plan")
         try:
             self.engines = " ".join(dict.fromkeys(library.engines(job).decode().split()))
-            # The last of these is a replay, as every timed run will be.
+            # The third run is a CUDA graph replay, like every timed run.
             for _ in range(3):
                 for output in outputs:
                     output.zero_()
@@ -123,7 +123,7 @@ class Bench:
         )
 
     def beside_copy(self, ours: Call, tensors: list[torch.Tensor]) -> str:
-        """The copy reads and writes as many bytes in all."""
+        """Compares with a copy that moves the same total number of bytes."""
         moved = sum(x.nbytes for x in tensors)
         source = self.noise(torch.float32, moved // 8)
         copy = partial(torch.empty_like(source).copy_, source)

@@ -1,4 +1,4 @@
-# The other contestants. They are built apart from Kernelbay, against the prefix PEERS.
+# Benchmark workers for the other libraries. They are built separately, against the prefix PEERS.
 cmake_minimum_required(VERSION 3.24)
 project(kbay_peers LANGUAGES CXX)
 

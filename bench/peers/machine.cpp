@@ -1,4 +1,4 @@
-// The machine's own limits: multiply-adds on registers, a copy, and a read.
+// Measures the hardware's limits: peak FMA rate, copy bandwidth and read bandwidth.
 #include <cstring>
 #include <thread>
 
@@ -18,7 +18,7 @@ using Vector [[gnu::vector_size(32)]] = float;
 using Vector [[gnu::vector_size(16)]] = float;
 #endif
 
-// As many as run.py counts on.
+// Must match FLOPS_PER_THREAD in run.py.
 constexpr std::int64_t kFlopsPerThread = 1'920'000'000;
 
 void multiply_add(const float* seeds, float* result) {
@@ -56,7 +56,7 @@ void copy(const bench::Job& job, int thread) {
   for (std::size_t i = 0; i < count; ++i) static_cast<volatile Vector*>(to)[i] = from[i];
 }
 
-// Several streams at once, which is the quickest way for one core.
+// Reads several address ranges at once, which gives one core its highest bandwidth.
 void read(const bench::Job& job, int thread) {
   constexpr std::size_t kStreams = 4;
   const std::size_t count = job.inputs[0].bytes / sizeof(Vector) / job.threads / kStreams;

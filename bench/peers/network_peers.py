@@ -1,4 +1,4 @@
-"""The peers of networks.py: transformers and timm on PyTorch, and their ONNX exports."""
+"""The baselines for networks.py: transformers and timm on PyTorch, and their ONNX exports."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def decoder(model: torch.nn.Module, ids: torch.Tensor, prompt: int) -> tuple[Cal
 
 
 def training(model: torch.nn.Module, x: torch.Tensor, job: dict[str, Any]) -> Call:
-    """The first call gives the loss after two updates."""
+    """Takes two steps and returns the step function, whose next loss is the one that is checked."""
     fused = None if job["variant"] == "defaults" else True
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=fused)
 
@@ -105,7 +105,7 @@ def training(model: torch.nn.Module, x: torch.Tensor, job: dict[str, Any]) -> Ca
 
 
 def prepare(job: dict[str, Any]) -> tuple[Call, Call]:
-    """The call to time, and one to make before it."""
+    """Returns the call to time, and an untimed call to make before it."""
     torch.set_num_threads(job["threads"])
     model, x = load(job), torch.from_numpy(np.load(Path(job["folder"]) / "input.npy"))
     if job["work"] in ("train", "blocks"):

@@ -1,4 +1,4 @@
-"""The peers of sharding.py. usage: sharding_peers.py FOLDER fsdp|ddp, under mpirun"""
+"""The PyTorch baselines for sharding.py. Under mpirun: sharding_peers.py FOLDER fsdp|ddp"""
 
 from __future__ import annotations
 

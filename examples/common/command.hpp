@@ -53,7 +53,7 @@ struct Settings {
   }
 };
 
-/// Text that may not be UTF-8 gets replacement characters.
+/// Serializes JSON, with replacement characters for invalid UTF-8.
 inline std::string dumped(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -63,14 +63,15 @@ inline void print(const std::string& text) {
     refuse("cannot write to standard output");
 }
 
-/// `describe` adds flags and callbacks to the command line, which is then parsed and so run.
+/// `describe` adds flags and callbacks to the CLI11 app. Parsing the arguments then runs the
+/// callbacks.
 template <class Describe>
 int run_command(const char* name, const char* summary, int argc, char** argv,
                 Describe describe) try {
   CLI::App app(summary, name);
   describe(app);
   try {
-    std::signal(SIGXFSZ, SIG_IGN);  // so that a file past the size limit is an error like others
+    std::signal(SIGXFSZ, SIG_IGN);  // exceeding the file size limit becomes an ordinary error
     kbay::cli::refuse_nan_in_flags(app);
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -17,7 +17,7 @@ void write_file(const Path& path, const std::string& bytes);
 /// A model's model.safetensors, or else the index of its shards.
 Path weights_file(const Path& folder);
 
-/// Gives the file's JSON to `read`, and names the file in any complaint about it.
+/// Passes the file's JSON to `read`, and adds the file's name to any JSON error.
 template <class Read>
 auto read_json(const Path& path, Read read) {
   try {

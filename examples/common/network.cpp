@@ -11,7 +11,7 @@ using namespace kbay;
 Network::Network(Backend backend, const std::vector<Graph>& graphs, NamedTensors weights,
                  const PlanOptions& options)
     : backend_(std::move(backend)) {
-  // One weight at a time, so that memory never holds all of them twice.
+  // Convert one weight at a time, so that memory never holds two copies of all of them.
   for (const Graph& graph : graphs) {
     for (const Port& port : graph.inputs()) {
       if (!port.spec.constant || held_.contains(port.name)) continue;

@@ -12,7 +12,7 @@ class Network {
   Network(kbay::Backend backend, const std::vector<kbay::Graph>& graphs, kbay::NamedTensors weights,
           const kbay::PlanOptions& options = {});
 
-  /// The graph's one output, on the device, which its next run replaces.
+  /// Returns the graph's only output, on the device. The graph's next run overwrites it.
   kbay::Tensor run(std::size_t graph, const kbay::NamedTensors& given);
 
   [[nodiscard]] const std::vector<kbay::Plan>& plans() const { return plans_; }

@@ -57,7 +57,7 @@ void AddedTokens::split_by(const Tokens& tokens, std::string_view text,
                            std::vector<Piece>& pieces) {
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
-    // The longest token that starts here. The map is searched as a trie would be.
+    // Find the longest token that starts here, by using the sorted map as a trie.
     const Token* found = nullptr;
     std::size_t end = at + 1;
     for (std::size_t length = 1; at + length <= text.size(); ++length) {
@@ -77,7 +77,7 @@ void AddedTokens::split_by(const Tokens& tokens, std::string_view text,
            after_blanks(text.substr(0, start), previous_character(text, start)) == start)
       start = previous_character(text, start);
     if (start > done) pieces.push_back({text.substr(done, start - done)});
-    // One that the token before it has taken in, as a blank, may have nothing left.
+    // An lstrip token is dropped if the previous token's rstrip has consumed all of it.
     const std::size_t stop = found->rstrip ? after_blanks(text, std::max(end, done)) : end;
     if (!found->lstrip || stop > done) pieces.push_back({{}, found->id});
     done = stop;

@@ -31,7 +31,7 @@ bool holds_integers(const Tensor& file) {
          file.dtype() == kbay::DType::u8;
 }
 
-/// Without a byte order mark, and with every kind of line end as a line feed.
+/// Drops a byte order mark, and converts CRLF and CR to LF.
 std::string read_text(const Path& path) {
   const std::string bytes = read_file(path);
   std::string text;
@@ -53,7 +53,7 @@ Tokens read_stream(const Options& options) {
   return file.to_vector<std::int64_t>();
 }
 
-/// Joins the other ranks if there is to be sharding.
+/// With --shard, this also connects to the other ranks.
 kbay::Backend backend_for(const Options& options, Run& run) {
   if (options.shard.empty()) return options.backend();
   using enum kbay::ShardStrategy;
@@ -84,7 +84,7 @@ void generate(const Options& options) {
   check_tokens(config, prompt, given);
   const std::int64_t count = std::min(options.max_tokens, config.positions - given + 1);
 
-  // Two plans share the weights and the cache: one reads the prompt, and one each later token.
+  // Two plans share the weights and the KV cache: one for prefill and one for decoding.
   const std::int64_t capacity = given + count - 1;
   Network network(options.backend(),
                   {build(config, {1, given, capacity}, options.dtype()),
@@ -104,7 +104,7 @@ void generate(const Options& options) {
     made.push_back(sampler.pick(logits.to_vector<float>()));
     if (has_ended()) break;
     unprinted += tokenizer.bytes_of(made.back());
-    // A character may take several tokens.
+    // A UTF-8 character may span several tokens, so print only complete ones.
     if (!options.json && !as_utf8(unprinted).ends_with("\uFFFD"))
       print(as_utf8(std::exchange(unprinted, {})));
   }

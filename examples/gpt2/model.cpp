@@ -51,7 +51,7 @@ class Builder {
     return cast(layer_norm(x, scale, bias, config_.eps), precision_);
   }
 
-  /// Writes the new keys or values into their cache, in place, and returns all of that.
+  /// Writes the new keys or values into the KV cache in place, and returns the whole cache.
   Value remember(const std::string& name, const Value& fresh) {
     Shape shape = fresh.shape();
     shape[2] = pass_.capacity;

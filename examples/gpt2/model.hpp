@@ -28,25 +28,26 @@ struct Config {
   bool ties_embeddings;
 };
 
-/// One run over some tokens. Its inputs are `ids` and `positions`, and it gives logits.
+/// The shape of one forward pass. Its inputs are `ids` and `positions`, and its output is the
+/// logits.
 struct Pass {
   std::int64_t batch;
   std::int64_t tokens;
-  /// With room for so many positions, keys and values are kept from run to run, and only the last
-  /// token gets logits.
+  /// If positive, the pass uses a KV cache with this many positions, and computes logits only for
+  /// the last token.
   std::int64_t capacity = 0;
 };
 
-/// `precision` is that of the matrices. The residual stream and the logits are f32.
+/// `precision` is the dtype of the weight matrices. The residual stream and the logits are f32.
 kbay::Graph build(const Config& config, const Pass& pass, kbay::DType precision);
 
-/// q, k and v as [B,H,T,D], from their joint projection.
+/// Splits the fused QKV projection into q, k and v, each [B,H,T,D].
 std::array<kbay::Value, 3> split_heads(const kbay::Value& all, std::int64_t heads);
 kbay::Value merge_heads(const kbay::Value& x);
 
-/// All, or only the one of this name.
+/// Loads all weights, or just the one named `only`.
 kbay::NamedTensors load_weights(const Path& folder, const std::string& only = "");
-/// The inputs for ids [B,T], of which the first have this position.
+/// The inputs for `ids` [B,T], whose first tokens are at `position`.
 kbay::NamedTensors inputs_at(std::int64_t position, const kbay::Tensor& ids);
 
 }  // namespace example::gpt2

@@ -118,8 +118,8 @@ class LanguageModel : public nn::Module {
     const Value x = drop_(trace, (*words_)(trace, inputs) + places);
     const Value features = (*norm_)(trace, (*blocks_)(trace, x));
     if (!is_mixed_) return (*head_)(trace, features);
-    // The rows share a part that puts every logit near -100, and would take most of a half type's
-    // digits. Softmax does not see it.
+    // The head's rows share a component that puts every logit near -100, which would waste most of
+    // the precision of f16 or bf16. Softmax is shift-invariant, so subtract the mean row.
     const Value rows = trace[head_->weight];
     return matmul(features, transpose(rows - mean(rows, {0})));
   }
@@ -151,7 +151,7 @@ std::function<Tensor(const std::string&)> weight_reader(const Path& folder) {
   };
 }
 
-// The root holds the embeddings, whose rounding would show in every logit.
+// The root unit stays f32: it holds the embeddings, whose rounding would affect every logit.
 ShardingOptions block_by_block(ShardStrategy strategy, DType precision) {
   return {.settings = {strategy}, .policy = [precision](const WrapCandidate& candidate) {
             candidate.settings.parameter_type = precision;

@@ -6,8 +6,8 @@
 namespace example::gpt2 {
 
 struct Training {
-  double dropout = 0;     ///< after the embeddings, and on what each block adds to its input
-  bool is_mixed = false;  ///< for autocast; the logits of each position then differ by a constant
+  double dropout = 0;     ///< after the embeddings and on each residual branch
+  bool is_mixed = false;  ///< for autocast; shifts each position's logits by a constant
   bool recompute = false;
 };
 
@@ -20,7 +20,7 @@ kbay::Value next_token_loss(const kbay::Value& logits, const kbay::Value& target
 /// For TrainerOptions::read_weight. The folder has to hold every weight.
 std::function<kbay::Tensor(const std::string&)> weight_reader(const Path& folder);
 
-/// A unit for each block, gathered in `precision`.
+/// One shard unit per transformer block, gathered in `precision`.
 kbay::ShardingOptions block_by_block(kbay::ShardStrategy strategy, kbay::DType precision);
 
 }  // namespace example::gpt2

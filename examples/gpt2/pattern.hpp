@@ -6,7 +6,7 @@
 
 namespace example::gpt2 {
 
-/// A regular expression over Unicode, which matches only where it is asked to.
+/// A Unicode regular expression, anchored at the position that it is given.
 class Pattern {
  public:
   explicit Pattern(const char* expression);

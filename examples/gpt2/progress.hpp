@@ -1,4 +1,4 @@
-// A progress bar on stderr. In a file, it is a line for each step.
+// A progress bar on stderr. If that is not a terminal, it prints one line per step.
 #pragma once
 
 #include <unistd.h>

@@ -29,7 +29,7 @@ SavedModel::SavedModel(const Path& source, Path folder)
   texts_["config.json"] = config.dump(2) + "\n";
 
   std::error_code problem;
-  remove_all(stage_, problem);  // a run that was killed leaves one
+  remove_all(stage_, problem);  // left over if an earlier run was killed
   create_directories(stage_, problem);
   if (problem) refuse("cannot make the folder '" + folder_.string() + "': " + problem.message());
 }
@@ -51,7 +51,7 @@ void SavedModel::commit() {
     permissions(file.path(), status(old).permissions());
   }
   for (const Path& name : names) rename(stage_ / name, folder_ / name);
-  // Another model's tokenizer.json would be read in place of this one's vocab.json.
+  // Remove stale files: another model's tokenizer.json would take precedence over vocab.json.
   const bool has_tokenizer = texts_.contains("vocab.json") || texts_.contains("tokenizer.json");
   for (const char* name : kCopiedFiles) {
     if (has_tokenizer && !texts_.contains(name)) remove(folder_ / name);

@@ -7,11 +7,12 @@
 
 namespace example::gpt2 {
 
-/// The folder may hold another model. That stays whole until all files of the first save have been
-/// written beside it.
+/// The folder may already hold another model. That stays intact until all files of the first save
+/// have been written to a staging folder.
 class SavedModel {
  public:
-  /// Takes the configuration and the tokenizer of `source`. It fails now if the folder is unfit.
+  /// Copies the configuration and the tokenizer of `source`. Fails early if `folder` is not
+  /// writable.
   SavedModel(const Path& source, Path folder);
   SavedModel(const SavedModel&) = delete;
   SavedModel& operator=(const SavedModel&) = delete;
@@ -19,13 +20,13 @@ class SavedModel {
 
   /// Where the next save has to write its weights.
   [[nodiscard]] const Path& destination() const { return is_started_ ? folder_ : stage_; }
-  /// Call it once they are written.
+  /// Call this after writing the weights.
   void commit();
 
  private:
   Path folder_;
   Path stage_;
-  std::map<std::string, std::string> texts_;  // the files beside the weights
+  std::map<std::string, std::string> texts_;  // the config and tokenizer files, by name
   bool is_started_ = false;
 };
 

@@ -10,7 +10,8 @@ namespace {
 constexpr char kWords[] =
     R"('(?:[sdmt]|ll|re|ve)| ?(?:\p{L}+|\p{N}+|[^\p{White_Space}\p{L}\p{N}]+)|\p{White_Space}+(?!\P{White_Space})|\p{White_Space}+)";
 
-/// The character, in UTF-8, for each byte: itself if that is printable, and else one from 256 on.
+/// GPT-2's bytes_to_unicode table, in UTF-8. Printable bytes map to themselves, and the others to
+/// code points from 256 on.
 const std::vector<std::string>& letters() {
   static const std::vector<std::string> table = [] {
     std::vector<std::string> all;
@@ -51,7 +52,7 @@ void Tokenizer::read_parts(const Path& folder) {
   if (!std::filesystem::exists(folder / "vocab.json"))
     refuse("'" + folder.string() + "' has neither tokenizer.json nor vocab.json");
   read_json(folder / "vocab.json", [&](const Json& json) { add_vocabulary(json); });
-  // The first line, "#version: 0.2", is a pair that no word can hold.
+  // The header line, "#version: 0.2", is harmless: it is a pair that no word can contain.
   std::istringstream merges(read_file(folder / "merges.txt"));
   for (std::string line; std::getline(merges, line);)
     add_merge(line.substr(0, line.find_last_not_of(" \t\r") + 1));
@@ -61,7 +62,7 @@ void Tokenizer::read_parts(const Path& folder) {
     read_json(folder / "added_tokens.json", [&](const Json& json) {
       for (const auto& token : json.items()) added_.add(token.value(), {{"content", token.key()}});
     });
-  // Their flags are kept apart.
+  // The added tokens' flags are stored in a separate file.
   if (std::filesystem::exists(folder / "tokenizer_config.json"))
     read_json(folder / "tokenizer_config.json", [&](const Json& json) {
       const Json tokens = json.value("added_tokens_decoder", Json::object());
@@ -95,7 +96,7 @@ Tokens Tokenizer::encode(std::string_view text) const {
 void Tokenizer::encode_words(std::string_view text, Tokens& tokens) const {
   static const Pattern kWord(kWords);
   for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = kWord.match(text, start).value();  // every character starts a word
+    const std::size_t end = kWord.match(text, start).value();  // the pattern always matches
     encode_word(text.substr(start, end - start), tokens);
     start = end;
   }
@@ -133,7 +134,7 @@ std::string Tokenizer::bytes_of(std::int64_t token) const {
        !rest.empty();) {
     const auto letter = std::ranges::find_if(
         letters(), [&](const std::string& known) { return rest.starts_with(known); });
-    if (letter == letters().end()) return found->second;  // not spelled in bytes
+    if (letter == letters().end()) return found->second;  // not a byte-level token
     bytes += static_cast<char>(letter - letters().begin());
     rest.remove_prefix(letter->size());
   }

@@ -16,7 +16,7 @@ class Tokenizer {
 
   /// Refuses text that is not UTF-8.
   [[nodiscard]] Tokens encode(std::string_view text) const;
-  /// They may be only a part of a character.
+  /// The token's bytes, which may be only part of a UTF-8 character.
   [[nodiscard]] std::string bytes_of(std::int64_t token) const;
 
  private:

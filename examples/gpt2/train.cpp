@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kCheckpoint = "checkpoint.safetensors";
 
-// The checkpoint holds the weights too, so that a kill between the two files loses nothing.
+// The checkpoint holds the weights too, so a kill between writing the two files loses nothing.
 void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Run& run,
           std::optional<SavedModel>& saved) {
   const Path folder = saved ? saved->destination() : Path(run.save);  // only rank 0 writes
@@ -26,8 +26,8 @@ void save(MixedPrecisionTrainer& trainer, std::int64_t position, const Run& run,
   if (saved) saved->commit();
 }
 
-/// A rank's rows of the batch. The trainer takes the mean of the ranks' losses, so each is weighted
-/// by its rows. A rank with none runs one all the same, with a weight of 0.
+/// This rank's rows of the batch. The trainer averages the ranks' losses, so each is weighted by
+/// its number of rows. A rank with no rows still runs one, with a weight of 0.
 struct Share {
   explicit Share(const Run& run)
       : first(run.batch * run.rank / run.ranks),

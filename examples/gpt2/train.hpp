@@ -8,7 +8,7 @@ namespace example::gpt2 {
 
 struct Run {
   Path model;
-  std::int64_t steps = 0;  ///< from the start of training
+  std::int64_t steps = 0;  ///< total, including steps before a resume
   std::int64_t batch = 0;  ///< over all ranks
   std::int64_t length = 0;
   Training training;
@@ -24,7 +24,7 @@ struct Run {
 
 using Report = std::function<void(std::int64_t step, const kbay::StepMetrics&, double seconds)>;
 
-/// `stream` is longer than a batch, and starts again where it has too few tokens left for one.
+/// `stream` must be longer than one batch. It restarts when too few tokens are left for another.
 void train(const kbay::Backend& backend, const Config& config, const Run& run, const Tokens& stream,
            const Report& report);
 

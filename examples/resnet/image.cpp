@@ -13,8 +13,8 @@ Image blank(std::int64_t height, std::int64_t width) {
   return {height, width, std::vector<std::uint8_t>(height * width * 4)};
 }
 
-/// Pillow, through which the networks saw their training data, takes the samples as they are
-/// stored. libpng's simple interface would convert them, so it is not shown how.
+/// Removes the gamma and colour profile chunks. Pillow, which loaded the networks' training data,
+/// ignores them, but libpng's simplified API would apply them.
 std::string without_colour_chunks(std::string_view png) {
   constexpr std::size_t kSignature = 8;
   constexpr std::size_t kFraming = 12;  // a chunk's length, name and checksum
@@ -38,13 +38,13 @@ Image decode_png(const std::string& bytes) {
     throw std::runtime_error(png.message);
   Image image = blank(png.height, png.width);
   png.format = PNG_FORMAT_RGBA;
-  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;  // or 16 bits would be taken as linear light
+  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;  // or 16-bit samples would be treated as linear
   if (png_image_finish_read(&png, nullptr, image.pixels.data(), 0, nullptr) == 0)
     throw std::runtime_error(png.message);
   return image;
 }
 
-/// Cameras store what the sensor saw, and a number from 1 to 8 for how it was held.
+/// Applies the EXIF orientation, a number from 1 to 8.
 Image upright(Image image, const std::string& jpeg) {
   const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(
       exif_data_new_from_data(reinterpret_cast<const unsigned char*>(jpeg.data()), jpeg.size()),
@@ -75,7 +75,7 @@ Image decode_jpeg(const std::string& bytes) {
   const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
   const auto require = [&](int status) {
     if (status == 0) return;
-    // Stray bytes are only a warning, and so is a file that is cut short.
+    // libjpeg only warns about stray bytes and about truncation. Treat truncation as an error.
     const std::string problem = tj3GetErrorStr(jpeg.get());
     if (tj3GetErrorCode(jpeg.get()) != TJERR_WARNING ||
         problem.find("remature end") != std::string::npos)
@@ -88,7 +88,7 @@ Image decode_jpeg(const std::string& bytes) {
   const bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
   require(tj3Decompress8(jpeg.get(), data, bytes.size(), image.pixels.data(), 0,
                          inks ? TJPF_CMYK : TJPF_RGBX));
-  // Inks are stored as the light that they leave, with black in the last byte.
+  // Convert CMYK to RGB. The channels are stored inverted, with K in the last byte.
   for (std::size_t i = 0; inks && i < image.pixels.size(); ++i)
     image.pixels[i] =
         static_cast<std::uint8_t>((image.pixels[i] * image.pixels[i | 3] + 127) / 255);

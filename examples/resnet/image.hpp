@@ -10,7 +10,7 @@ struct Image {
   std::vector<std::uint8_t> pixels{};  ///< red, green, blue and an unused byte, row by row
 };
 
-/// A JPEG or PNG file, whatever its name, of at most 2^28 pixels.
+/// Reads a JPEG or PNG file of at most 2^28 pixels. The format is detected from the contents.
 Image read_image(const Path& path);
 
 }  // namespace example::resnet

@@ -12,7 +12,7 @@ struct Config {
   /// From config.json.
   explicit Config(const Json& json);
 
-  std::array<int, 4> blocks{};  ///< in each stage
+  std::array<int, 4> blocks{};  ///< the number of blocks in each stage
   bool bottleneck = false;
   std::int64_t classes;
 };
@@ -20,7 +20,7 @@ struct Config {
 /// From f32 `images`, whose shape is [N,3,H,W], to f32 logits.
 kbay::Graph build(const Config& config, const kbay::Shape& images, kbay::DType precision);
 
-/// With each batch norm folded into the convolution before it.
+/// Loads the weights, and folds each batch norm into the preceding convolution.
 kbay::NamedTensors load_weights(const Path& folder);
 
 }  // namespace example::resnet

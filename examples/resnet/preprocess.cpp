@@ -11,11 +11,11 @@ double cubic(double x) {
   return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
 }
 
-/// The middle `kept` columns of the image at the width `resized`, turned into rows. So two calls
-/// do both directions.
+/// Resizes the image to the width `resized`, crops the middle `kept` columns, and transposes. So
+/// two calls handle both axes.
 Image resample_and_turn(const Image& image, std::int64_t resized, std::int64_t kept, bool bicubic) {
   const double step = static_cast<double>(image.width) / static_cast<double>(resized);
-  const double blur = std::max(step, 1.0);  // shrinking widens the filter, against aliasing
+  const double blur = std::max(step, 1.0);  // antialiasing: downscaling widens the filter
   const double skipped = std::nearbyint(static_cast<double>(resized - kept) / 2);
   Image turned{kept, image.height, std::vector<std::uint8_t>(kept * image.height * 4)};
   for (std::int64_t column = 0; column < kept; ++column) {

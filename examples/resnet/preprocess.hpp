@@ -6,8 +6,8 @@
 
 namespace example::resnet {
 
-/// What timm does to an image before it is classified: a resize of the shorter side, a
-/// square from the centre, and a shift and a scale for each colour.
+/// timm's evaluation transform: resize the shorter side, crop the centre square, and normalize each
+/// channel.
 struct Preprocessing {
   /// From config.json.
   explicit Preprocessing(const Json& json);
@@ -16,7 +16,7 @@ struct Preprocessing {
   void apply(const Image& image, std::vector<float>& batch) const;
 
   std::int64_t side;
-  double crop;   ///< the share of the shorter side that the square covers
+  double crop;   ///< timm's crop_pct: the fraction of the shorter side that is kept
   bool bicubic;  ///< or else bilinear
   std::array<float, 3> mean;
   std::array<float, 3> deviation;

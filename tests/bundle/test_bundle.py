@@ -1,4 +1,4 @@
-"""The GPU bundle, unpacked elsewhere. The loader's trace shows what it reaches for."""
+"""Tests the GPU bundle, unpacked outside the checkout. LD_DEBUG shows what it loads."""
 
 import os
 import subprocess
@@ -32,26 +32,26 @@ def check(bundle, *flags, **variables):
     return result, (bundle.parent / "kbay-gpu-report.md").read_text()
 
 
-def test_the_archive_is_small_and_holds_nothing_of_nvidias():
+def test_the_archive_is_small_and_has_no_nvidia_libraries():
     assert ARCHIVE.stat().st_size < 40 << 20
     with tarfile.open(ARCHIVE) as archive:
         assert not [name for name in archive.getnames() if "/libcu" in name or "/libnv" in name]
 
 
-def test_it_runs_without_the_checkout(bundle, tmp_path):
+def test_the_bundle_runs_without_the_checkout(bundle, tmp_path):
     flags = ["--backend", "cpu", "--only", "backends|parity", "--cases", "pad("]
     result, report = check(bundle, *flags, LD_DEBUG="libs", LD_DEBUG_OUTPUT=tmp_path / "trace")
     assert result.returncode == 0, report
     assert "- parity: passed" in report
     assert "not loaded" not in report
-    # The first trace is the interpreter's own.
+    # Skip the first trace, which is the Python interpreter's.
     traces = sorted(tmp_path.glob("trace.*"), key=lambda path: int(path.suffix[1:]))[1:]
     loaded = "".join(trace.read_text() for trace in traces)
     assert f"{bundle}/lib/kbay/kbay-cuda.so" in loaded
     assert str(SOURCE) not in loaded
 
 
-def test_it_finds_pips_libraries_and_carries_on_past_a_failure(bundle, tmp_path):
+def test_check_gpu_finds_pip_libraries_and_continues_after_a_failed_stage(bundle, tmp_path):
     for name in NVIDIA:
         folder = tmp_path / "nvidia" / ("cudnn" if "cudnn" in name else "cu13") / "lib"
         folder.mkdir(parents=True, exist_ok=True)
@@ -64,14 +64,14 @@ def test_it_finds_pips_libraries_and_carries_on_past_a_failure(bundle, tmp_path)
     assert f"kbay-cuda.so is not loaded: {tmp_path}/nvidia/" in report
 
 
-def test_it_starts_a_rank_for_each_gpu(bundle):
+def test_check_gpu_starts_one_rank_per_gpu(bundle):
     result, report = check(bundle, "--only", "nccl", CUDA_VISIBLE_DEVICES="97,98,99")
-    assert result.returncode == 1  # no host has these
+    assert result.returncode == 1  # no host has these GPUs
     assert report.count("[doctest] Status: FAILURE") == 3
     assert "backend 'cuda' is unavailable" in report
 
 
-def test_a_filter_that_picks_nothing_is_an_error(bundle):
+def test_a_stage_filter_that_matches_nothing_is_an_error(bundle):
     result = subprocess.run(
         [sys.executable, bundle / "check_gpu.py", "--only", "nothing"],
         capture_output=True,

@@ -33,7 +33,7 @@ def test_run_prints_its_outputs_and_says_which_backend_it_chose(kbay):
     assert [output["values"] for output in outputs] == [[[3.5, 5], [7.5, 11]], True, "nan"]
 
 
-def test_noise_follows_the_seed(kbay):
+def test_random_inputs_are_determined_by_the_seed(kbay):
     runs = [kbay("run", LAYER, "--random", "--seed", seed).stdout for seed in ("1", "1", "2")]
     assert runs[0] == runs[1] != runs[2]
 
@@ -46,7 +46,7 @@ def test_bench_reports_the_steps(kbay):
     assert steps == [("cpu/gemm", ["matmul", "add", "gelu_tanh"])]
 
 
-def test_check_passes_a_right_engine_and_stops_a_wrong_one(kbay, build):
+def test_check_passes_a_correct_engine_and_fails_a_wrong_one(kbay, build):
     assert "check: passed" in kbay("run", LAYER, "--random", "--check").stderr
     strict = kbay("run", LAYER, "--random", "--check", "--max-error", "1e-12", status=1)
     assert "above --max-error" in strict.stderr
@@ -80,13 +80,13 @@ def test_check_passes_a_right_engine_and_stops_a_wrong_one(kbay, build):
         (["bench", "x: f32[1000000,1000000]; -x"], 1, "out of memory"),
     ],
 )
-def test_a_failure_has_its_status_and_names_the_cause(kbay, arguments, status, cause):
+def test_errors_set_the_exit_status_and_name_the_cause(kbay, arguments, status, cause):
     result = kbay(*arguments, status=status)
     assert cause in result.stderr
     assert result.stdout == ""
 
 
-def test_memory_that_runs_out_under_a_limit_is_an_error(kbay):
+def test_out_of_memory_under_a_limit_is_a_clean_error(kbay):
     def little_memory():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 
@@ -104,7 +104,7 @@ def test_an_input_that_is_given_twice_or_not_used_is_reported(kbay):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
-def test_an_application_that_pins_openmp_threads_keeps_every_core(kbay):
+def test_pinned_openmp_threads_do_not_reduce_the_thread_count(kbay):
     pinned = os.environ | {"OMP_PROC_BIND": "true", "LD_PRELOAD": "libgomp.so.1"}
     assert kbay("backends", env=pinned).stdout == kbay("backends").stdout
 

@@ -36,7 +36,7 @@ def plugin(build):
         ("idle", "it declines every case"),
     ],
 )
-def test_each_fault_is_named_with_a_command_that_shows_it_again(kbay, build, plugin, kind, reason):
+def test_each_plugin_fault_is_reported_with_a_repro_command(kbay, build, plugin, kind, reason):
     flags = ["--timeout", "3", "--rounds", "0"] if kind == "hang" else []
     report = json.loads(kbay("conform", plugin(kind), *RELU, *flags, "--json", status=1).stdout)
     failure = next(failure for failure in report["failures"] if reason in failure["reason"])
@@ -52,7 +52,7 @@ def test_each_fault_is_named_with_a_command_that_shows_it_again(kbay, build, plu
     assert (again.returncode, reason in again.stdout) == (1, True)
 
 
-def test_a_sound_plugin_passes_with_a_longer_table_too(kbay, plugin):
+def test_a_correct_plugin_passes_even_with_a_larger_function_table(kbay, plugin):
     for kind in ("good", "twin"):
         report = json.loads(kbay("conform", plugin(kind), *RELU, "--json").stdout)
         assert (report["passed"] >= 10, report["failed"], report["declined"] > 0) == (True, 0, True)
@@ -62,7 +62,7 @@ def test_a_sound_plugin_passes_with_a_longer_table_too(kbay, plugin):
         ] == ["f32"]
 
 
-def test_the_reports_agree_and_a_name_stays_text(kbay, plugin, tmp_path):
+def test_json_junit_and_markdown_reports_agree_and_escape_names(kbay, plugin, tmp_path):
     folder = tmp_path / "it's <b>&"
     folder.mkdir()
     copy = folder / "kbay-cpu-wrong.so"
@@ -76,7 +76,7 @@ def test_the_reports_agree_and_a_name_stays_text(kbay, plugin, tmp_path):
     assert (tmp_path / "a.md").read_text().splitlines()[2].split("|")[3].strip() == "FAILS"
 
 
-def test_a_device_and_an_op(kbay, plugin):
+def test_faults_in_a_custom_device_and_a_custom_op_are_found(kbay, plugin):
     report = json.loads(
         kbay("conform", plugin("sloppy"), "--every", "99999", "--json", status=1).stdout
     )
@@ -94,13 +94,13 @@ def test_a_device_and_an_op(kbay, plugin):
     ("backend", "every"),
     [("cpu", "53"), ("reference", "211"), pytest.param("reference", "31", marks=pytest.mark.slow)],
 )
-def test_backends(kbay, backend, every):
+def test_builtin_backends_pass_conformance(kbay, backend, every):
     report = json.loads(kbay("conform", backend, "--every", every, "--json").stdout)
     assert report["passed"] > 10 * report["declined"]
     assert report["declined_types"] == report["missing_primitives"] == []
 
 
-def test_against_another_backend(kbay, build, plugin):
+def test_against_compares_results_with_another_backend(kbay, build, plugin):
     environment = os.environ | {"KBAY_PLUGIN_PATH": str(build / "tests/plugins/sim")}
     kbay("conform", "cpu", "--against", "sim", "--every", "293", env=environment)
     text = kbay(
@@ -110,14 +110,14 @@ def test_against_another_backend(kbay, build, plugin):
     assert "with itself" in kbay("conform", "cpu", "--against", "cpu:0", status=1).stdout
 
 
-def test_a_name_that_another_plugin_has(kbay, plugin, tmp_path):
+def test_a_duplicate_plugin_name_is_reported(kbay, plugin, tmp_path):
     (tmp_path / "kbay-cpu-copy.so").write_bytes(plugin("good").read_bytes())
     environment = os.environ | {"KBAY_PLUGIN_PATH": str(plugin("good"))}
     text = kbay("conform", "kbay-cpu-copy.so", env=environment, status=1).stdout
     assert "it has the name 'good', as " in text
 
 
-def test_bad_requests(kbay):
+def test_an_unknown_plugin_backend_or_case_is_an_error(kbay):
     assert "No such file" in kbay("conform", "kbay-cpu-absent.so", status=1).stdout
     assert "no plugin kbay-tpu.so" in kbay("conform", "tpu", status=1).stdout
     assert "no case" in kbay("conform", "cpu", "--case", "table-0", status=2).stderr

@@ -24,7 +24,7 @@ def needs_cuda(build):
         pytest.skip("the CUDA plugin is not built")
 
 
-def test_every_engine_has_its_figures_or_its_reason(kbay):
+def test_explore_shows_timings_or_a_decline_reason_for_every_engine(kbay):
     graph = "a: f32[200,200]; y = softmax(relu(a @ a))"
     result = kbay("explore", graph, "--backend", "cpu", "--exclude", "reference/matmul", *QUICK)
     pane, engines = json.loads(result.stdout)["backends"][0], engines_of(result)
@@ -64,7 +64,7 @@ def test_every_engine_has_its_figures_or_its_reason(kbay):
 
 @pytest.mark.usefixtures("needs_cuda")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100"])
-def test_an_absent_gpu_shows_code_and_no_time(kbay, arch, tmp_path):
+def test_explore_shows_code_but_no_timings_for_an_absent_gpu(kbay, arch, tmp_path):
     tool = tmp_path / "nvdisasm"
     tool.write_text('#!/bin/sh\nhead -c 4 "$2" | tail -c 3\n')
     tool.chmod(0o755)
@@ -87,7 +87,7 @@ def test_an_absent_gpu_shows_code_and_no_time(kbay, arch, tmp_path):
     )
 
 
-def test_a_wrong_a_crashing_and_a_hanging_engine_spoil_only_their_own_rows(kbay, build):
+def test_a_wrong_crashing_or_hanging_engine_fails_only_its_own_row(kbay, build):
     environment = with_plugins(build, "wrong", "crash", "hang", "good")
     flags = ["--backend", "cpu", "--timeout", "3", *QUICK]
     engines = engines_of(kbay("explore", "x: f32[9999]; relu(x)", *flags, env=environment))
@@ -106,14 +106,14 @@ def test_a_wrong_a_crashing_and_a_hanging_engine_spoil_only_their_own_rows(kbay,
     assert engines[0, "cpu/pointwise"]["median_us"] > 0
 
 
-def test_the_table_and_bad_requests(kbay):
+def test_explore_prints_a_table_and_rejects_bad_arguments(kbay):
     assert "1. cpu/gemm: matmul gelu_tanh" in kbay("explore", LAYER, "--seconds", "0").stdout
     assert "line 1, column 12" in kbay("explore", "x: f32[2]; nope(x)", status=1).stderr
     assert "'sm_1'" in kbay("explore", "x: f32[2]; -x", "--arch", "sm_1", status=1).stderr
     assert "needs a GRAPH" in kbay("explore", status=2).stderr
 
 
-def test_roofline(kbay):
+def test_roofline_reports_intensities_and_writes_an_svg(kbay):
     report = json.loads(kbay("roofline", "--backend", "cpu", *QUICK).stdout)
     ops = {op["name"]: op for op in report["ops"]}
     assert list(ops)[:5] == ["add", "multiply", "GELU, fused", "GELU, unfused", "matmul 64"]
@@ -131,7 +131,7 @@ def test_roofline(kbay):
     assert "a<1 # &" in "".join(ElementTree.parse("own.svg").getroot().itertext())
 
 
-def test_advice_for_inference(kbay):
+def test_advise_ranks_inference_options_by_gain(kbay):
     graph = "x: f32[8,256]; w: const f32[256,256]; y = relu(x @ w * 2) + 1"
     report = json.loads(kbay("advise", graph, "--backend", "cpu", "--aim", "memory", *QUICK).stdout)
     rows = {row["name"]: row for row in report["advice"]}
@@ -145,7 +145,7 @@ def test_advice_for_inference(kbay):
     assert "autocast changes nothing" in kbay("advise", "x: f32[9]; -x", "--seconds", "0").stdout
 
 
-def test_advice_for_training(kbay):
+def test_advise_breaks_down_training_memory(kbay):
     graph = """x: f32[8192,16]; w: f32[16,64]; u: f32[64,64]; m: f32[16,64]
         loss = mean(gelu_tanh(gelu_tanh(x @ w) @ u) @ transpose(w) * x); g, h = grad(loss, w, u)
         m2 = overwrite(m, 0.9 * m + g * g); w2 = overwrite(w, w - 1e-3 * g / sqrt(m2))
@@ -168,5 +168,5 @@ def test_advice_for_training(kbay):
     assert mixed["activations"] < 0.65 * plain["activations"]
 
 
-def test_advise_reports_no_error_of_zero_for_a_graph_without_outputs(kbay):
+def test_advise_rejects_a_graph_without_outputs(kbay):
     assert "there is none" in kbay("advise", "a: f32[4]; overwrite(a, a + 1)", status=2).stderr

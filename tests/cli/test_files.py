@@ -1,4 +1,4 @@
-"""Files as NumPy and safetensors really write and read them."""
+"""Tests file formats against files that NumPy and safetensors write and read."""
 
 import json
 import resource
@@ -41,7 +41,7 @@ def test_every_numeric_array_keeps_its_values(kbay, dtype, writer):
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
-def test_every_npy_version_and_awkward_names(kbay, version):
+def test_every_npy_version_and_unusual_file_names_are_read(kbay, version):
     with open("lr=0.1 größe.NPY", "wb") as file:
         np.lib.format.write_array(file, BASE.astype("f4").T, version=version)
     kbay("run", "y = transpose(x)", "x=lr=0.1 größe.NPY", "-o", "Y.NPY")
@@ -57,7 +57,7 @@ def test_bf16_is_kept_by_safetensors_and_widened_for_numpy(kbay):
     assert_same(np.load("y.npy"), -x.astype("f4"))
 
 
-def test_bf16_as_ml_dtypes_saves_it_is_read_where_it_is_declared(kbay):
+def test_bf16_saved_by_ml_dtypes_is_read_if_declared_as_bf16(kbay):
     x = np.array([1.5, -3e38, 1e-30], ml_dtypes.bfloat16)
     np.save("x.npy", x)
     np.savez("x.npz", x=x)
@@ -76,7 +76,7 @@ def test_a_sharded_model_is_read_through_its_index_with_names_in_backquotes(kbay
     assert kbay("run", "`0.weight` * `weights/b`", index).stdout == "out: f32[1] = [72]\n"
 
 
-def test_only_the_members_that_are_used_have_to_be_readable(kbay):
+def test_unused_arrays_may_have_unsupported_dtypes(kbay):
     np.savez(
         "a.npz", x=np.float32([4]), labels=["cat"], objects=np.array([{}]), z=np.zeros(1, "c8")
     )
@@ -152,12 +152,12 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(kbay, name, contents,
         (np.zeros(2, ml_dtypes.bfloat16), "use .safetensors"),
     ],
 )
-def test_an_array_with_no_counterpart_is_refused(kbay, array, cause):
+def test_an_array_with_an_unsupported_dtype_is_refused(kbay, array, cause):
     np.save("x.npy", array)
     assert cause in kbay("run", "y = x", "x.npy", status=1).stderr
 
 
-def test_a_flipped_bit_in_an_archive_is_noticed(kbay):
+def test_a_flipped_bit_in_an_npz_is_detected(kbay):
     np.savez("x.npz", x=np.zeros(1000, "f4"))
     damaged = bytearray(Path("x.npz").read_bytes())
     damaged[2000] ^= 1
@@ -165,7 +165,7 @@ def test_a_flipped_bit_in_an_archive_is_noticed(kbay):
     assert "array 'x'" in kbay("run", "y = x", "x.npz", status=1).stderr
 
 
-def test_an_archive_made_by_hand_may_hold_other_files(kbay):
+def test_an_npz_may_contain_files_that_are_not_arrays(kbay):
     np.save("x.npy", np.float32([4]))
     with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write("x.npy")

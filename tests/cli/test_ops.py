@@ -1,4 +1,4 @@
-"""NumPy as a second opinion on what each op means, independent of the oracle."""
+"""Compares ops with NumPy, as a check that is independent of the reference backend."""
 
 import math
 
@@ -117,7 +117,7 @@ def test_integer_ops_agree_with_numpy(kbay, dtype):
         np.testing.assert_array_equal(np.load("out.npz")[f"y{i}"], expected, text, strict=True)
 
 
-def test_a_new_function_takes_no_name_from_a_tensor(kbay):
+def test_a_tensor_may_have_the_name_of_a_builtin_function(kbay):
     np.savez("in.npz", sin=np.float32([1]), i8=np.float32([2]))
     kbay("run", "cos = sin + i8; floor = sin(cos) * 0 + cos", "in.npz", "-o", "out.npy")
     assert np.load("out.npy").tolist() == [3]

@@ -7,13 +7,13 @@ import numpy as np
 GRAPH = "b: f32[N]; x: f32[M,K]; w: f32[K,N]; y = reshape(x @ w + b, [M, 2, N / 2]) / sqrt(K)"
 
 
-def test_files_bind_sizes_in_any_order(kbay):
+def test_input_files_bind_named_sizes_in_any_order(kbay):
     np.save("w.npy", np.ones((4, 6), np.float32))
     report = json.loads(kbay("run", GRAPH, "w.npy", "--dim", "M=3", "--random", "--json").stdout)
     assert report["outputs"][0]["shape"] == [3, 2, 3]
 
 
-def test_a_size_that_is_missing_or_contradicted_is_named(kbay):
+def test_a_missing_or_conflicting_size_is_reported(kbay):
     np.savez("in.npz", x=np.ones((3, 5), np.float32), w=np.ones((4, 6), np.float32))
     assert "the size 'N' is not known" in kbay("bench", GRAPH, status=1).stderr
     assert "--dim N=" in kbay("bench", GRAPH, status=1).stderr
@@ -47,13 +47,13 @@ def test_bench_sweeps_sizes(kbay):
     assert all(run["median_us"] > 0 for run in runs)
 
 
-def test_the_other_commands_take_sizes(kbay):
+def test_explore_and_advise_accept_dim(kbay):
     sizes = ["--dim", "M=2", "--dim", "K=4", "--dim", "N=2", "--backend", "cpu", "--seconds", "0"]
     assert "rewrites: sink_views" in kbay("explore", GRAPH, *sizes).stdout
     assert "fusion" in kbay("advise", GRAPH, *sizes).stdout
 
 
-def test_a_mapped_file_serves_as_weights_and_as_state(kbay):
+def test_a_memory_mapped_file_works_as_weights_and_as_mutable_state(kbay):
     x = np.random.default_rng(0).standard_normal((200, 200), np.float32)
     np.save("x.npy", x)
     kbay("run", "w = copy(x); s = copy(x)", "x.npy", "-o", "in.safetensors")

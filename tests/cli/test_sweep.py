@@ -33,7 +33,7 @@ def sizes_in(failure):
     return m, k, n
 
 
-# With a count of rounds in place of the time limit, the same cases run on a slow machine.
+# A fixed number of rounds instead of a time limit makes slow machines run the same cases.
 SWEEP = ["--rounds", "1", "--only", "sweep-matmul-f32"]
 
 
@@ -62,7 +62,7 @@ def test_a_bug_is_found_and_shrunk(conform, build, fault, reason, smallest):
     assert repeated(build, failure, "none").returncode == 0
 
 
-def test_a_sound_engine_passes(conform):
+def test_a_correct_engine_passes_the_sweep(conform):
     report = conform("none", *SWEEP, status=0)
     assert (report["swept"] > 150, report["not_swept"]) == (True, 0)
 
@@ -73,7 +73,7 @@ def test_a_bug_is_found_with_no_flags(conform, fault):
     assert conform(fault)["failed"] > 0
 
 
-def test_every_op_of_the_table_that_needs_a_kernel_is_swept(kbay):
+def test_the_sweep_covers_every_op_that_needs_a_kernel(kbay):
     def ops(*flags):
         return set(json.loads(kbay("conform", "cpu", *flags, "--json").stdout)["matrix"])
 
@@ -91,7 +91,7 @@ def test_a_time_budget_ends_the_sweep_and_says_what_is_left(conform):
     assert (report["swept"], report["not_swept"] > 0) == (0, True)
 
 
-def test_the_users_own_graph_is_run_as_it_is_and_at_other_sizes(conform, tmp_path):
+def test_a_user_graph_is_checked_at_its_own_sizes_and_at_others(conform, tmp_path):
     (tmp_path / "layer.kb").write_text("x: f32[8,64]\nw: f32[64,24]\ny = relu(x @ w)\n")
     assert conform("k_tail", "layer.kb", "--rounds", "0", status=0)["passed"] > 0
     failure = conform("k_tail", "layer.kb", "--rounds", "1")["failures"][0]
@@ -99,7 +99,7 @@ def test_the_users_own_graph_is_run_as_it_is_and_at_other_sizes(conform, tmp_pat
     assert "relu(x @ w)" in failure["command"]
 
 
-def test_a_seed_fixes_the_cases(conform):
+def test_the_seed_determines_the_sweep_cases(conform):
     def cases(seed):
         flags = [*SWEEP, "--seed", seed, "--jobs", "1"]
         return [failure["command"] for failure in conform("k_tail", *flags)["failures"]]
@@ -116,11 +116,11 @@ def test_a_graph_whose_attributes_fix_some_sizes_is_swept_over_the_others(kbay, 
     assert conform("k_tail", graph, "--rounds", "1")["failed"] > 0
 
 
-def test_an_index_that_the_sweep_puts_out_of_range_is_no_failure(kbay):
+def test_an_out_of_range_index_from_the_sweep_is_not_a_failure(kbay):
     kbay("conform", "cpu", "t: f32[16,8]; y = embedding(t, iota(8))", "--rounds", "1")
 
 
-def test_mistakes_in_the_command_are_not_blamed_on_the_target(kbay, tmp_path):
+def test_bad_arguments_are_usage_errors_and_not_conformance_failures(kbay, tmp_path):
     (tmp_path / "bad.kb").write_text("x: f32[2]\ny = relu(")
     assert "bad.kb: line 2" in kbay("conform", "cpu", "bad.kb", status=2).stderr
     for flag in ("--seconds", "--timeout"):

@@ -1,4 +1,4 @@
-"""Races, the cache, errata, saved plans, diff and profiles, through the command."""
+"""Tests autotuning, its cache, errata, saved plans, diff and profiles through the CLI."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def wrong_relu(build, monkeypatch):
     monkeypatch.setenv("KBAY_PLUGIN_PATH", str(build / "tests/plugins/wrong"))
 
 
-def test_the_first_process_races_and_the_second_does_not(kbay, report):
+def test_the_first_process_autotunes_and_the_second_hits_the_cache(kbay, report):
     first = kbay("bench", LAYER, *TUNE, "--seconds", "0", "--json")
     assert "tuning, 0%: matmul(f32[24,40], f32[40,56]) at line 1" in first.stderr
     cold = json.loads(first.stdout)
@@ -63,7 +63,7 @@ def test_processes_share_the_cache_while_some_are_killed(build, report):
     assert report("plan", graph, *TUNE, "--threads", "1")["cache"] == "hit"
 
 
-def test_errata_take_the_names_that_bench_prints(kbay, report):
+def test_errata_accept_the_engine_and_op_names_that_plan_prints(kbay, report):
     step = report("plan", LAYER, *TUNE)["steps"][0]
     kbay("plan", LAYER, *TUNE, "-o", "plan.json")
     rule = {"rule_id": "mine", "operation": step["ops"][0], "engine": step["engine"]}
@@ -79,7 +79,7 @@ def test_errata_take_the_names_that_bench_prints(kbay, report):
     assert "rule 1 ('mine'): it has no" in kbay("plan", LAYER, status=1, env=variables).stderr
 
 
-def test_filters(kbay, report):
+def test_max_workspace_and_exclude_filter_engines(kbay, report):
     steps = report("plan", LAYER, "--backend", "cpu", "--max-workspace", "0")["steps"]
     assert [step["workspace_bytes"] for step in steps] == [0] * len(steps)
     assert report("plan", LAYER, "--backend", "cpu", "--max-workspace", "1GiB")["steps"] != steps
@@ -122,7 +122,7 @@ def test_a_bad_plan_is_refused(kbay, damage, message):
 
 
 @pytest.mark.parametrize("nodes", [[], [-1], [0, 99], [0, 0], [1], [0, 2]])
-def test_a_plan_with_impossible_nodes_is_replanned(kbay, report, nodes):
+def test_a_saved_plan_with_invalid_node_indices_is_replanned(kbay, report, nodes):
     kbay("plan", "x: f32[4]; y = abs(exp(tanh(x)))", "-o", "plan.json")
     plan = json.loads(Path("plan.json").read_text())
     for choice in plan["choices"].values():
@@ -153,7 +153,7 @@ def test_diff_names_the_bad_step_and_saves_a_reproducer(kbay, report, build):
     assert "kbay-reproducer-2/step.kb" in text
 
 
-def test_diff_refuses_one_backend_twice(kbay):
+def test_diff_refuses_to_compare_a_backend_with_itself(kbay):
     assert (
         "itself" in kbay("diff", LAYER, "--backend", "cpu", "--against", "cpu:0", status=1).stderr
     )
@@ -161,7 +161,7 @@ def test_diff_refuses_one_backend_twice(kbay):
 
 
 @pytest.mark.usefixtures("wrong_relu")
-def test_the_command_in_a_rejection_shows_the_fault(kbay):
+def test_the_command_logged_for_a_rejected_engine_reproduces_the_failure(kbay):
     log = kbay("run", "x: f32[50]; y = relu(x)", "--random", "--check", *TUNE).stderr
     command = next(line for line in log.splitlines() if line.startswith("  kbay plan"))
     assert "passes the check" in kbay(*shlex.split(command)[1:], status=1).stderr

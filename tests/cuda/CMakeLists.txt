@@ -24,7 +24,7 @@ function(kbay_add_simulator_tests label suffix)
     --test-case-exclude=*oneDNN*,cpu/*)
   kbay_add_labelled_test(${label} ${plugin} ${on_model} ${ARGN} $<TARGET_FILE:cuda-tests>)
   set_tests_properties(${parity} ${plugin} PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP kernels${suffix})
-  # The second then finds most of its kernels compiled.
+  # Running after the parity test, the plugin test finds most of its kernels already compiled.
   set_tests_properties(${plugin} PROPERTIES DEPENDS ${parity})
   kbay_add_labelled_test(${label} cuda.compiler${suffix} cuda-compiler-tests)
   set_tests_properties(cuda.compiler${suffix} PROPERTIES FIXTURES_REQUIRED kernels${suffix}
@@ -35,7 +35,7 @@ kbay_add_simulator_tests(slow .all KBAY_TEST_GRAPHS=20)
 
 kbay_add_labelled_test(slow sweep.cuda ${on_model} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
   --timeout 600)
-# After the compiler's test, which would otherwise take on its kernels too.
+# Run after the compiler test, which would otherwise compile the sweep's kernels too.
 set_tests_properties(sweep.cuda PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.compiler.all)
 
 if(TARGET kbay-cuda-nccl-ranks)

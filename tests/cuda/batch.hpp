@@ -1,4 +1,4 @@
-// Many kernels as one source, since a compiler's start costs more than a kernel.
+// Joins many kernels into one source, since compiler startup costs more than compiling a kernel.
 #pragma once
 
 #include <sstream>

@@ -1,4 +1,4 @@
-// The real NVRTC, which needs no GPU.
+// Tests with the real NVRTC, which needs no GPU.
 #include "compiler.hpp"
 
 #include <atomic>
@@ -24,12 +24,12 @@ std::size_t occurrences(const std::string& text, const std::string& pattern) {
   return std::distance(std::sregex_iterator(text.begin(), text.end(), expression), {});
 }
 
-TEST_CASE("every kernel that the model has run compiles for each GPU without spills") {
+TEST_CASE("every kernel that the simulator ran compiles for each GPU without spills") {
   constexpr std::size_t kBatch = 32;
   REQUIRE(std::getenv("KBAY_MODEL_FOLDER") != nullptr);
   std::vector<fs::path> files(
       fs::directory_iterator(fs::path(std::getenv("KBAY_MODEL_FOLDER")) / "kernels"), {});
-  // With a sample of the table, each batch is compiled for only one of the GPUs.
+  // When only a subset of the cases ran, each batch is compiled for just one architecture.
   const bool is_sample = std::getenv("KBAY_TEST_EVERY") != nullptr;
   REQUIRE(files.size() >= (is_sample ? 200 : 500));
   MESSAGE(files.size(), " kernels");
@@ -87,7 +87,7 @@ class Cache {
   std::string folder_;
 };
 
-TEST_CASE("a cubin is kept for its text and its GPU, and a damaged one is made again") {
+TEST_CASE("cubins are cached by source and architecture, and a corrupt one is recompiled") {
   const TemporaryFolder folder;
   Cache cache(folder.path("not yet there"));
   const std::string first = cache.cubin();
@@ -110,14 +110,14 @@ TEST_CASE("a cubin is kept for its text and its GPU, and a damaged one is made a
   CHECK(cache.compilations == 6);
 }
 
-TEST_CASE("a cache that cannot be written costs only a compilation") {
+TEST_CASE("an unwritable cubin cache only causes recompilation") {
   const TemporaryFolder folder;
   Cache cache(folder.write("a file", ""));
   CHECK((cache.cubin() == cache.cubin()));
   CHECK(cache.compilations == 2);
 }
 
-TEST_CASE("text that does not compile is an error with the compiler's words") {
+TEST_CASE("a compile error includes NVRTC's message") {
   CHECK_THROWS_WITH(kbay::cuda::compile("KERNEL k() { missing(); }", "sm_90"),
                     doctest::Contains("missing"));
 }

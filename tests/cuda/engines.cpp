@@ -10,7 +10,7 @@ Names engines_for(const std::string& text, const PlanOptions& options = {}) {
   return engines_of(cuda().plan(Graph::parse(text), options));
 }
 
-/// Runs the table's ordinary matmul cases with `options`, where they can be met.
+/// Runs the matmul cases that have normal random inputs, skipping those that `options` cannot plan.
 void run_products(const PlanOptions& options, const std::string& type, Tally& tally,
                   std::size_t layouts = std::size(kLayouts)) {
   const auto is_chosen = [&](const Case& row) {
@@ -51,7 +51,7 @@ TEST_CASE("cuda agrees with cpu from end to end") {
   for_each_case([](const Case& row) {
     if (row.data == Data::special || row.ill_conditioned) return;
     const auto has = [&](const char* word) { return row.graph.find(word) != std::string::npos; };
-    // Each may be as far from the truth as the coarsest type allows.
+    // The tolerance is that of the least precise dtype in the graph.
     double limit = has("f64") ? 2e-13 : 0;
     if (has("f32") || !has("f64")) limit = 2e-5;
     if (has("f16")) limit = has("bf16") ? 16e-3 : 2e-3;
@@ -62,15 +62,15 @@ TEST_CASE("cuda agrees with cpu from end to end") {
       const DType dtype = ours.outputs[i].dtype();
       const bool real =
           dtype == DType::f64 || dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
-      // A rounded product may fall on either side of a comparison.
+      // Rounding in a matmul can flip a comparison.
       if (dtype == DType::boolean && has("@")) continue;
       CHECK_MESSAGE(distance(ours.outputs[i], theirs.outputs[i]) <= (real ? limit : 0), row.graph);
     }
   });
 }
 
-// A sample of the table might miss one.
-TEST_CASE("each engine runs a case") {
+// A subset of the case table could miss an engine, so each gets an explicit case.
+TEST_CASE("each CUDA engine runs a simple graph correctly") {
   for (const auto& [engine, text] :
        {std::pair("cuda/assemble", "x: f32[3,5]; y = concat(x, x, axis=1)"),
         {"cuda/cublaslt", "x: f32[8,8]; y = x @ x"},
@@ -84,19 +84,19 @@ TEST_CASE("each engine runs a case") {
     CHECK(run_case(cuda(), {text}, Layout::dense, {.engines = {engine}}).failure == "");
 }
 
-TEST_CASE("cuBLASLt matches the oracle wherever it makes an offer, with copies too") {
+TEST_CASE("cuBLASLt matches the reference on every matmul it accepts") {
   Tally tally;
   run_products({.engines = {"cuda/cublaslt"}}, "", tally);
   if (runs_every_case()) CHECK(tally.steps("cuda/cublaslt") >= 1500);
 }
 
-TEST_CASE("the tiled matmul matches the oracle in every layout") {
+TEST_CASE("the tiled matmul matches the reference in every layout") {
   Tally tally;
   run_products({.engines = {"cuda/tiled_matmul"}}, "f64", tally);
   if (runs_every_case()) CHECK(tally.steps("cuda/tiled_matmul") >= 300);
 }
 
-TEST_CASE("TF32 is used only where it is allowed, and meets its own bounds") {
+TEST_CASE("matmul uses TF32 only if allowed, and then stays within the TF32 tolerance") {
   const Graph graph = Graph::parse("a: f32[128,128]; b: f32[128,128]; y = a @ b");
   CHECK(!cuda().plan(graph).steps()[0].tf32);
   CHECK(cuda().plan(graph, {.allow_tf32 = true}).steps()[0].tf32);
@@ -123,15 +123,14 @@ TEST_CASE("cuBLASLt takes batches, views and epilogues without a copy") {
         Names{"cuda/cublaslt", "cuda/pointwise"});
 }
 
-TEST_CASE(
-    "a layout that the libraries decline is tiled if it is small, and copied if it is large") {
+TEST_CASE("a layout that cuBLASLt declines uses tiled_matmul if small, and is copied if large") {
   CHECK(engines_for("a: f32[8,8] strides [16,2]; b: f32[8,8]; y = a @ b") ==
         Names{"cuda/tiled_matmul"});
   CHECK(engines_for("a: f32[2048,2048] strides [4096,2]; b: f32[2048,2048]; y = a @ b") ==
         Names{"cuda/pointwise", "cuda/cublaslt"});
 }
 
-TEST_CASE("cuDNN matches the oracle wherever it makes an offer") {
+TEST_CASE("cuDNN matches the reference on every matmul it accepts") {
   Tally tally;
   run_products({.allow_tf32 = true, .engines = {"cuda/cudnn"}}, "", tally, 1);
   if (runs_every_case()) CHECK(tally.steps("cuda/cudnn") >= 25);
@@ -154,13 +153,13 @@ TEST_CASE("cuDNN fuses a sum, which is not deterministic") {
         Names{"cuda/cudnn", "cuda/pointwise"});
 }
 
-TEST_CASE("cuDNN takes convolution and attention, and leaves the rest to their decompositions") {
+TEST_CASE("cuDNN offers supported convolutions and attention, and declines the rest") {
   const auto on_cudnn = [](const std::string& text) {
     bool offered = false;
     const auto note = [&](const StepInfo& step) {
       const bool wanted = step.engine == "cuda/cudnn" && step.ops[0] != "matmul";
       offered = offered || wanted;
-      return !wanted;  // building it would take a second
+      return !wanted;  // reject it, since building it takes a second
     };
     (void)cuda().plan(Graph::parse(text), {.accept = note});
     return offered;
@@ -182,7 +181,7 @@ TEST_CASE("cuDNN takes convolution and attention, and leaves the rest to their d
                   std::string(type));
 }
 
-TEST_CASE("cuBLASLt keeps a GELU's argument, and takes its gradient with the bias's") {
+TEST_CASE("cuBLASLt fuses GELU with a saved input, and the GELU and bias gradients") {
   const std::string layer = "x: f16[2,16,32]; w: f16[32,48]; b: f16[48]; u: f16[2,16,48]; ";
   const std::string backward = "y = gelu_tanh_grad(x @ w, u); t = sum(y, axes=";
   CHECK(engines_for(layer + "h = x @ w + b; y = gelu_tanh(h); return h, y") ==
@@ -192,7 +191,7 @@ TEST_CASE("cuBLASLt keeps a GELU's argument, and takes its gradient with the bia
         Names{"cuda/cublaslt", "cuda/pointwise"});
 }
 
-TEST_CASE("cuDNN takes the gradient of attention, unless the bits have to repeat") {
+TEST_CASE("cuDNN runs the attention gradient, except in deterministic mode") {
   const std::string text = "q: bf16[2,2,48,16]; a, b, c = attention_grad(q, q, q, q, causal=true)";
   CHECK(engines_for(text) == Names{"cuda/cudnn"});
   CHECK(std::ranges::count(engines_for(text, {.deterministic = true}), "cuda/cudnn") == 0);
@@ -208,9 +207,9 @@ TEST_CASE("a convolution uses TF32 only where it is allowed") {
   CHECK(rough.errors[0] > 1e-5);
 }
 
-TEST_CASE("no kernel is compiled for a length alone") {
+TEST_CASE("a new sequence length compiles no new kernel") {
   const Logged logged({.cache_folder = "", .log_level = LogLevel::info});
-  // No other test has this chain, whose kernels are therefore new to the process.
+  // No other test uses this chain of ops, so its kernels are not loaded yet.
   const auto function = logged.runtime.backend("cuda").compile([](const Value& x, const Value& b) {
     const Value y = erf(tanh(x * b)) / static_cast<double>(x.shape()[0]);
     return softmax(y, -1) - mean(exp(erf(y)), {0}, true);
@@ -224,7 +223,7 @@ TEST_CASE("no kernel is compiled for a length alone") {
   CHECK(logged.count("compiled kbay_") == compiled);
 }
 
-TEST_CASE("offsets past 2^31 are reached") {
+TEST_CASE("kernels handle offsets beyond 2^31") {
   constexpr std::int64_t kApart = (std::int64_t{1} << 30) + 16;
   const Tensor far = cuda().empty(DType::u8, {2 * kApart + 20}).view({3, 20}, {kApart, 1});
   const Tensor near = Tensor::random(DType::u8, {3, 20}, 0);

@@ -1,4 +1,4 @@
-// The plugin inside an application that uses CUDA itself.
+// Tests the plugin inside an application that makes its own CUDA calls.
 #include <cmath>
 #include <thread>
 
@@ -58,7 +58,7 @@ TEST_CASE("the thread's device, capture mode and last error are left as they wer
   CHECK_FAILS(runtime().backend("cuda:" + std::to_string(count)), "the last is cuda:");
 }
 
-TEST_CASE("a plan is made and run inside the caller's capture") {
+TEST_CASE("a plan can be built and run during the caller's stream capture") {
   const auto stream = new_stream();
   CUDA(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal));
   const Plan plan =
@@ -80,14 +80,14 @@ TEST_CASE("a plan is made and run inside the caller's capture") {
   CUDA(cudaGraphDestroy(graph));
 }
 
-TEST_CASE("replay honours changed pointers and changed values") {
+TEST_CASE("CUDA graph replay sees changed pointers and changed values") {
   const Logged logged({.log_level = LogLevel::debug});
   const Backend backend = logged.runtime.backend("cuda");
   const Tensor identity = matrix(backend, {1, 0, 0, 1});
   const Plan add_one = backend.plan(Graph::parse("s: f32[2,2]; overwrite(s, s + 1)"));
   for (const bool replay : {false, true}) {
     const Plan plan = backend.plan(Graph::parse(kChain), {.replay = replay});
-    // Three sets of addresses recur; twenty are too many to remember.
+    // Three sets of addresses recur and get recorded. Twenty are more than the context remembers.
     for (const std::size_t sets : {3, 20}) {
       Context context(plan);
       std::vector<Tensor> xs;
@@ -110,7 +110,7 @@ TEST_CASE("replay honours changed pointers and changed values") {
   }
 }
 
-TEST_CASE("threads share a compiled function while it is recorded") {
+TEST_CASE("threads can share a compiled function during CUDA graph capture") {
   const auto layer =
       cuda().compile([](const Value& x, const Value& w) { return matmul(x + 1, w) * 2; });
   const Tensor identity = matrix(cuda(), {1, 0, 0, 1});
@@ -123,7 +123,7 @@ TEST_CASE("threads share a compiled function while it is recorded") {
   }
 }
 
-TEST_CASE("transfers of any size arrive whole, from pageable and from pinned memory") {
+TEST_CASE("transfers of any size are correct, from pageable and from pinned memory") {
   constexpr std::int64_t kMiB = 1 << 20;
   for (const std::int64_t bytes : {0L, 1L, 65537L, 2 * kMiB, 4 * kMiB + 1, 9 * kMiB - 3}) {
     Tensor host = Tensor::empty(DType::u8, {bytes});
@@ -140,7 +140,7 @@ TEST_CASE("transfers of any size arrive whole, from pageable and from pinned mem
   }
 }
 
-TEST_CASE("the device's timer times a plan") {
+TEST_CASE("timing a plan with CUDA events gives a positive time") {
   const Plan plan = cuda().plan(Graph::parse(kChain));
   const double seconds = plan.median_seconds(noise_for(cuda(), plan), 0.01);
   CHECK((seconds > 0 && std::isfinite(seconds)));

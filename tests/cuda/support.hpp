@@ -1,4 +1,4 @@
-// These tests run on a GPU, and on the model of one.
+// These tests run both on a real GPU and on the GPU simulator.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -7,8 +7,7 @@ namespace {
 
 constexpr const char* kLayer = "a: bf16[16,32]; b: bf16[32,24]; c: bf16[24]; y = relu(a @ b + c)";
 
-TEST_CASE(
-    "cuBLASLt's algorithms, cuDNN's configurations and our kernels race, and all pass the check") {
+TEST_CASE("autotuning tries cuBLASLt, cuDNN and generated kernels, and all pass the check") {
   const TemporaryFolder folder;
   const Logged logged({.cache_folder = folder.path()});
   const Backend backend = logged.runtime.backend("cuda");
@@ -60,7 +59,7 @@ TEST_CASE("cudnn-frontend's own errata file blocks cuDNN's engines") {
   CHECK_FAILS(offered("{}"), "rule 1: it has no 'operation'");
 }
 
-TEST_CASE("errata take cudnn-frontend's tags for convolution") {
+TEST_CASE("errata accept cudnn-frontend's convolution tags") {
   for (const auto& [tag, call] : {std::pair("ConvFwd", "conv2d(x, w)"),
                                   {"ConvBwdData", "conv2d_input_grad(x, w, 4)"},
                                   {"ConvBwdFilter", "conv2d_weight_grad(x, copy(x), 1)"}}) {
@@ -84,7 +83,7 @@ TEST_CASE("errata take cudnn-frontend's tags for convolution") {
   }
 }
 
-// Only the model stands in for a profiler.
+// Runs only on the GPU simulator, which provides the stub profiler.
 TEST_CASE("steps run in NVTX ranges" *
           doctest::skip(std::getenv("NVTX_INJECTION64_PATH") == nullptr)) {
   const auto take =

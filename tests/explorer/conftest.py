@@ -20,7 +20,7 @@ def kbay():
 
 @pytest.fixture(scope="session")
 def serve(kbay, environment):
-    """Starts a server, and gives the address that it prints."""
+    """Starts a server, and returns the URL that it prints."""
     servers = []
 
     def start(*flags):

@@ -20,7 +20,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It fails a test in which a script fails, or anything is fetched from elsewhere."""
+    """A page that fails the test on any script error or external request."""
     page = browser.new_page(viewport={"width": 1500, "height": 900})
     faults = []
     page.on("pageerror", lambda error: faults.append(error.message))
@@ -41,7 +41,7 @@ def assert_no_markup(page):
     assert page.title() == "Kernelbay explorer"
 
 
-def test_an_edit_an_error_a_diff_and_a_reload(page, address):
+def test_the_page_handles_an_edit_an_error_a_diff_and_a_reload(page, address):
     page.goto(address + "#arch=")
     left, right = page.get_by_label("Left pane"), page.get_by_label("Right pane")
     edit(page, "x: f32[64,64]\ny = softmax(x @ x)  # größer & <")
@@ -70,7 +70,7 @@ def test_an_edit_an_error_a_diff_and_a_reload(page, address):
         page.reload()
 
 
-def test_the_keyboard_keeps_its_place_and_every_example_is_sound(page, address):
+def test_every_example_runs_and_keyboard_focus_is_kept(page, address):
     page.goto(address + "#arch=")
     for example in page.locator("#example option").all_text_contents()[1:]:
         page.get_by_label("Example").select_option(label=example)
@@ -84,7 +84,7 @@ def test_the_keyboard_keeps_its_place_and_every_example_is_sound(page, address):
     expect(steps.nth(1)).to_have_attribute("aria-pressed", "true")
 
 
-def test_markup_stays_text_when_served(page, address):
+def test_html_is_escaped_in_the_served_page(page, address):
     page.goto(address + "#arch=")
     edit(page, MARKUP, "Error")
     expect(page.locator("#error")).to_contain_text("</script><img")
@@ -96,7 +96,7 @@ def test_markup_stays_text_when_served(page, address):
     assert_no_markup(page)
 
 
-def test_the_file_stands_alone_and_markup_stays_text(page, kbay, environment, tmp_path):
+def test_the_html_export_is_standalone_and_escapes_markup(page, kbay, environment, tmp_path):
     graph = f"x: f32[8]; y = -x  # {MARKUP} <!-- @STATE@ @SCRIPT@"
     command = [kbay, "explore", graph, "--backend", "cpu", "--html", tmp_path / "a.html"]
     subprocess.run(command, env=environment, check=True, capture_output=True)

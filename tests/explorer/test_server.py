@@ -31,7 +31,7 @@ def cpu_in(report):
     return next(pane for pane in report["backends"] if pane["name"] == "cpu")
 
 
-def test_it_listens_on_loopback_alone(address):
+def test_the_server_listens_only_on_loopback(address):
     port = f":{urlsplit(address).port:04X}"
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     assert [row[1] for row in rows if row[1].endswith(port) and row[3] == "0A"] == [
@@ -40,7 +40,7 @@ def test_it_listens_on_loopback_alone(address):
 
 
 @pytest.mark.parametrize("body", [None, '{"graph": "x: f32[1]; -x"}'])
-def test_the_token_the_host_and_the_origin(address, body):
+def test_a_wrong_token_host_or_origin_is_refused(address, body):
     own = urlsplit(address)
     assert ask(address, body, Origin=f"http://{own.netloc}")[0] == 200
     assert ask(address, body, Host=f"localhost:{own.port}")[0] == 200
@@ -51,26 +51,26 @@ def test_the_token_the_host_and_the_origin(address, body):
         assert ask(address, body, Origin=origin)[0] == 403
 
 
-def test_bad_bodies(address):
+def test_malformed_or_oversized_bodies_are_refused(address):
     for body in ("", "[]", '{"graph": 1}', '{"graph": "", "arch": 1}', "[" * 30000 + "]" * 30000):
         assert ask(address, body)[0] == 400
     assert ask(address, json.dumps({"graph": "#" * 70000}))[0] == 413
 
 
-def test_a_graph_is_never_a_files_name(address, tmp_path):
+def test_graph_text_is_never_opened_as_a_file_path(address, tmp_path):
     (tmp_path / "g.kb").write_text("secret: f32[2]; -secret")
     report = reports(address, str(tmp_path / "g.kb"))[-1]
     assert report["error"]["line"] == 1
     assert "secret" not in json.dumps(report)
 
 
-def test_plans_come_before_times(address):
+def test_plans_are_streamed_before_timings(address):
     first, *_, last = reports(address, "a: f32[300,300]; a @ a")
     assert (cpu_in(first)["steps"][0]["engine"], cpu_in(first)["median_us"]) == ("cpu/gemm", None)
     assert (last["done"], cpu_in(last)["median_us"] > 0) == (True, True)
 
 
-def test_it_outlives_a_crash_and_caps_memory_and_time(address, serve):
+def test_the_server_survives_a_crash_and_limits_memory_and_time(address, serve):
     engines = cpu_in(reports(address, "x: f32[9]; relu(x)")[-1])["engines"]
     assert (
         "it crashed" in next(one for one in engines if one["name"] == "crash/relu_crash")["reason"]
@@ -85,7 +85,7 @@ def test_it_outlives_a_crash_and_caps_memory_and_time(address, serve):
     assert ask(hasty)[0] == 200
 
 
-def test_a_port_that_is_taken(address, kbay):
+def test_a_port_in_use_is_an_error(address, kbay):
     command = [kbay, "explore", "--serve", "--port", str(urlsplit(address).port)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
     assert (result.returncode, "cannot listen" in result.stderr) == (1, True)

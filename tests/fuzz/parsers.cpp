@@ -59,7 +59,8 @@ void tensors(const char* name, const std::string& bytes) {
     (void)tensor.to_host(DType::f64);
 }
 
-// The checksum is put right, or nothing would get past it. "@" stands for what this machine has.
+// Fixes up the checksum, or no input would get past it. "@" is replaced by this machine's
+// "conditions" field.
 void cache_entry(std::string body) {
   const auto tune = [] {
     return open_cpu(scratch()).plan(layer(), {.tune = true, .race_seconds = 0});

@@ -23,7 +23,7 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """Random weights under the real vocabulary, which load in no time."""
+    """A tiny random model with the real vocabulary, which loads quickly."""
     folder = tmp_path_factory.mktemp("tiny")
     torch.manual_seed(0)
     config = transformers.GPT2Config(
@@ -39,7 +39,7 @@ def generate(program, folder, prompt, *flags):
     return program("kbay-gpt2", "generate", "--model", folder, "--prompt", prompt, *flags).stdout
 
 
-def test_logits(program, model, tokenizer):
+def test_logits_match_transformers(program, model, tokenizer):
     ids = torch.tensor(tokenizer.encode((GPT2 / "config.json").read_text())[:66]).reshape(2, 33)
     np.save("ids.npy", ids)
     exact = model(ids).logits
@@ -49,7 +49,7 @@ def test_logits(program, model, tokenizer):
         assert relative_error("y.npy", exact) < limit
 
 
-def test_the_same_32_greedy_tokens(program, model, tokenizer):
+def test_greedy_generation_matches_transformers(program, model, tokenizer):
     prompt = torch.tensor([tokenizer.encode(PROMPT)])
     exact = model.generate(prompt, max_new_tokens=32, do_sample=False)[0].tolist()
     result = json.loads(generate(program, GPT2, PROMPT, "--json"))
@@ -59,7 +59,7 @@ def test_the_same_32_greedy_tokens(program, model, tokenizer):
 
 
 @pytest.mark.parametrize("files", ["vocab.json", "vocab.json with CRLF", "tokenizer.json"])
-def test_tokens(program, tiny, tokenizer, tmp_path, files):
+def test_tokenization_matches_transformers(program, tiny, tokenizer, tmp_path, files):
     folder = shutil.copytree(tiny, tmp_path / "model")
     if files == "tokenizer.json":
         (folder / "vocab.json").unlink()
@@ -76,7 +76,7 @@ def test_tokens(program, tiny, tokenizer, tmp_path, files):
     assert result["prompt_tokens"] == tokenizer.encode(prompt)
 
 
-def test_the_flags_of_added_tokens(program, tmp_path):
+def test_lstrip_rstrip_and_single_word_tokens_match_transformers(program, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2)
     flags = {"<l>": "lstrip", "<r>": "rstrip", "ing": "single_word"}
     tokenizer.add_tokens(
@@ -90,7 +90,7 @@ def test_the_flags_of_added_tokens(program, tmp_path):
     assert result["prompt_tokens"] == tokenizer.encode(prompt)
 
 
-def test_added_tokens_a_leading_space_and_several_end_tokens(program, tmp_path):
+def test_added_tokens_prefix_space_and_multiple_eos_tokens_work(program, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(GPT2, add_prefix_space=True)
     tokenizer.add_tokens(["<|user|>", "<|user|>:"])
     tokenizer.save_pretrained(tmp_path)
@@ -105,7 +105,7 @@ def test_added_tokens_a_leading_space_and_several_end_tokens(program, tmp_path):
     assert generate(program, tmp_path, prompt) == prompt + "\n"
 
 
-def test_sampling_follows_its_seed_and_streams_whole_characters(program, tiny, tokenizer):
+def test_sampling_is_seeded_and_streams_whole_utf8_characters(program, tiny, tokenizer):
     flags = ["--temperature", 100, "--top-k", 50000, "--max-tokens", 190]
     first = json.loads(generate(program, tiny, "é", *flags, "--json"))
     text = tokenizer.decode(first["tokens"], clean_up_tokenization_spaces=False)
@@ -114,7 +114,7 @@ def test_sampling_follows_its_seed_and_streams_whole_characters(program, tiny, t
     assert json.loads(generate(program, tiny, "é", *flags, "--seed", 1, "--json")) != first
 
 
-def test_generation_ends_with_the_positions(program, tiny):
+def test_generation_stops_at_the_context_length(program, tiny):
     flags = ["generate", "--model", tiny, "--json", "--prompt"]
     result = program("kbay-gpt2", *flags, " a" * 198)
     assert len(json.loads(result.stdout)["tokens"]) == 3
@@ -131,7 +131,7 @@ def test_generation_ends_with_the_positions(program, tiny):
         ({"scale_attn_weights": False, "activation_function": "relu"}, torch.bfloat16),
     ],
 )
-def test_other_configurations_as_transformers_saves_them(program, options, dtype):
+def test_other_configs_and_dtypes_match_transformers(program, options, dtype):
     torch.manual_seed(0)
     sizes = {"vocab_size": 99, "n_embd": 36, "n_head": 3, "n_layer": 3, "initializer_range": 0.2}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **options)).eval()
@@ -142,7 +142,7 @@ def test_other_configurations_as_transformers_saves_them(program, options, dtype
     assert relative_error("y.npy", model.float()(ids).logits) < 1e-5
 
 
-def test_bad_input_is_named(program, tiny, tmp_path):
+def test_bad_input_errors_name_the_cause(program, tiny, tmp_path):
     def complaint(ids, folder=tiny):
         np.save("ids.npy", ids)
         flags = ["--model", folder, "--tokens", "ids.npy", "-o", "y.npy"]

@@ -1,4 +1,4 @@
-"""The oracle's formulas mean what PyTorch's ops of the same names mean."""
+"""Compares the reference backend's ops with PyTorch's ops of the same names."""
 
 import numpy as np
 import pytest
@@ -80,7 +80,7 @@ def cases():
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-def test_gradients_of_extremes_over_nan_and_infinities(program, backend):
+def test_max_and_min_gradients_match_pytorch_with_nan_and_inf(program, backend):
     random = np.random.default_rng(0)
     pool = np.float32([np.nan, np.inf, -np.inf, -np.inf, -np.inf, 0, 1, 1, 2])
     x = torch.tensor(random.choice(pool, (2, 9, 5, 4)), requires_grad=True)
@@ -100,7 +100,7 @@ def test_gradients_of_extremes_over_nan_and_infinities(program, backend):
             ), call
 
 
-def test_the_oracle_agrees_with_pytorch(program):
+def test_the_reference_backend_agrees_with_pytorch(program):
     inputs, table = cases()
     np.savez("inputs.npz", **inputs)
     text = "\n".join(f"y{index} = {call}" for index, call in enumerate(table))

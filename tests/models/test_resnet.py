@@ -28,7 +28,7 @@ def prepared(model, paths):
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
-def test_logits_and_the_same_top_five(program, name):
+def test_logits_and_top_five_match_timm(program, name):
     folder = MODELS / "timm" / name
     model = load(folder)
     paths = [
@@ -53,7 +53,7 @@ def test_logits_and_the_same_top_five(program, name):
     )
 
 
-def test_images_as_they_are_really_saved(program):
+def test_image_modes_and_exif_orientations_match_pillow(program):
     cat = Image.open(PHOTOGRAPHS / "chelsea.png")
     kinds = {
         "grey.png": cat.convert("L"),
@@ -84,7 +84,7 @@ def test_images_as_they_are_really_saved(program):
     assert errors.max() < 1e-3, errors
 
 
-def test_bad_images_are_named(program):
+def test_an_unreadable_image_is_an_error_that_names_the_file(program):
     for name in ("chelsea.png", "rocket.jpg"):
         Path(name).write_bytes((PHOTOGRAPHS / name).read_bytes()[:5000])
     Path("empty.png").touch()

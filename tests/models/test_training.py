@@ -70,13 +70,13 @@ def small(tmp_path):
 SMALL_RUN = ["--tokens", "ids.npy", "--batch", 3, "--seq", 7, "--lr", 0.01]
 
 
-def test_twenty_steps_of_gpt2(program):
+def test_twenty_gpt2_training_steps_match_pytorch_losses(program):
     stream = transformers.AutoTokenizer.from_pretrained(GPT2).encode(
         " ".join(topics["execmodel"].split())
     )[:1281]
     np.save("ids.npy", stream)
     exact = follow(load(GPT2), stream, 20, (2, 32), 3e-5)
-    # So that a run that learns nothing would fail.
+    # Check that the tolerance would catch a run that learns nothing.
     assert np.abs(follow(load(GPT2), stream, 20, (2, 32), 0) / exact - 1).max() > 0.05
     flags = ["--tokens", "ids.npy", "--steps", 20, "--batch", 2, "--seq", 32, "--lr", 3e-5]
     assert np.abs(losses(train(program, GPT2, *flags)) - exact).max() < 1e-3
@@ -86,7 +86,7 @@ def test_twenty_steps_of_gpt2(program):
 
 
 @pytest.mark.parametrize("tied", [True, False])
-def test_the_saved_folder_holds_the_weights_that_pytorch_reaches(program, small, tied):
+def test_saved_weights_match_pytorch_after_training(program, small, tied):
     folder = small(tie_word_embeddings=tied)
     model = load(folder)
     options = {"clip": 0.5, "accumulate": 2, "weight_decay": 0.5}
@@ -99,7 +99,7 @@ def test_the_saved_folder_holds_the_weights_that_pytorch_reaches(program, small,
     assert torch.allclose(load("new/tuned")(ids).logits, model(ids).logits, atol=1e-4)
 
 
-def test_a_resumed_run_matches_an_unbroken_one(program, small):
+def test_a_resumed_run_matches_an_uninterrupted_one(program, small):
     folder = small()
     flags = [*SMALL_RUN, "--precision", "f16", "--dropout", 0.1, "--deterministic"]
     whole = train(program, folder, *flags, "--steps", 30, "--save", "whole")
@@ -112,7 +112,7 @@ def test_a_resumed_run_matches_an_unbroken_one(program, small):
         )
 
 
-def test_text_as_editors_save_it(program, small, tmp_path):
+def test_training_text_may_have_a_bom_and_any_line_ending(program, small, tmp_path):
     folder = small(vocabulary=50257)
     for name in ("vocab.json", "merges.txt"):
         shutil.copy(GPT2 / name, folder)
@@ -129,7 +129,7 @@ def test_text_as_editors_save_it(program, small, tmp_path):
     assert "not UTF-8" in train(program, folder, *flags, status=1)
 
 
-def test_a_first_save_that_fails_leaves_the_old_model_whole(program, small):
+def test_a_failed_save_leaves_the_old_model_intact(program, small):
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
 
@@ -140,7 +140,7 @@ def test_a_first_save_that_fails_leaves_the_old_model_whole(program, small):
     assert {path.name: path.read_bytes() for path in old.iterdir()} == before
 
 
-def test_bad_input_is_named(program, small):
+def test_bad_input_errors_name_the_cause(program, small):
     folder = small()
 
     def complaint(ids, *flags):

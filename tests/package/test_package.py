@@ -48,7 +48,7 @@ def test_find_package_after_the_prefix_has_moved(prefix, tmp_path):
 
 @pytest.mark.slow
 def test_fetch_content_from_a_git_url(tmp_path):
-    """The repository is a snapshot of the working tree, and installs its own dependencies."""
+    """Fetches a snapshot of the working tree, which installs its own dependencies."""
     origin = tmp_path / "origin"
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     run(*git, "init", "--bare", "--initial-branch=main", origin)
@@ -56,7 +56,7 @@ def test_fetch_content_from_a_git_url(tmp_path):
     run(*snapshot, "add", "--all", cwd=SOURCE)
     run(*snapshot, "commit", "--message=snapshot", cwd=SOURCE)
     flags = [f"-DKBAY_URL={origin.as_uri()}", "-DCMAKE_BUILD_TYPE=None"]
-    # The kernels are always optimized, which takes minutes and shows nothing here.
+    # The kernels are optimized in every build type. That takes minutes, so force -O0.
     unoptimized = tmp_path / "unoptimized"
     unoptimized.write_text('#!/bin/sh\nexec "$@" -O0\n')
     unoptimized.chmod(0o755)
@@ -73,7 +73,7 @@ def test_the_install_needs_nothing_from_the_checkout(prefix):
         assert str(SOURCE) not in text.read_text()
 
 
-def test_libkbay_links_no_vendor_and_plugins_export_one_symbol(prefix):
+def test_libkbay_links_no_vendor_library_and_plugins_export_one_symbol(prefix):
     needed = run("readelf", "--dynamic", prefix / "lib/libkbay.so")
     assert not any(name in needed for name in ("dnnl", "cuda", "gomp", "mpi", "nccl"))
     for plugin in PLUGINS:
@@ -83,18 +83,19 @@ def test_libkbay_links_no_vendor_and_plugins_export_one_symbol(prefix):
 
 
 @pytest.mark.skipif("kbay-cuda.so" not in PLUGINS, reason="the CUDA plugin is not built")
-def test_the_cuda_plugin_has_no_way_to_stop_the_whole_device(prefix):
+def test_the_cuda_plugin_imports_no_call_that_synchronizes_the_device(prefix):
     imports = run("nm", "--dynamic", "--undefined-only", "-j", prefix / "lib/kbay/kbay-cuda.so")
     names = {line.split("@")[0] for line in imports.splitlines()}
     assert "cudaLaunchKernel" in names
-    # cudnn-frontend's own autotune imports cudaDeviceSynchronize. The model aborts if it is called.
+    # cudaDeviceSynchronize is not listed, since cudnn-frontend's autotuner imports it. The GPU
+    # simulator aborts if it is called.
     waiting = "DeviceReset SetDevice Malloc MallocManaged Free FreeHost Memcpy"
     assert not names & {f"cuda{name}" for name in waiting.split()}
     assert not names & {"cublasLtDestroy", "cudnnDestroy", "cudaLibraryUnload"}
 
 
 @pytest.mark.skipif("kbay-cuda.so" not in PLUGINS, reason="the CUDA plugin is not built")
-def test_a_missing_cudnn_is_named_and_nothing_runs_on_the_cpu(prefix, tmp_path):
+def test_a_missing_cudnn_is_reported_without_falling_back_to_cpu(prefix, tmp_path):
     plugin = (prefix / "lib/kbay/kbay-cuda.so").read_bytes()
     copy = shutil.copytree(prefix, tmp_path / "copy", symlinks=True)
     (copy / "lib/kbay/kbay-cuda.so").write_bytes(plugin.replace(b"cudnn.so.9", b"cudnn.so.0"))
@@ -104,8 +105,8 @@ def test_a_missing_cudnn_is_named_and_nothing_runs_on_the_cpu(prefix, tmp_path):
     assert "libcudnn.so.0: cannot open shared object file" in result.stderr
 
 
-def test_objects_for_higher_instruction_sets_share_no_function_with_others():
-    """The linker would keep one copy, and perhaps one that an older processor cannot run."""
+def test_avx_objects_share_no_symbols_with_other_objects():
+    """The linker keeps one copy of a shared function, which an older CPU may be unable to run."""
     owners = defaultdict(set)
     for path in (BUILD / "backends/cpu/CMakeFiles").glob("kbay[-_]cpu*.dir/**/*.o"):
         target = path.relative_to(BUILD).parts[3]

@@ -10,7 +10,7 @@ namespace {
 
 const bool sanitized = std::getenv("KBAY_TEST_SANITIZED") != nullptr;
 
-/// The model of a GPU can run a kernel's threads in either order.
+/// The GPU simulator can run a kernel's threads in reverse order, which exposes data races.
 void reverse_threads(bool reversed) {
   static auto* const control =
       reinterpret_cast<void (*)(bool)>(dlsym(RTLD_DEFAULT, "kbay_model_run_backwards"));
@@ -20,7 +20,8 @@ void reverse_threads(bool reversed) {
 }  // namespace
 
 std::span<const Layout> layouts_for(const Case& row) {
-  // On the model of a GPU, cuDNN takes a second for each plan, and all odd layouts get one copy.
+  // On the GPU simulator each cuDNN plan takes a second, so test two layouts. All the unusual
+  // layouts are handled by the same copy.
   static constexpr Layout kTwo[] = {Layout::dense, Layout::padded};
   const auto has = [&](const char* word) { return row.graph.find(word) != std::string::npos; };
   if (sanitized && (has("conv2d") || (has("attention") && has("f16")))) return kTwo;

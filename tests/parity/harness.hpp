@@ -11,12 +11,12 @@ using namespace kbay::conform;
 
 std::span<const Layout> layouts_for(const Case& row);
 
-/// On several threads. KBAY_TEST_CASES keeps the graphs that hold its text, and KBAY_TEST_EVERY=N
-/// keeps every Nth.
+/// Runs `body` for each case, on several threads. KBAY_TEST_CASES=TEXT selects the graphs that
+/// contain TEXT, and KBAY_TEST_EVERY=N every Nth case.
 void for_each_case(const std::function<void(const Case&)>& body);
 bool runs_every_case();
 
-/// How many steps each engine has served, over several threads.
+/// A thread-safe count of the steps that each engine has run.
 class Tally {
  public:
   void add(const Names& engines);

@@ -1,4 +1,4 @@
-// What the ops of networks promise beyond the parity table, on every backend.
+// Tests of neural network ops on every backend, beyond the table of parity cases.
 #include <cmath>
 
 #include "parity/harness.hpp"
@@ -14,7 +14,7 @@ double end_to_end_error(const Backend& backend, const std::string& text) {
   return outcome.errors[0];
 }
 
-TEST_CASE("convolution and pooling by hand") {
+TEST_CASE("convolution and pooling match hand-computed results") {
   const Tensor x = floats({1, 2, 3, 4, 5, 6, 7, 8, 9}, {1, 1, 3, 3});
   const Tensor w = floats({1, 0, 0, -2}, {1, 1, 2, 2});
   for (const Backend& backend : backends()) {
@@ -29,7 +29,7 @@ TEST_CASE("convolution and pooling by hand") {
   }
 }
 
-TEST_CASE("softmax, the norms and cross-entropy stay accurate far from zero") {
+TEST_CASE("softmax, the norms and cross-entropy stay accurate on inputs with a large mean") {
   for (const Backend& backend : backends()) {
     for (const float centre : {1e4F, -3e5F}) {
       Floats shifted = values(Tensor::random(DType::f32, {6, 771}, 1));
@@ -49,7 +49,7 @@ TEST_CASE("softmax, the norms and cross-entropy stay accurate far from zero") {
   }
 }
 
-TEST_CASE("attention and convolution on ordinary data meet their type's limit") {
+TEST_CASE("attention and convolution on random inputs are within the dtype's tolerance") {
   for (const Backend& backend : backends()) {
     for (const auto& [type, limit] : {std::pair<std::string, double>("f32", 1e-5), {"f16", 1e-3}}) {
       CHECK(end_to_end_error(backend, "q: " + type + "[1,2,33,64]; k: " + type +
@@ -61,7 +61,7 @@ TEST_CASE("attention and convolution on ordinary data meet their type's limit") 
   }
 }
 
-TEST_CASE("a query that sees no key gives zeros") {
+TEST_CASE("attention gives zeros for a fully masked query") {
   for (const Backend& backend : backends()) {
     for (const DType dtype : {DType::f32, DType::f16}) {
       Floats bias(24, 0);
@@ -109,7 +109,7 @@ TEST_CASE("an index out of range is an error, after which the backend still work
   }
 }
 
-TEST_CASE("a cache grows in place under one plan, and gives what causal attention gives") {
+TEST_CASE("decoding with an in-place KV cache matches causal attention, with one plan") {
   constexpr std::int64_t kTokens = 9;
   for (const Backend& backend : backends()) {
     const Plan step =
@@ -130,13 +130,13 @@ TEST_CASE("a cache grows in place under one plan, and gives what causal attentio
     const Plan write =
         backend.plan(Graph::parse("x: f32[2,8]; at: i64[2]; cache: f32[100000,8]; y = "
                                   "overwrite(cache, index_copy(cache, at, x))"));
-    if (backend.name() == "sim:0") continue;  // it has only the primitives
+    if (backend.name() == "sim:0") continue;  // sim has only primitive ops
     CHECK(write.steps().size() == 1);
     CHECK(write.workspace_bytes() < 100000);
   }
 }
 
-TEST_CASE("layout changes only at the ends of a chain of convolutions") {
+TEST_CASE("a chain of convolutions has no layout copies in the middle") {
   for (const Backend& backend : backends()) {
     if (backend.name() == "sim:0") continue;
     const Plan plan = backend.plan(
@@ -157,7 +157,7 @@ Graph residual_block() {
       "y = relu(conv2d(x, w, padding=1) + b + r); return y strides [2304,1,192,16]");
 }
 
-TEST_CASE("a convolution takes in its bias, its residual and its activation") {
+TEST_CASE("a convolution fuses its bias, its residual and its activation") {
   const Graph graph = residual_block();
   for (const Backend& backend : backends()) {
     if (backend.name() == "sim:0" || backend.name() == "reference") continue;
@@ -166,7 +166,7 @@ TEST_CASE("a convolution takes in its bias, its residual and its activation") {
   }
 }
 
-TEST_CASE("attention never holds all its scores") {
+TEST_CASE("attention never materializes the full score matrix") {
   constexpr std::int64_t kScoreBytes = std::int64_t{4} * 4 * 8192 * 8192;
   for (const Backend& backend : backends()) {
     if (backend.name() == "reference") continue;

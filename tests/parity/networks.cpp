@@ -35,7 +35,7 @@ double relative_error(const Floats& actual, std::span<const float> exact) {
   return std::sqrt(errors / sizes);
 }
 
-TEST_CASE("GPT-2 gives the oracle's logits, all at once and token by token") {
+TEST_CASE("GPT-2 logits match the reference, for a whole sequence and token by token") {
   constexpr std::int64_t kWords = 50;
   const gpt2::Config config(
       {{"vocab_size", kWords}, {"n_positions", 16}, {"n_embd", 32}, {"n_head", 2}, {"n_layer", 2}});
@@ -63,8 +63,8 @@ TEST_CASE("GPT-2 gives the oracle's logits, all at once and token by token") {
   }
 }
 
-// It takes a minute on the model of a GPU, or under emulation.
-TEST_CASE("ResNet-18 gives the oracle's logits" * doctest::test_suite("heavy")) {
+// "heavy" because it takes a minute on the GPU simulator or under emulation.
+TEST_CASE("ResNet-18 logits match the reference" * doctest::test_suite("heavy")) {
   const Tensor images = Tensor::random(DType::f32, {1, 3, 40, 33}, 0);
   const auto graph = [&](DType dtype) {
     return resnet::build(resnet::Config({{"architecture", "resnet18"}, {"num_classes", 10}}),

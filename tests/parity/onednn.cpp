@@ -1,4 +1,4 @@
-// The domain of the oneDNN engines, which is the same on every processor.
+// Tests which shapes the oneDNN engines accept, which is the same on every CPU.
 #include "parity/harness.hpp"
 
 namespace test {
@@ -17,7 +17,7 @@ constexpr const char* kFaultyShapes[] = {
     "x: bf16[5,37]; y = relu(x)",
     "x: bf16[256,80]; w: bf16[80,256]; y = x @ w"};
 
-TEST_CASE("oneDNN declines the shapes of its known faults, and cpu's own engines run them") {
+TEST_CASE("oneDNN declines the shapes with known bugs, and cpu's own engines run them") {
   for (const std::string text : kFaultyShapes) {
     INFO(text);
     const bool is_image = text.find("conv2d") != std::string::npos;
@@ -38,7 +38,7 @@ TEST_CASE("oneDNN declines the shapes of its known faults, and cpu's own engines
   }
 }
 
-TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
+TEST_CASE("the oneDNN engines match the reference on every case they accept") {
   Tally tally;
   for_each_case([&](const Case& row) {
     if (row.graph.find('@') == std::string::npos && row.graph.find("elu") == std::string::npos &&
@@ -56,7 +56,7 @@ TEST_CASE("the oneDNN engines match the oracle wherever they make an offer") {
     CHECK_MESSAGE(tally.steps(engine) >= 10, std::string(engine));
 }
 
-TEST_CASE("a oneDNN convolution takes in its bias and its residual, but no activation") {
+TEST_CASE("a oneDNN convolution fuses its bias and its residual, but no activation") {
   const Graph graph = Graph::parse(
       "x: f32[2,16,12,12] strides [2304,1,192,16]; r: f32[2,16,12,12] strides [2304,1,192,16]\n"
       "w: const f32[16,16,3,3]; b: const f32[16,1,1]; y = relu(conv2d(x, w, padding=1) + b + r)");
@@ -65,7 +65,7 @@ TEST_CASE("a oneDNN convolution takes in its bias and its residual, but no activ
 }
 
 TEST_CASE(
-    "a deterministic weight gradient has the same bits on any number of threads, with oneDNN too") {
+    "a deterministic weight gradient is bitwise equal for any thread count, with oneDNN too") {
   const char* const text = "conv2d_weight_grad(x, dy, kernel_size=3, padding=1)";
   const NamedTensors inputs{{"x", Tensor::random(DType::f32, {8, 32, 20, 20}, 0)},
                             {"dy", Tensor::random(DType::f32, {8, 32, 20, 20}, 1)}};

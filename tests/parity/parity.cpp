@@ -4,15 +4,14 @@
 namespace test {
 namespace {
 
-TEST_CASE("every case matches the oracle on every backend, in every layout") {
+TEST_CASE("every case matches the reference on every backend, in every layout") {
   for (const Backend& backend : backends()) {
-    // The model of a GPU compiles all kernels that it has been given in one go.
+    // Plan everything first, so that the GPU simulator can compile the kernels in batches.
     for_each_case(
         [&](const Case& row) { error_of([&] { (void)backend.plan(Graph::parse(row.graph)); }); });
     Tally tally;
     for_each_case([&](const Case& row) {
-      // The simulated device and the oracle share their kernels, and have none for large shapes
-      // alone.
+      // sim and the reference share their kernels, which have no special paths for large shapes.
       if (row.large && (backend.name() == "reference" || backend.name() == "sim:0")) return;
       for (const Layout layout : layouts_for(row)) {
         const Outcome outcome = run_case(backend, row, layout);
@@ -36,7 +35,7 @@ TEST_CASE("every case matches the oracle on every backend, in every layout") {
   }
 }
 
-TEST_CASE("one op on ordinary data meets its type's limit") {
+TEST_CASE("single ops on random inputs are within the dtype's tolerance") {
   const std::pair<std::string, double> limits[] = {
       {"f64", 1e-13}, {"f32", 1e-5}, {"f16", 1e-3}, {"bf16", 8e-3}};
   for (const Backend& backend : backends()) {
@@ -54,7 +53,7 @@ TEST_CASE("one op on ordinary data meets its type's limit") {
   }
 }
 
-TEST_CASE("elementary functions are within their bounds over the whole range of f32") {
+TEST_CASE("elementary functions are within tolerance over the whole range of f32") {
   Floats sweep;
   for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 40009)
     sweep.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
@@ -73,8 +72,8 @@ TEST_CASE("elementary functions are within their bounds over the whole range of 
   }
 }
 
-// Which of these it wins by estimate depends on the instruction set.
-TEST_CASE("cpu/winograd matches the oracle wherever it makes an offer") {
+// The engine is forced, because whether the cost model picks it depends on the instruction set.
+TEST_CASE("cpu/winograd matches the reference on every case it accepts") {
   int served = 0;
   for (const Case& row : cases()) {
     if (row.graph.find("3,3]") == std::string::npos ||
@@ -90,7 +89,7 @@ TEST_CASE("cpu/winograd matches the oracle wherever it makes an offer") {
   CHECK(served >= 12);
 }
 
-TEST_CASE("over 2^31 elements" * doctest::skip()) {
+TEST_CASE("over 2^31 elements: matmul and reductions are correct" * doctest::skip()) {
   const auto ones = [](const Shape& shape) {
     return floats(Floats(shape[0] * shape[1], 1), shape).to_host(DType::bf16);
   };

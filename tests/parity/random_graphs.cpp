@@ -4,10 +4,10 @@
 namespace test {
 namespace {
 
-/// Writes graph text at random, and keeps each statement that is valid.
+/// Generates random graph text, keeping only the statements that are valid.
 class Writer {
  public:
-  /// `exact` keeps to i64, where every order of evaluation gives the same result.
+  /// `exact` uses only i64, for which every evaluation order gives the same result.
   explicit Writer(bool exact)
       : exact_(exact),
         type_(exact ? "i64" : pick_from<std::string>({"f32", "f32", "f16", "bf16", "f64", "i32"})) {
@@ -97,7 +97,7 @@ class Writer {
   std::string type_;
 };
 
-TEST_CASE("random graphs match the oracle step by step") {
+TEST_CASE("random graphs match the reference step by step") {
   check_property([] {
     const Writer writer(false);
     const Layout layout = kLayouts[pick(std::size(kLayouts))];
@@ -106,7 +106,7 @@ TEST_CASE("random graphs match the oracle step by step") {
   });
 }
 
-TEST_CASE("the gradients of random graphs match the oracle step by step") {
+TEST_CASE("the gradients of random graphs match the reference step by step") {
   check_property([] {
     const Writer writer(false);
     std::string text = writer.text + "loss = sum(tanh(cast(" + writer.results.back() + ", f32)))\n";
@@ -120,8 +120,8 @@ TEST_CASE("the gradients of random graphs match the oracle step by step") {
   });
 }
 
-// Step by step, a fault in views, ordering or the reuse of memory would go unseen.
-TEST_CASE("random integer graphs with in-place state match the oracle exactly, end to end") {
+// A step-by-step check would miss bugs in views, ordering or memory reuse.
+TEST_CASE("random integer graphs with in-place state match the reference exactly, end to end") {
   check_property([] {
     const Writer writer(true);
     std::string text = writer.text;

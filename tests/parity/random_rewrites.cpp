@@ -1,5 +1,5 @@
-// The check judges each step on its actual inputs, so it cannot see a wrong rewrite. Here whole
-// graphs are compared with the oracle, which evaluates them as they are written.
+// check() validates each step on its actual inputs, so it cannot detect a wrong graph rewrite.
+// These tests compare whole graphs with the reference, which evaluates them without rewrites.
 #include <set>
 
 #include "parity/property.hpp"
@@ -10,8 +10,8 @@ namespace {
 const Names kPassNames{"merge_duplicates", "match_activations", "match_norms", "match_softmax",
                        "match_attention",  "half_weights",      "sink_views",  "fold_constants"};
 
-/// Writes a chain of blocks on [2,4,S,D], each in one of its many spellings. Some spellings are
-/// slightly off, and then mean something that no op does. All are well-conditioned.
+/// Generates a chain of blocks on [2,4,S,D], each written in one of many equivalent ways. Some are
+/// deliberate near misses, which no pattern should match. All are well-conditioned.
 class BlockWriter {
  public:
   explicit BlockWriter(std::string dtype)
@@ -25,7 +25,7 @@ class BlockWriter {
 
  private:
   static std::string one_of(const Names& spellings) { return pick_from(spellings); }
-  /// Usually `right`.
+  /// Returns `right` five times in six, and else one of `wrong`.
   static std::string mostly(const std::string& right, const Names& wrong) {
     return pick(6) == 0 ? one_of(wrong) : right;
   }
@@ -46,7 +46,7 @@ class BlockWriter {
     return name;
   }
 
-  /// A name, or the expression itself, which then is computed at each use.
+  /// Either binds the expression to a name, or returns it to be recomputed at each use.
   std::string shared(const std::string& expression) {
     return pick(2) == 0 ? let(expression) : "(" + expression + ")";
   }
@@ -119,7 +119,8 @@ class BlockWriter {
 
   std::string heads(std::int64_t keys, bool repeats) {
     if (!repeats) return input({2, 4, keys, 8});
-    // The second order repeats all heads, and not each head.
+    // The shape {2, 1, 2, ...} tiles the heads instead of repeating each, so it is not
+    // grouped-query attention.
     const Shape single = pick(6) == 0 ? Shape{2, 1, 2, keys, 8} : Shape{2, 2, 1, keys, 8};
     return "reshape(broadcast(" + input(single) + ", " + list({2, 2, 2, keys, 8}) + "), " +
            list({2, 4, keys, 8}) + ")";
@@ -136,7 +137,7 @@ class BlockWriter {
     const std::string matrix = list({shape_[2], keys});
     const std::string lower = "tril(ones(" + matrix + ", bool), " + diagonal + ")";
     const std::string fill = one_of({"-1e9", "-3e38", "-2"});
-    // Of the random masks, the narrow one hides whole rows.
+    // The first of these mask shapes masks whole rows.
     const std::string flags =
         input(pick(2) == 0 ? Shape{2, 1, shape_[2], 1} : Shape{4, 1, keys}, "bool");
     scores = one_of(
@@ -187,7 +188,7 @@ class BlockWriter {
   int count_ = 0;
 };
 
-TEST_CASE("random float graphs agree with the oracle end to end, with and without each pass") {
+TEST_CASE("random float graphs match the reference end to end, with and without each pass") {
   std::set<std::string> fired;
   int graphs = 0;
   check_property([&] {

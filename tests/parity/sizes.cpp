@@ -1,4 +1,4 @@
-// The ways that cpu takes only for some sizes.
+// Tests the cpu code paths that only certain sizes reach.
 #include <cmath>
 #include <random>
 
@@ -7,7 +7,7 @@
 namespace test {
 namespace {
 
-/// With each size log-uniform, in any mix of types, batches, transpositions and epilogues.
+/// A random matmul with log-uniform sizes, and any mix of dtype, batch, transposition and epilogue.
 std::string random_product(std::mt19937& random) {
   const auto one_in = [&](unsigned count) { return random() % count == 0; };
   const auto size = [&] {
@@ -56,13 +56,13 @@ std::vector<Backend> teams() {
   return {Runtime({.threads = 1}).backend("cpu"), Runtime({.threads = 8}).backend("cpu")};
 }
 
-TEST_CASE("cpu/gemm is right on random shapes, with the same bits on any number of threads") {
+TEST_CASE("cpu/gemm is correct on random shapes, and bitwise equal for any thread count") {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const std::vector<Backend> others = teams();
   for (int i = 0; i < 150; ++i) check_on_any_threads(random_product(random), others);
 }
 
-TEST_CASE("cpu/pool is right on rows of several vectors, on any number of threads") {
+TEST_CASE("cpu/pool is correct on rows of several vectors, for any thread count") {
   const std::vector<Backend> others = teams();
   for (const std::string image : {"x: f32[2,3,9,75]", "x: f32[2,37,9,8] strides [2664,1,296,37]"}) {
     for (const char* pooling :
@@ -74,7 +74,7 @@ TEST_CASE("cpu/pool is right on rows of several vectors, on any number of thread
   }
 }
 
-TEST_CASE("memory-bound products and reductions are right on any number of threads" *
+TEST_CASE("memory-bound matmuls and reductions are correct for any thread count" *
           doctest::test_suite("heavy")) {
   const std::vector<Backend> others = teams();
   for (const char* text :
@@ -85,7 +85,7 @@ TEST_CASE("memory-bound products and reductions are right on any number of threa
     check_on_any_threads(text, others);
 }
 
-TEST_CASE("transpositions and pooling are right beyond the caches" * doctest::test_suite("heavy")) {
+TEST_CASE("transposes and pooling are correct on large tensors" * doctest::test_suite("heavy")) {
   const std::vector<Backend> others = teams();
   for (const char* text :
        {"x: f32[1031,1100]; y = transpose(x)", "x: bf16[1500,1501]; y = transpose(x) * 2",
@@ -106,7 +106,7 @@ TEST_CASE("transpositions and pooling are right beyond the caches" * doctest::te
   }
 }
 
-TEST_CASE("results that are too large for the cache are the same as those that fit" *
+TEST_CASE("tensors larger than L3 give the same results as their cache-sized slices" *
           doctest::test_suite("heavy")) {
   constexpr std::int64_t kRows = 9000;
   for (const std::int64_t cols : {1003, 1024}) {

@@ -1,4 +1,4 @@
-// NaN, the infinities, and numbers at the ends of the range, with results that are known by hand.
+// Tests NaN, infinities and extreme values against hand-computed results.
 #include <cmath>
 
 #include "support/support.hpp"
@@ -17,7 +17,7 @@ std::ptrdiff_t count_nan(const Floats& all) {
   return std::ranges::count_if(all, [](float value) { return std::isnan(value); });
 }
 
-TEST_CASE("a NaN in a bf16 product fills its own row, through any activation, and no other") {
+TEST_CASE("NaN in a bf16 matmul fills its own row, with any activation, and no other row") {
   for (const Backend& backend : backends()) {
     for (const std::int64_t k : {80, 256}) {
       const NamedTensors inputs{{"x", filled({256, k}, DType::bf16, {{k, kNaN}})},
@@ -33,14 +33,14 @@ TEST_CASE("a NaN in a bf16 product fills its own row, through any activation, an
   }
 }
 
-TEST_CASE("an activation of a product of -inf is 0") {
+TEST_CASE("matmul fused with ReLU or GELU maps -inf to 0") {
   const NamedTensors inputs{{"x", filled({256, 256}, DType::bf16, {{0, -kInf}})},
                             {"w", filled({256, 256}, DType::bf16)}};
   for (const std::string op : {"relu", "gelu", "gelu_tanh"})
     CHECK(values(run(cpu(), op + "(x @ w)", inputs)[0])[0] == 0);
 }
 
-TEST_CASE("no step of a training graph may mishandle special values") {
+TEST_CASE("every step of a training graph propagates NaN and infinity exactly") {
   const Graph graph = Graph::parse(
       "x: f16[128,64]; w: f16[64,64]; b: f16[64]; y = relu(x @ w + b); g = grad(sum(y * y), w)");
   for (const Backend& backend : backends()) {
@@ -49,7 +49,7 @@ TEST_CASE("no step of a training graph may mishandle special values") {
   }
 }
 
-TEST_CASE("the gradient of an extreme goes to NaN, and never to the padding") {
+TEST_CASE("max and min gradients flow to NaN inputs, and never to pooling's padding") {
   for (const Backend& backend : backends()) {
     INFO(backend.name());
     const auto gradient = [&](const std::string& result, const Tensor& x) {
@@ -67,7 +67,7 @@ TEST_CASE("the gradient of an extreme goes to NaN, and never to the padding") {
   }
 }
 
-TEST_CASE("norms of numbers whose squares overflow") {
+TEST_CASE("norms are correct for inputs whose squares overflow") {
   const NamedTensors inputs{{"x", floats({1e20F, -1e20F, 3e20F, -3e20F})}, {"g", filled({4})}};
   const Floats expected{0.4472136F, -0.4472136F, 1.3416408F, -1.3416408F};
   for (const Backend& backend : backends()) {
@@ -83,7 +83,7 @@ TEST_CASE("norms of numbers whose squares overflow") {
   }
 }
 
-TEST_CASE("NaN in a cache beyond its length reaches neither attention nor its gradient") {
+TEST_CASE("NaN in the unused part of a KV cache affects neither attention nor its gradient") {
   const char* const text =
       "y = attention(q, k, k, length=n); dq, dk = grad(sum(y * y), q, k); return y, dq, dk";
   const Tensor keys = Tensor::random(DType::f32, {1, 1, 6, 8}, 1);
@@ -102,7 +102,7 @@ TEST_CASE("NaN in a cache beyond its length reaches neither attention nor its gr
   }
 }
 
-TEST_CASE("on cpu, NaN in a key that a query may not see stays out of that query's row") {
+TEST_CASE("on cpu, NaN in a masked key does not affect that query's row") {
   constexpr std::int64_t kLast = 39;
   const NamedTensors inputs{{"q", filled({1, 1, 40, 8})},
                             {"k", filled({1, 1, 40, 8}, DType::f32, {{kLast * 8, kNaN}})}};
@@ -141,8 +141,8 @@ TEST_CASE("NaN in one head reaches no other head or sequence, forward or backwar
   }
 }
 
-TEST_CASE("subnormal numbers are kept unless a plan flushes them, and the caller's mode stays") {
-  const Tensor x = floats(Floats(1 << 18, 1e-40F));  // enough for every thread
+TEST_CASE("subnormals are flushed only on request, and the caller's FP mode is preserved") {
+  const Tensor x = floats(Floats(1 << 18, 1e-40F));  // large enough to use every thread
   const volatile float tiny = 1e-40F;
   for (const bool flushes : {true, false}) {
     const Floats y = values(run(cpu(), "x * 1e30", {{"x", x}}, {.flush_subnormals = flushes})[0]);

@@ -1,11 +1,11 @@
-// What gradients and training promise beyond the parity table, on every backend.
+// Tests of gradients and training on every backend, beyond the table of parity cases.
 #include "gpt2/modules.hpp"
 #include "training/fixture.hpp"
 
 namespace test {
 namespace {
 
-TEST_CASE("the gradients of GELU at the ends") {
+TEST_CASE("GELU gradients are correct for infinite and NaN and large inputs") {
   for (const Backend& backend : backends()) {
     for (const std::string op : {"gelu", "gelu_tanh"}) {
       const std::string text = "grad(sum(" + op + "(x)), x)";
@@ -20,7 +20,7 @@ TEST_CASE("the gradients of GELU at the ends") {
   }
 }
 
-TEST_CASE("a query that sees no key has finite gradients") {
+TEST_CASE("a fully masked query has finite gradients") {
   const NamedTensors inputs{{"q", Tensor::random(DType::f32, {1, 1, 2, 8}, 0)},
                             {"k", Tensor::random(DType::f32, {1, 1, 2, 8}, 1)},
                             {"m", floats({0, 0, -kInf, -kInf}, {2, 2})}};
@@ -33,7 +33,7 @@ TEST_CASE("a query that sees no key has finite gradients") {
   }
 }
 
-TEST_CASE("dropout gives one mask everywhere, which keeps its share evenly") {
+TEST_CASE("dropout masks are the same on every backend, uncorrelated and of the right density") {
   const auto mask = [](const Backend& backend, std::int64_t seed) {
     return values(run(backend, "dropout(x, 0.75, seed=s)",
                       {{"x", floats(Floats(10'000, 1), {2, 50, 100})},
@@ -50,13 +50,13 @@ TEST_CASE("dropout gives one mask everywhere, which keeps its share evenly") {
   }
   for (const Backend& backend : backends()) {
     CHECK((mask(backend, 0) == kept));
-    // The published start of SplitMix64 for this seed.
+    // The published first outputs of SplitMix64 for this seed.
     CHECK(run(backend, "random_bits(1234567, iota(2))", {})[0].to_vector<std::int64_t>() ==
           Integers{6457827717110365317, 3203168211198807973});
   }
 }
 
-TEST_CASE("a bad index in a gradient is an error") {
+TEST_CASE("an out-of-range index in a gradient op is an error") {
   for (const Backend& backend : backends()) {
     for (const char* text : {"index_add(x, i, x)", "cross_entropy_grad(sum(x, [1]), x, i)"})
       CHECK_FAILS(values(run(backend, text,
@@ -66,7 +66,7 @@ TEST_CASE("a bad index in a gradient is an error") {
   }
 }
 
-TEST_CASE("GPT-2 trains as it does on the oracle, with fused steps") {
+TEST_CASE("GPT-2 training matches the reference, and uses fused steps") {
   using namespace example;
   const gpt2::Config config(
       {{"vocab_size", 48}, {"n_positions", 16}, {"n_embd", 32}, {"n_head", 2}, {"n_layer", 1}});

@@ -1,4 +1,4 @@
-// Results that are known by hand, so that the oracle is checked too.
+// Tests against hand-computed results, which check the reference backend too.
 #include <cmath>
 
 #include "support/support.hpp"
@@ -21,7 +21,7 @@ void on_each_backend(Body body) {
   }
 }
 
-TEST_CASE("GELU at the ends, in a vector's body and in its tail") {
+TEST_CASE("GELU is correct for extreme inputs, in full vectors and in the tail") {
   Floats x;
   Floats expected;
   for (int copy = 0; copy < 7; ++copy) {
@@ -38,7 +38,7 @@ TEST_CASE("GELU at the ends, in a vector's body and in its tail") {
   });
 }
 
-TEST_CASE("the two forms of GELU are never exchanged") {
+TEST_CASE("exact GELU and tanh GELU are never substituted for each other") {
   on_each_backend([](auto run) {
     const NamedTensors inputs{{"x", floats({-2.7F}, {1, 1})}, {"one", floats({1}, {1, 1})}};
     for (const std::string argument : {"(x)", "(x @ one)"}) {
@@ -48,7 +48,7 @@ TEST_CASE("the two forms of GELU are never exchanged") {
   });
 }
 
-TEST_CASE("matmul by hand") {
+TEST_CASE("matmul matches hand-computed results") {
   on_each_backend([](auto run) {
     CHECK(values(run("a @ b", {{"a", floats({1, 2, 3, 4}, {2, 2})},
                                {"b", floats({5, 6, 7, 8}, {2, 2})}})[0]) == Floats{19, 22, 43, 50});
@@ -60,7 +60,7 @@ TEST_CASE("matmul by hand") {
   });
 }
 
-TEST_CASE("f32 is not silently TF32, and halves add up in f32") {
+TEST_CASE("f32 matmul does not silently use TF32, and f16 and bf16 accumulate in f32") {
   constexpr std::size_t kSide = 128;
   const Floats fine(kSide * kSide, 1 + 0x1p-12F);
   Floats identity(kSide * kSide);
@@ -77,7 +77,7 @@ TEST_CASE("f32 is not silently TF32, and halves add up in f32") {
   });
 }
 
-TEST_CASE("integer edges") {
+TEST_CASE("integer ops wrap on overflow and float-to-integer casts saturate") {
   constexpr std::int64_t kMost = std::numeric_limits<std::int32_t>::max();
   on_each_backend([](auto run) {
     const auto integers = [&](const std::string& text, const Tensor& x) {
@@ -100,7 +100,7 @@ TEST_CASE("integer edges") {
   });
 }
 
-TEST_CASE("a cast inside a chain rounds and overflows, and a scalar beside a half does not") {
+TEST_CASE("a fused cast still rounds and overflows, but a scalar is not rounded to f16") {
   on_each_backend([](auto run) {
     CHECK(values(run("cast(cast(x, f16), f32) * 0.5", {{"x", floats({65536, 2049})}})[0]) ==
           Floats{kInf, 1024});
@@ -108,11 +108,11 @@ TEST_CASE("a cast inside a chain rounds and overflows, and a scalar beside a hal
   });
 }
 
-TEST_CASE("a mean of large values does not overflow on the way") {
+TEST_CASE("a mean of large values does not overflow in its intermediate sum") {
   CHECK(values(run(cpu(), "mean(x)", {{"x", floats(Floats(300, 1e38F))}})[0]) == Floats{1e38F});
 }
 
-TEST_CASE("unscale finds one bad element wherever it is") {
+TEST_CASE("unscale detects one non-finite element at any position") {
   on_each_backend([](auto run) {
     for (const DType dtype : {DType::f32, DType::f16}) {
       for (const std::size_t place : {0, 17, 70'000, 70'002}) {

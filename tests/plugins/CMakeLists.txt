@@ -1,6 +1,6 @@
 add_custom_target(kbay_test_plugins)
 
-# Each in a folder of its own, so that a test picks those that it wants.
+# Each plugin gets its own folder, so that a test can load only those it wants.
 function(kbay_place_test_plugin target folder file)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file}
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
@@ -25,7 +25,7 @@ kbay_place_test_plugin(arena_plugin arena kbay-arena)
 kbay_add_module(bare_plugin bare.cpp)
 kbay_place_test_plugin(bare_plugin bare kbay-cpu)
 
-# These hide no symbols, as a careless author would leave it.
+# These export all their symbols, as a carelessly built plugin would.
 foreach(kind good twin wrong cycle unbuildable no_entry short_table newer_abi missing_symbol other_device
     missing_library newer_revision newer_note taken_name dead_on_arrival overrun scribble crash hang fickle
     shared_scratch credulous idle)
@@ -38,7 +38,7 @@ foreach(kind good twin wrong cycle unbuildable no_entry short_table newer_abi mi
   kbay_place_test_plugin(relu_${kind} ${kind} kbay-cpu-${kind})
 endforeach()
 
-# It is linked, and then is on no path that the loader searches.
+# This library is present at link time, but on no path that the loader searches.
 add_library(absent SHARED absent.c)
 target_link_libraries(relu_missing_library PRIVATE absent)
 set_target_properties(relu_missing_library PROPERTIES SKIP_BUILD_RPATH ON)

@@ -1,5 +1,5 @@
-// The device "arena", whose engines follow a script and whose clock only they move. So a race
-// there has a known result, whatever the machine is doing.
+// The test device "arena" has scripted engines and a fake clock that only they advance. So
+// autotuning on it has a known result, whatever the machine's load.
 #pragma once
 
 #include <cstdint>
@@ -21,29 +21,29 @@ enum class Fault {
   fails_to_build,
   fails_to_run,
   fails_later,  ///< on its fifth run
-  stops_later,  ///< it does nothing from its second run on
+  stops_later,  ///< does nothing from its second run on
   does_nothing,
   clamps_at_six,
   loses_nan,
   out_of_memory,
 };
 
-/// It runs pointwise ops, matmul and sum on f32.
+/// A scripted engine, which runs pointwise ops, matmul and sum on f32.
 struct Engine {
   std::string name;
-  double seconds = 1;  ///< of a run, by the device's clock
+  double seconds = 1;  ///< time per run on the fake clock
   Fault fault = Fault::none;
   double estimate = 0;
   bool fuses = false;
   std::string knobs{};
   std::uint32_t notes = 0;
   std::int64_t workspace_bytes = 0;
-  std::string only_op{};  ///< if it is not empty, it declines the others
+  std::string only_op{};  ///< if set, the engine declines all other ops
 };
 
 struct Script {
   std::vector<Engine> engines{};
-  double noise = 0;  ///< each run takes up to this share longer
+  double noise = 0;  ///< timing jitter: each run takes up to this fraction longer
   std::string libraries = "cudnn=91900";
   std::map<std::string, int> runs{};
 };

@@ -1,4 +1,4 @@
-// A device "cpu" that takes the shipped one's place, and has no engine of its own.
+// A replacement for the shipped "cpu" device that has no engines.
 #include <array>
 #include <kbay/sdk/engine.hpp>
 #include <kbay/sdk/host_device.hpp>

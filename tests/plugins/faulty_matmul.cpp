@@ -51,7 +51,7 @@ class Matmul : public sdk::Kernel {
       const double factor = hides_nan && std::isnan(row[i]) ? 0 : row[i];
       for (Index col = 0; col < n_; ++col) sums[col] += factor * b[i * n_ + col];
     }
-    // As a kernel does that pads K with zeros in only one operand.
+    // Mimics a kernel that zero-pads K in only one operand.
     if (fault_ == "nan_from_next_row" && has_next && k_ > 32 && k_ % 32 != 0)
       sums[0] += 0 * row[k_];
   }

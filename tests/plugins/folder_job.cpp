@@ -1,4 +1,4 @@
-// A launcher's side of "ranks/1", with no engine.
+// Implements the extension "ranks/1" through a shared folder. It runs no ops.
 #include <kbay/sdk/engine.hpp>
 
 #include "ranks/folder_exchange.hpp"

@@ -1,4 +1,4 @@
-// An engine whose name, knobs, reason and code are all markup.
+// An engine whose name, knobs, decline reason and code are all HTML, to test escaping.
 #include <kbay/sdk.hpp>
 
 namespace {

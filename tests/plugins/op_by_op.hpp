@@ -9,7 +9,7 @@ namespace test {
 namespace sdk = kbay::sdk;
 namespace reference = kbay::reference;
 
-/// Any step on f32 that has no index and assembles nothing, through the reference engines.
+/// Runs a fused f32 step op by op on the reference engines. No indexing, concat or pad.
 class OpByOp {
  public:
   explicit OpByOp(const kbay_step& step) {

@@ -1,5 +1,5 @@
-// The device "sim" has memory of its own behind opaque handles, and a thread for each stream.
-// Tests watch and steer it through this extension.
+// The test device "sim" has its own memory behind opaque handles, and a thread for each stream.
+// Tests observe and control it through this extension.
 #pragma once
 
 #include <atomic>

@@ -1,5 +1,5 @@
-// The engine "primitive" runs the primitives and nothing else, so composites have to decompose.
-// The others each use one part of the ABI, and are so slow that only naming them gets them chosen.
+// The engine "primitive" runs only primitive ops, so composite ops must decompose. Each other
+// engine exercises one part of the ABI, and claims to be so slow that it is chosen only by name.
 #include <cmath>
 #include <cstring>
 #include <thread>
@@ -24,7 +24,7 @@ const sdk::Engine& reference_engine(std::string_view op) {
                                                                  : reference::kPointwise;
 }
 
-/// The reference's kernel, run later on the stream's thread.
+/// Runs the reference kernel asynchronously on the stream's thread.
 class Deferred : public sdk::Kernel {
  public:
   explicit Deferred(const kbay_step& step)
@@ -54,7 +54,7 @@ class Deferred : public sdk::Kernel {
             });
   }
 
-  // The packed form is the original after a header, so mistaking one for the other shows.
+  // The packed form is a header plus the original, so confusing the two gives wrong results.
   static constexpr std::int64_t kHeader = 32;
   void pack(int tensor, kbay_buffer original, kbay_buffer packed,
             kbay_stream stream) const override {

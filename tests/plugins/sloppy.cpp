@@ -1,4 +1,4 @@
-// A device and an op, each with the faults that the kit has to find.
+// A device and an op with planted bugs that `kbay conform` has to find.
 #include "templates/device.hpp"
 
 namespace {

@@ -1,4 +1,5 @@
-// Engines that take a whole neighbourhood of dense f32 ops, run it op by op, and spoil the result.
+// Engines that fuse all the dense f32 ops they are offered, run them op by op, and corrupt the
+// result.
 #include <bit>
 #include <cmath>
 

@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-TEST_CASE("three elements keep their order, whatever ranks save and load them") {
+TEST_CASE("a sharded weight keeps its order, whatever rank counts save and load it") {
   struct Three : nn::Module {
     nn::Parameter weight = add_parameter("weight", {3});
     Value forward(nn::Trace& trace, const std::vector<Value>& x) const override {
@@ -32,7 +32,7 @@ TEST_CASE("three elements keep their order, whatever ranks save and load them") 
   }
 }
 
-TEST_CASE("a checkpoint between two updates resumes in any other strategy, and in one process") {
+TEST_CASE("a checkpoint saved mid-accumulation resumes with any strategy, and unsharded") {
   const std::string path = shared_path("between.safetensors");
   std::vector<std::optional<ShardingOptions>> ways{
       std::nullopt, ShardingOptions{.policy = wrap::always(), .accumulate_locally = true}};
@@ -67,7 +67,7 @@ TEST_CASE("a failure to save or load on one rank is an error on all, and changes
   CHECK(all_weights(trainer) == before);
 }
 
-TEST_CASE("weights are read one at a time, gathered in full precision, and written back") {
+TEST_CASE("sharded weights can be loaded one by one, gathered in f32, and written back") {
   const Tensor fine = floats({1.0001F, 2, 3, 4});
   MixedPrecisionTrainer trainer = trainer_of(
       perceptron(),

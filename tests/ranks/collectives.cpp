@@ -5,7 +5,7 @@
 namespace test {
 namespace {
 
-/// Small whole numbers, whose sums are exact in every type.
+/// Small integers, whose sums are exact in every dtype.
 Floats list_of(int rank, std::int64_t count) {
   Floats list(count);
   for (std::int64_t i = 0; i < count; ++i)
@@ -32,7 +32,7 @@ void check_collectives(DType type, std::int64_t part) {
   CHECK((values(results[1]) == sum));
 }
 
-TEST_CASE("collectives take several operands of any length and type" *
+TEST_CASE("collectives take several operands of any length and dtype" *
           doctest::test_suite("brief")) {
   for (const DType type : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
     for (const std::int64_t part : {1, 37}) check_collectives(type, part);
@@ -40,7 +40,7 @@ TEST_CASE("collectives take several operands of any length and type" *
   check_collectives(DType::f32, 600'001);
 }
 
-TEST_CASE("collectives read views in row-major order, and are not raced") {
+TEST_CASE("collectives read views in row-major order, also with autotuning on") {
   const auto function =
       joint().compile([](const Value& x) { return all_gather({transpose(x)}, ranks().size()); },
                       {.tune = true, .race_seconds = 0});
@@ -48,7 +48,7 @@ TEST_CASE("collectives read views in row-major order, and are not raced") {
   CHECK(values(gathered.view({4}, {}, gathered.size() - 4)) == Floats{1, 3, 2, 4});
 }
 
-TEST_CASE("a collective for other ranks than the backend's is refused") {
+TEST_CASE("a collective with the wrong number of ranks is refused") {
   const Graph graph = Graph::parse("x: f32[10]; y = all_gather(x, ranks=77)");
   CHECK_FAILS(joint().plan(graph), "it is for 77 ranks");
   CHECK_FAILS(cpu().plan(graph), "needs a backend from kbay::Ranks");
@@ -56,7 +56,7 @@ TEST_CASE("a collective for other ranks than the backend's is refused") {
               "do not make 3 equal parts");
 }
 
-TEST_CASE("joining leaves the signal handlers alone") {
+TEST_CASE("initializing Ranks does not change signal handlers") {
   struct sigaction after{};
   const Ranks& all = ranks();
   sigaction(SIGHUP, nullptr, &after);
@@ -64,7 +64,7 @@ TEST_CASE("joining leaves the signal handlers alone") {
   CHECK(all.local_rank() == all.rank());
 }
 
-TEST_CASE("ranks that differ all get an error, and can go on") {
+TEST_CASE("a mismatch between ranks is an error on all of them, and is recoverable") {
   if (ranks().size() == 1) return;
   const bool is_odd_one = ranks().rank() == ranks().size() - 1;
   const ShardingOptions sharding{.policy = wrap::always()};

@@ -1,4 +1,4 @@
-// Every rank runs these tests, in step with the others.
+// Every rank runs these tests, in lockstep with the others.
 #pragma once
 
 #include "training/fixture.hpp"
@@ -49,7 +49,7 @@ inline MixedPrecisionTrainer trainer_of(const std::shared_ptr<nn::Module>& model
   return {backend, model, mse_loss, make_shared<AdamW>(adam), std::move(options)};
 }
 
-/// Trains beside one process that has the whole batch.
+/// Checks sharded training against a single process that trains on the whole batch.
 inline void follow(const std::shared_ptr<nn::Module>& model, TrainerOptions options,
                    float tolerance = 1e-5) {
   options.learning_rate = 0.01;

@@ -1,4 +1,5 @@
-// Ranks that meet in a folder, for hosts without MPI. launch.sh sets the variables.
+// An all-gather through files in a shared folder, for hosts without MPI. launch.sh sets the
+// environment variables.
 #pragma once
 
 #include <chrono>

@@ -1,5 +1,6 @@
 #!/bin/sh
-# usage: launch.sh RANKS COMMAND...   Runs ranks that meet in a folder, and fails if any does.
+# usage: launch.sh RANKS COMMAND...
+# Runs ranks that communicate through a shared folder, and fails if any of them fails.
 export KBAY_TEST_RANKS="$1"
 shift
 KBAY_TEST_FOLDER=$(mktemp -d) || exit 1

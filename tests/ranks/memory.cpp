@@ -18,7 +18,7 @@ struct Meter : Allocator {
   std::size_t peak = 0;
 };
 
-TEST_CASE("a rank holds its share of GPT-2 and two gathered units" * doctest::test_suite("host")) {
+TEST_CASE("a rank holds only its shard plus two gathered units" * doctest::test_suite("host")) {
   using namespace example::gpt2;
   const auto meter = make_shared<Meter>();
   const Backend backend = Ranks({.runtime = {.allocator = meter}}).backend("cpu");

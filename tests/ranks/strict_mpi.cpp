@@ -1,5 +1,5 @@
-// A rank that watches, through MPI's profiling interface, for rules that MPI does not enforce.
-// Its argument names a scenario. It prints what happened.
+// A rank that uses MPI's profiling interface to check rules that MPI does not enforce. Its argument
+// names a scenario, and it prints what happened.
 #include <mpi.h>
 #include <unistd.h>
 

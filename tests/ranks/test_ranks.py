@@ -28,7 +28,7 @@ def run(*command, **variables):
     )
 
 
-def test_the_library_at_4_3_2_and_1_ranks(tmp_path):
+def test_ranks_tests_pass_with_4_3_2_and_1_ranks(tmp_path):
     for count in (4, 3, 2, 1):
         over_tcp = ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp"] if count == 3 else []
         result = run(
@@ -40,7 +40,7 @@ def test_the_library_at_4_3_2_and_1_ranks(tmp_path):
 
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
-    """The start of a command that trains a small model."""
+    """The command prefix that trains a small GPT-2."""
     folder = tmp_path_factory.mktemp("gpt2")
     shapes = {"wte.weight": (WORDS, WIDTH), "wpe.weight": (8, WIDTH)}
     layers = {"ln_f": (WIDTH,)}
@@ -83,7 +83,7 @@ def losses(*command):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 @pytest.mark.parametrize("strategy", ["full", "grad-op", "none"])
-def test_gpt2_follows_one_process_though_the_batch_does_not_divide(gpt2, count, strategy):
+def test_sharded_gpt2_matches_one_process_with_an_uneven_batch(gpt2, count, strategy):
     found = losses(*MPIRUN, "-n", count, *gpt2, "--steps", 8, "--shard", strategy)
     np.testing.assert_allclose(found, losses(*gpt2, "--steps", 8), rtol=0, atol=1e-4)
 
@@ -107,7 +107,7 @@ def test_gpt2_in_bf16_saves_on_3_ranks_and_resumes_on_2_and_alone(gpt2, tmp_path
     ("blow", "message"),
     [(signal.SIGKILL, "signal 9"), (signal.SIGSTOP, "has not answered for 1 s")],
 )
-def test_a_lost_rank_ends_the_job_and_leaves_the_checkpoint(gpt2, tmp_path, blow, message):
+def test_a_lost_rank_ends_the_job_and_leaves_a_valid_checkpoint(gpt2, tmp_path, blow, message):
     flags = ["--shard", "full", "--timeout", 1, "--save", tmp_path, "--save-every", 1]
     command = list(map(str, [*MPIRUN, "-n", 2, *gpt2, "--steps", 10**6, *flags]))
     with subprocess.Popen(
@@ -128,14 +128,14 @@ def test_a_lost_rank_ends_the_job_and_leaves_the_checkpoint(gpt2, tmp_path, blow
     assert resumed == pytest.approx(losses(*gpt2, "--steps", steps + 1)[-1:], abs=1e-3)
 
 
-def test_a_rank_that_ends_early_is_an_error_and_no_hang(gpt2):
+def test_a_rank_that_exits_early_causes_an_error_and_not_a_hang(gpt2):
     rank = ["-n", 1, *gpt2, "--shard", "full", "--steps"]
     result = run(*MPIRUN, *rank, 5, ":", *rank, 2)
     assert result.returncode != 0
     assert "rank 1 has ended, and this one still needs it" in result.stderr
 
 
-def test_another_mpis_launcher_is_noticed(gpt2):
+def test_a_launcher_from_another_mpi_is_detected(gpt2):
     result = run(*gpt2, "--steps", 1, "--shard", "full", PMI_SIZE=4)
     assert result.returncode == 1
     assert "the launcher started 4 ranks and MPI sees 1" in result.stderr

@@ -38,13 +38,13 @@ Names ops_of(MixedPrecisionTrainer& trainer) {
   return ops;
 }
 
-TEST_CASE("offloaded shards follow one process" * doctest::test_suite("brief")) {
+TEST_CASE("offloaded shards train like a single process" * doctest::test_suite("brief")) {
   follow(layers(2, 8), {.sharding = ShardingOptions{.policy = wrap::always(), .offload = true}});
   follow(layers(2, 8), {.accumulation_steps = 2,
                         .sharding = ShardingOptions{.offload = true, .accumulate_locally = true}});
 }
 
-TEST_CASE("every strategy and policy follows one process") {
+TEST_CASE("every sharding strategy and wrap policy matches a single process") {
   const auto model = make_shared<Awkward>();
   for (const ShardStrategy strategy : kStrategies) {
     CAPTURE(strategy);
@@ -63,7 +63,7 @@ TEST_CASE("every strategy and policy follows one process") {
                      .backward_prefetch = 3}});
 }
 
-TEST_CASE("units in half types stay near f32") {
+TEST_CASE("sharded training with f16 and bf16 units stays close to f32") {
   const auto model = layers(3, 8);
   const ShardingOptions mixed{
       .by_hand = {{model->children()[0].second, UnitSettings{.parameter_type = DType::f16}},
@@ -75,7 +75,7 @@ TEST_CASE("units in half types stay near f32") {
         LossScalerOptions().initial_scale);
 }
 
-TEST_CASE("gradients travel in the type of the reduction") {
+TEST_CASE("gradients are reduced in reduction_type") {
   const auto overflows = [](DType type) {
     MixedPrecisionTrainer trainer(joint(), make_shared<Gain>(), {}, make_shared<Sgd>(),
                                   {.sharding = ShardingOptions{{.reduction_type = type}}});
@@ -120,7 +120,7 @@ TEST_CASE("a weight that two units share gets both gradients") {
   CHECK(values(trainer.predict({floats({1})})) == Floats{2.5});
 }
 
-TEST_CASE("batch norm keeps its statistics in f32 among f16 units, as the mean over the ranks") {
+TEST_CASE("batch norm statistics stay f32 among f16 units, and are averaged over the ranks") {
   const auto model =
       nn::sequential(make_shared<nn::BatchNorm>(1, 1e-5, 1), make_shared<nn::Linear>(1, 1));
   MixedPrecisionTrainer trainer = trainer_of(
@@ -135,7 +135,7 @@ TEST_CASE("batch norm keeps its statistics in f32 among f16 units, as the mean o
   CHECK(values(weights.at("0.running_mean"))[0] == doctest::Approx((ranks().size() - 1) / 2.0));
 }
 
-TEST_CASE("ranks draw their own dropout masks") {
+TEST_CASE("each rank gets a different dropout mask") {
   if (ranks().size() == 1) return;
   const auto model = nn::sequential(make_shared<nn::Dropout>(), make_shared<Gain>());
   const auto loss = [&](std::optional<ShardingOptions> sharding) {
@@ -147,7 +147,7 @@ TEST_CASE("ranks draw their own dropout masks") {
   CHECK(loss(ShardingOptions{}) != doctest::Approx(loss({})).epsilon(1e-4));
 }
 
-TEST_CASE("prefetching gathers ahead, within its bound of memory") {
+TEST_CASE("prefetching all-gathers ahead, within its memory limit") {
   constexpr std::int64_t kWidth = 256;
   constexpr std::int64_t kLayerBytes = kWidth * kWidth * 4;
   const auto workspace = [](int count, const ShardingOptions& sharding) {

@@ -11,7 +11,7 @@ BUILD = Path(os.environ["KBAY_BUILD"])
 
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
-    """Runs commands in an empty folder, as a user of that install. Returns all that they print."""
+    """Runs shell commands in an empty folder against that install, and returns their output."""
     if not (BUILD / "samples/kbay-opencl.so").exists():
         pytest.skip("the sample plugins are not built: run `make plugins`")
     monkeypatch.chdir(tmp_path)

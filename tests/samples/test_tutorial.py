@@ -11,7 +11,7 @@ PAGE = (SOURCE / "docs/plugins.md").read_text()
 @pytest.mark.parametrize(
     "flags", ["--every 7 --rounds 1", pytest.param("", marks=pytest.mark.slow)]
 )
-def test_the_tutorials_commands(shell, flags):
+def test_the_tutorial_commands_work(shell, flags):
     commands = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
     printed = shell(commands.replace("kbay conform", f"kbay conform {flags}"))
     assert len(re.findall(r" [1-9]\d+ passed, 0 failed", printed)) == 4
@@ -19,14 +19,14 @@ def test_the_tutorials_commands(shell, flags):
     assert "rotary/one_pass: rotary.embed: ok" in printed
 
 
-def test_the_smallest_plugins_are_small():
+def test_the_minimal_plugins_stay_short_and_match_the_tutorial():
     assert len((SOURCE / "plugins/samples/silu/silu.c").read_text().splitlines()) < 100
     kernel = (SOURCE / "tools/kbay/templates/kernel.cpp").read_text()
     assert len(kernel.splitlines()) < 40
     assert kernel.replace("@NAME@", "mine") in PAGE
 
 
-def test_a_c_project_and_an_application_with_pkg_config(shell):
+def test_a_c_plugin_builds_with_cmake_and_an_application_with_pkg_config(shell):
     shell(
         'cmake -S "$SOURCE/plugins/samples/silu" -B b -DCMAKE_PREFIX_PATH="$PREFIX"; cmake --build b'
     )
@@ -49,7 +49,7 @@ def test_a_c_project_and_an_application_with_pkg_config(shell):
     assert shell(f'c++ -std=c++20 app.cpp {flags}; KBAY_PLUGIN_PATH="$SAMPLES" ./a.out') == "-4 3 "
 
 
-def test_the_defined_op_in_a_race_and_a_saved_plan(shell):
+def test_a_plugin_op_works_with_autotuning_and_saved_plans(shell):
     Path("g.kb").write_text("x: f32[4,9,8]; c: f32[9,4]; s: f32[9,4]; y = rotary.embed(x, c, s)")
     found = 'export KBAY_PLUGIN_PATH="$SAMPLES"; '
     race = shell(found + "kbay plan g.kb --backend cpu --tune -o plan.json")
@@ -70,7 +70,7 @@ def test_the_defined_op_in_a_race_and_a_saved_plan(shell):
         ("full", "not an empty folder", 1),
     ],
 )
-def test_new_plugin_refuses(shell, name, cause, status):
+def test_new_plugin_refuses_bad_names_and_nonempty_folders(shell, name, cause, status):
     shell("mkdir full; echo mine > full/plugin.cpp")
     assert cause in shell(f"kbay new-plugin {name}", status=status)
     assert shell("ls; cat full/*") == "full\nmine\n"

@@ -6,7 +6,7 @@
 namespace test {
 namespace {
 
-/// Has each allocation of `action` fail in turn, and calls `afterwards` each time.
+/// Makes each allocation in `action` fail in turn, and calls `afterwards` each time.
 void fail_each_allocation(const std::function<void()>& action,
                           const std::function<void()>& afterwards) {
   std::int64_t count = 0;
@@ -32,7 +32,7 @@ Backend quiet_cpu() {
   return backend;
 }
 
-TEST_CASE("any allocation may fail in parsing, planning or running, and no result is then wrong") {
+TEST_CASE("a failed allocation in parsing, planning or running never gives a wrong result") {
   const Backend backend = quiet_cpu();
   const std::vector<Tensor> inputs{floats({1, 2}, {1, 2}), floats({1, -3, 2, 1}, {2, 2})};
   Floats found;
@@ -64,7 +64,7 @@ TEST_CASE("a compiled function still works after any of its allocations has fail
                        });
 }
 
-TEST_CASE("a step that fails to allocate is either taken or not") {
+TEST_CASE("a training step is atomic if an allocation fails") {
   MixedPrecisionTrainer trainer(quiet_cpu(), make_shared<Gain>(), {}, make_shared<Sgd>(),
                                 {.learning_rate = 1});
   const std::vector<Tensor> x{floats({-1})};
@@ -82,7 +82,7 @@ TEST_CASE("runs over changing shapes do not grow memory") {
   const Tensor x = Tensor::random(DType::f32, {1000, 8}, 0);
   const Tensor w = Tensor::random(DType::f32, {8, 32}, 1).as_constant();
   const auto run_lengths = [&](std::int64_t count) {
-    // One run in four has a length whose plan has been dropped.
+    // One run in four has a length whose plan was evicted from the cache.
     for (std::int64_t i = 0; i < count; ++i)
       (void)layer(x.view({1 + (i % 4 == 0 ? i / 4 * 7 % 1000 : i % 64), 8}), w);
     return std::pair(live_heap_blocks(), mallinfo2().uordblks + mallinfo2().hblkhd);
@@ -90,7 +90,7 @@ TEST_CASE("runs over changing shapes do not grow memory") {
   const auto [blocks, bytes] = run_lengths(8000);
   const auto [later_blocks, later_bytes] = run_lengths(runs);
   CHECK(later_blocks <= blocks);
-  CHECK(later_bytes <= bytes + (64 << 10));  // the allocator's own caches
+  CHECK(later_bytes <= bytes + (64 << 10));  // slack for malloc's own caches
 }
 
 }  // namespace

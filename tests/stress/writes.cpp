@@ -1,4 +1,5 @@
-// Each call by which the library writes a file meets a full disk, and then a kill.
+// Injects a full disk, and then a SIGKILL, into each system call with which the library writes
+// files.
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,7 +26,7 @@ bool strikes() {
 }  // namespace
 
 #pragma GCC visibility push(default)
-// It writes half of what it is given, as it may.
+// Makes short writes, which POSIX allows.
 extern "C" ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
   return strikes() ? -1
                    : syscall(SYS_pwrite64, file, bytes, count > 64 ? count / 2 : count, offset);
@@ -61,7 +62,7 @@ bool is_killed_in(const std::function<void()>& write, int calls) {
   return WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
 }
 
-/// `write` changes one file of the folder, and returns its complaint.
+/// `write` changes one file in the folder, and returns its error message.
 void check_writes(const TemporaryFolder& folder, const std::function<std::string()>& write) {
   const Snapshot before = files_in(folder);
   int calls = 0;
@@ -71,7 +72,7 @@ void check_writes(const TemporaryFolder& folder, const std::function<std::string
     if (std::exchange(calls_until_blow, -1) >= 0) break;
     CHECK_MESSAGE(complaint.find("No space left on device") != std::string::npos, complaint);
     CHECK((files_in(folder) == before));
-    // A time in the file may change its length, and so leave this call out.
+    // A timing stored in the file can change its length, and so the number of calls.
     if (!is_killed_in(write, calls)) break;
     CHECK((files_in(folder) == before));
   }
@@ -87,7 +88,7 @@ void check_replacing(const std::string& name, const std::function<void(const std
   CHECK(files_in(folder).size() == 1);
 }
 
-TEST_CASE("tensors, plans, profiles and checkpoints leave the old file whole, and nothing else") {
+TEST_CASE("an interrupted save keeps the old file, and leaves no temporary file") {
   const Tensor x = Tensor::random(DType::f32, {300}, 0);
   for (const char* name : {"x.npy", "x.npz", "x.safetensors"}) {
     check_replacing(name, [&](const std::string& path) {
@@ -106,7 +107,7 @@ TEST_CASE("tensors, plans, profiles and checkpoints leave the old file whole, an
   });
 }
 
-TEST_CASE("a race that cannot be kept is a warning, and damages no cache") {
+TEST_CASE("a failed write to the autotuning cache is a warning, and corrupts nothing") {
   const TemporaryFolder folder;
   check_writes(folder, [&] {
     const Logged logged({.cache_folder = folder.path()});

@@ -20,7 +20,7 @@ std::string plugin_path(const std::string& folder) {
 }
 
 const Runtime& runtime() {
-  // Only the tests of one backend keep anything on disk: its compiled kernels.
+  // The disk cache is used only when testing a single backend, for its compiled kernels.
   static const std::optional<std::string> kernel_cache =
       std::getenv("KBAY_TEST_BACKEND") == nullptr ? std::optional<std::string>("") : std::nullopt;
   static const Runtime shared(
@@ -46,7 +46,7 @@ sim::Control& sim_control() {
 std::vector<Backend> backends() {
   const char* const wanted = std::getenv("KBAY_TEST_BACKEND");
   if (wanted != nullptr && wanted[0] != '-') return {runtime().backend(wanted)};
-  std::vector<Backend> usable{cpu(), oracle(), sim()};  // these have no excuse
+  std::vector<Backend> usable{cpu(), oracle(), sim()};  // these must always be available
   for (const BackendStatus& status : runtime().backends()) {
     const auto listed = [&](const Backend& backend) { return backend.name() == status.name; };
     if (status.available && std::none_of(usable.begin(), usable.end(), listed))

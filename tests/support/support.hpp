@@ -17,7 +17,7 @@ struct doctest::StringMaker<std::vector<T>> {
   }
 };
 
-/// The expression throws a kbay::Error whose message holds `part`.
+/// Checks that the expression throws a kbay::Error whose message contains `part`.
 #define CHECK_FAILS(expression, part) \
   CHECK_THROWS_WITH_AS((void)(expression), doctest::Contains(part), kbay::Error)
 
@@ -32,7 +32,7 @@ constexpr float kInf = std::numeric_limits<float>::infinity();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
 std::string plugin_path(const std::string& folder);
-/// With the simulated device, and three threads so that no machine's count is special.
+/// The shared runtime. It has the "sim" device, and three threads on every machine.
 const Runtime& runtime();
 Backend cpu();
 Backend oracle();
@@ -42,7 +42,7 @@ sim::Control& sim_control();
 /// Every usable backend, or with KBAY_TEST_BACKEND=NAME only that one, or with -NAME all but that.
 std::vector<Backend> backends();
 
-/// A runtime whose log is kept.
+/// A runtime that captures its log.
 struct Logged {
   explicit Logged(RuntimeOptions options = {});
   [[nodiscard]] bool said(const std::string& part) const {
@@ -63,7 +63,7 @@ inline Floats values(const Tensor& tensor) { return tensor.to_vector<float>(); }
 std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs,
                         const PlanOptions& options = {});
 std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs);
-/// Noise for each of the plan's inputs, which are dense.
+/// Random values for each of the plan's inputs, which must be dense.
 std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan);
 Names engines_of(const Plan& plan);
 /// The message of the kbay::Error that `action` throws, or "".

@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-/// The type that `op` gives, in the text of a graph in mixed precision.
+/// The result dtype of `op` after autocast to f16 is applied to the graph.
 std::string type_of(const std::string& op, const std::string& text) {
   const std::string printed = Graph::parse(text + "; z = autocast(y, dtype=f16)").to_text();
   const std::size_t call = printed.rfind(" = " + op + "(");
@@ -14,7 +14,7 @@ std::string type_of(const std::string& op, const std::string& text) {
   return to_string(Graph::parse(probe).outputs()[0].spec.dtype);
 }
 
-TEST_CASE("products are low, and what needs range is f32") {
+TEST_CASE("autocast runs matmuls in f16, and range-sensitive ops in f32") {
   const std::string layer = "x: f32[4,4]; w: f32[4,4]; b: f32[4]; h = x @ transpose(w); y = ";
   CHECK(type_of("matmul", layer + "h") == "f16");
   CHECK(type_of("gelu", layer + "gelu((h + b) * 2)") == "f16");
@@ -29,7 +29,7 @@ TEST_CASE("products are low, and what needs range is f32") {
   CHECK(type_of("matmul", "x: f64[4,4]; y = x @ x") == "f64");
 }
 
-TEST_CASE("results and gradients keep their types, and are rounded") {
+TEST_CASE("autocast rounds results and gradients, but keeps their dtypes") {
   const NamedTensors inputs{{"x", floats({1 + 0x1p-12F}, {1, 1})}, {"w", floats({3}, {1, 1})}};
   const std::vector<Tensor> found =
       run(cpu(), "y = autocast(x @ w, dtype=bf16); g = grad(y, w); return y, g", inputs);
@@ -38,7 +38,7 @@ TEST_CASE("results and gradients keep their types, and are rounded") {
   CHECK(values(found[1]) == Floats{1});
 }
 
-TEST_CASE("a fully masked row stays finite in f16, however its fill is spelled") {
+TEST_CASE("a fully masked row stays finite in f16, however the mask is written") {
   const NamedTensors inputs{{"x", floats({1, 1}, {1, 2, 1})},
                             {"w", floats({1, 1}, {1, 2})},
                             {"m", floats({0, -1e9, -1e9, -1e9}, {2, 2})},
@@ -53,7 +53,7 @@ TEST_CASE("a fully masked row stays finite in f16, however its fill is spelled")
   }
 }
 
-TEST_CASE("a class of module may opt out") {
+TEST_CASE("a module class can opt out of autocast") {
   struct Exact : nn::Linear {
     using Linear::Linear;
     [[nodiscard]] bool keeps_precision() const override { return true; }
@@ -85,7 +85,7 @@ TEST_CASE("mixed precision and recomputation each take far less memory") {
   CHECK(workspace(DType::bf16, true) < plain * 17 / 100);
 }
 
-// The true gradients are near 1e-9, and f16 ends at 6e-8.
+// The true gradients are near 1e-9, and the smallest f16 is 6e-8.
 TEST_CASE("a model whose f16 gradients underflow learns only with loss scaling") {
   const auto faint = [](const Value& y, const Value& target) { return mse_loss(y, target) * 1e-8; };
   const auto share_of_loss_left = [&](const LossScalerOptions& scaling) {

@@ -23,7 +23,7 @@ MixedPrecisionTrainer trainer_on(const Backend& backend, std::uint64_t seed = 0,
            .plan = {.deterministic = true}}};
 }
 
-/// The losses, the scales, and then the weights.
+/// Returns each step's loss and loss scale, followed by the final weights.
 Floats train_until(MixedPrecisionTrainer& trainer, std::int64_t steps) {
   Floats history;
   while (trainer.steps() < steps) {
@@ -34,7 +34,7 @@ Floats train_until(MixedPrecisionTrainer& trainer, std::int64_t steps) {
   return history;
 }
 
-TEST_CASE("a resumed run matches an unbroken one bit for bit, from within an accumulation too") {
+TEST_CASE("a resumed run is bitwise equal to an uninterrupted one, even mid-accumulation") {
   const TemporaryFolder folder;
   const std::string path = folder.path("state.safetensors");
   for (const Backend& backend : {cpu(), sim()}) {
@@ -51,7 +51,7 @@ TEST_CASE("a resumed run matches an unbroken one bit for bit, from within an acc
   }
 }
 
-TEST_CASE("saved after 3 of 4 clean steps, the scale grows one step after resuming") {
+TEST_CASE("the loss scale's growth counter survives a checkpoint") {
   const TemporaryFolder folder;
   const auto make = [] {
     return MixedPrecisionTrainer(cpu(), perceptron(), mse_loss, make_shared<Sgd>(),
@@ -66,7 +66,7 @@ TEST_CASE("saved after 3 of 4 clean steps, the scale grows one step after resumi
   CHECK(second.train_step(batch(0)).loss_scale() == 2048);
 }
 
-TEST_CASE("a kill during a save leaves the last checkpoint whole") {
+TEST_CASE("a kill during a save leaves the last checkpoint intact") {
   const TemporaryFolder folder;
   const std::string path = folder.path("state.safetensors");
   MixedPrecisionTrainer unbroken = trainer_on(cpu());
@@ -92,7 +92,7 @@ TEST_CASE("a kill during a save leaves the last checkpoint whole") {
   }
 }
 
-TEST_CASE("a file that does not fit is refused, and changes nothing") {
+TEST_CASE("a mismatched checkpoint is refused, and changes nothing") {
   const TemporaryFolder folder;
   const std::string path = folder.path("state.safetensors");
   MixedPrecisionTrainer other = trainer_on(cpu(), 1);
@@ -136,7 +136,7 @@ TEST_CASE("a checkpoint of version 1 still loads") {
                 {"scaler/scale", floats({8}, {})},
                 {"scaler/clean_steps", whole(3).to_host(DType::i32)},
                 {"scaler/overflows_at_floor", whole(0).to_host(DType::i32)}});
-  for (const DType precision : {DType::f16, DType::bf16}) {  // the second has a scale of 1
+  for (const DType precision : {DType::f16, DType::bf16}) {  // bf16 has a loss scale of 1
     MixedPrecisionTrainer trainer(cpu(), make_shared<Gain>(), {},
                                   make_shared<Sgd>(SgdOptions{.momentum = 0.5}),
                                   {.precision = precision, .accumulation_steps = 2});
@@ -147,7 +147,7 @@ TEST_CASE("a checkpoint of version 1 still loads") {
   }
 }
 
-TEST_CASE("a checkpoint of version 1 resumes between two updates") {
+TEST_CASE("a checkpoint of version 1 resumes mid-accumulation") {
   const auto make = [] {
     return MixedPrecisionTrainer(cpu(), make_shared<Gain>(), mse_loss, make_shared<AdamW>(),
                                  {.learning_rate = 0.1, .accumulation_steps = 2});

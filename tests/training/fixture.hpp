@@ -18,7 +18,7 @@ inline std::vector<Tensor> batch(std::uint64_t seed, std::int64_t rows = 8) {
   return {x, x};
 }
 
-/// One weight, which starts as 1, times its input.
+/// Multiplies its input by a single weight, which starts at 1.
 struct Gain : nn::Module {
   const nn::Parameter weight = add_parameter("weight", {1}, {1});
 
@@ -36,7 +36,7 @@ inline Floats all_weights(const MixedPrecisionTrainer& trainer) {
   return all;
 }
 
-/// Infinite if either holds NaN.
+/// The maximum absolute difference, or infinity if either has a NaN.
 inline float furthest_apart(const Floats& a, const Floats& b) {
   REQUIRE(a.size() == b.size());
   float furthest = 0;

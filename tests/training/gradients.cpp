@@ -1,4 +1,5 @@
-// grad against finite differences on the oracle, and at the places where those say nothing.
+// Compares `grad` with finite differences on the reference backend, and tests non-differentiable
+// points.
 #include <cmath>
 
 #include "conform/pointwise_calls.hpp"
@@ -16,7 +17,7 @@ void check_against_differences(const std::string& text) {
       text + "; r: f64" + shape.substr(shape.find('[')) + "; loss = sum(y * r)";
   const Plan loss = oracle().plan(Graph::parse(forward + "; return loss"));
   const std::vector<Tensor> inputs = noise_for(oracle(), loss);
-  const auto copies = [&] {  // a graph may overwrite an input
+  const auto copies = [&] {  // copied because a graph may overwrite an input
     std::vector<Tensor> all;
     for (const Tensor& input : inputs) all.push_back(input.to_host());
     return all;
@@ -26,7 +27,7 @@ void check_against_differences(const std::string& text) {
     const std::string& name = loss.inputs()[input].name;
     const Graph backward =
         Graph::parse(forward + "; slope = grad(loss, " + name + "); return slope");
-    // Through text again, since what grad writes has to be readable.
+    // Round-trip through text, to check that the graph that `grad` builds can be parsed.
     const Tensor found = run(oracle().plan(Graph::parse(backward.to_text())), copies())[0];
     REQUIRE(found.shape() == inputs[input].shape());
     const std::vector<double> slopes = found.to_vector<double>();
@@ -53,7 +54,7 @@ void check_each(const std::string& inputs, const Names& expressions) {
     check_against_differences(inputs + "; y = " + expression);
 }
 
-TEST_CASE("the pointwise ops") {
+TEST_CASE("gradients of pointwise ops match finite differences") {
   for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
     if (conform::dtypes_of(row.rule)[0] != "f32" || row.rule == detail::DTypeRule::predicate)
       continue;
@@ -80,7 +81,7 @@ TEST_CASE("the pointwise ops") {
   check_against_differences("a: f64[3]; b: f64[2]; p, q, ok = unscale(a, b, 4); y = p * sum(q)");
 }
 
-TEST_CASE("reductions, views and assembly") {
+TEST_CASE("gradients of reductions, views, concat and pad match finite differences") {
   check_each("a: f64[2,3,4]",
              {"sum(a)", "sum(a, axes=[0,2])", "mean(a, axes=[1], keepdims=true)",
               "max(a, axes=[1])", "min(a)", "transpose(a)", "permute(a, [2,0,1])",
@@ -92,7 +93,7 @@ TEST_CASE("reductions, views and assembly") {
   check_each("a: f64[]", {"sum(a)", "max(a)", "softmax(a) + a"});
 }
 
-TEST_CASE("statistics, scans, sorting and gathering") {
+TEST_CASE("gradients of statistics, scans, sorting and gathering match finite differences") {
   check_each("a: f64[2,3,5]", {"prod(a, [0,2])", "prod(relu(a), [1])", "var(a, [1], true)",
                                "logsumexp(a, [2])", "cumsum(a, 1)", "flip(a, [0,2])", "tril(a, 1)",
                                "barrier(a) * a", "squeeze(unsqueeze(a, 1))"});
@@ -107,7 +108,7 @@ TEST_CASE("statistics, scans, sorting and gathering") {
       {"rotary(x, c, s)", "rotary(x, c, s, interleaved=true)", "group_norm(x, 2, g, g * g)"});
 }
 
-TEST_CASE("products") {
+TEST_CASE("gradients of matmul and convolution and pooling match finite differences") {
   check_each("a: f64[4]; b: f64[2,4,4]", {"a @ a", "a @ b", "b @ a"});
   check_each("a: f64[2,3,4]; b: f64[4,4]",
              {"a @ b", "a @ transpose(b)", "b @ transpose(a)", "a @ transpose(a)", "a @ b @ b"});
@@ -124,7 +125,7 @@ TEST_CASE("products") {
               "avg_pool2d(x, 3, 1, 1, count_include_pad=false)"});
 }
 
-TEST_CASE("softmax, the norms, the loss and indexing") {
+TEST_CASE("gradients of softmax, norms, cross-entropy and indexing match finite differences") {
   check_each("x: f64[2,3,4]; g: f64[4]; b: f64[4]; c: f64[3]",
              {"softmax(x)", "softmax(x, 1)", "log_softmax(x, 0)", "layer_norm(x, g, b)",
               "layer_norm(x, g, eps=0.5)", "rms_norm(x, g)", "layer_norm(x, g * reshape(c, [3,1]))",
@@ -136,14 +137,14 @@ TEST_CASE("softmax, the norms, the loss and indexing") {
               "index_add(x, i, v)", "embedding(x, i) @ transpose(x)"});
 }
 
-TEST_CASE("attention") {
+TEST_CASE("gradients of attention match finite differences") {
   check_each("q: f64[2,2,3,2]; k: f64[2,1,4,2]; v: f64[1,1,4,3]; m: f64[3,4]; n: i64[2]",
              {"attention(q, k, v)", "attention(q, k, v, mask=m, causal=true, scale=2)",
               "attention(q, k, v, mask=m > 0)", "attention(q, k, v, causal=true, length=n)",
               "attention(q, q, q, causal=true)"});
 }
 
-TEST_CASE("a gradient of a gradient") {
+TEST_CASE("second-order gradients match finite differences") {
   check_each("x: f64[3,4]; g: f64[4]; i: i64[3]",
              {"grad(sum(pow(layer_norm(x, g), 3)), x)", "grad(sum(pow(rms_norm(x, g), 3)), g)",
               "grad(cross_entropy(x * g, i), x)"});
@@ -154,7 +155,7 @@ Floats slopes(const std::string& loss, const Tensor& x) {
   return values(run(cpu(), "grad(" + loss + ", x)", {{"x", x}})[0]);
 }
 
-TEST_CASE("at ties and kinks the gradients are PyTorch's") {
+TEST_CASE("gradients at ties and non-differentiable points match PyTorch") {
   const Tensor x = floats({0, 2, 2, -1});
   CHECK(slopes("sum(relu(x))", x) == Floats{0, 1, 1, 0});
   CHECK(slopes("sum(abs(x))", x) == Floats{0, 1, 1, -1});
@@ -165,7 +166,7 @@ TEST_CASE("at ties and kinks the gradients are PyTorch's") {
   CHECK(slopes("sum(cast(cast(x, i32), f32))", x) == Floats{0, 0, 0, 0});
 }
 
-TEST_CASE("a gradient has its source's type, and may be for an intermediate") {
+TEST_CASE("a gradient has its source's dtype, and the source may be an intermediate") {
   const std::vector<Tensor> found =
       run(cpu(), "h = x * s; a, b, c = grad(sum(cast(h, f32)) * 2, x, s, h)",
           {{"x", floats({40000, 40000}).to_host(DType::f16)}, {"s", floats({0.5}, {})}});
@@ -175,7 +176,7 @@ TEST_CASE("a gradient has its source's type, and may be for an intermediate") {
   CHECK(values(found[2]) == Floats{2, 2});
 }
 
-TEST_CASE("what cannot be differentiated, dropped or cast is refused") {
+TEST_CASE("invalid uses of grad, dropout and autocast are refused") {
   for (const auto& [call, cause] : std::map<std::string, std::string>{
            {"grad(x, x)", "has to be one element, but is [2,3]"},
            {"grad(sum(x), i)", "needs a floating type, and got i64"},

@@ -15,7 +15,7 @@ Names names_in(const nn::Module& model) {
   return names;
 }
 
-TEST_CASE("parameters are named by their place in the tree, and once") {
+TEST_CASE("parameters are named by module path, and a shared one is listed once") {
   const auto shared = make_shared<nn::Linear>(4, 4, false);
   const auto model = nn::sequential(shared, nn::sequential(make_shared<nn::RmsNorm>(4), shared),
                                     make_shared<nn::SelfAttention>(4, 2));
@@ -23,7 +23,7 @@ TEST_CASE("parameters are named by their place in the tree, and once") {
                                   "2.out_proj.weight", "2.out_proj.bias"});
 }
 
-TEST_CASE("attention and a norm without biases are those with biases of 0") {
+TEST_CASE("attention and layer norm without biases equal those with zero biases") {
   const auto model = [](bool has_bias) {
     return nn::sequential(
         make_shared<nn::LayerNorm>(4, 1e-5, has_bias),
@@ -58,7 +58,7 @@ TEST_CASE("tied weights take the sum of their gradients") {
   CHECK(values(trainer.predict({floats({0}), floats({1})})) == Floats{0.5});
 }
 
-TEST_CASE("a frozen parameter does not change, and costs no product") {
+TEST_CASE("a frozen parameter does not change, and needs no gradient matmul") {
   const auto products = [](const Plan& plan) {
     return std::ranges::count_if(plan.steps(),
                                  [](const StepInfo& step) { return step.ops[0] == "matmul"; });
@@ -90,7 +90,7 @@ TEST_CASE("batch norm in f16 holds its statistics in f32, and uses them to predi
   CHECK_FAILS(trainer.train_step({floats({1}, {1, 1}), floats({1}, {1, 1})}), "two or more values");
 }
 
-TEST_CASE("a small network of images learns in every precision") {
+TEST_CASE("a small CNN learns in every precision") {
   const Tensor images = Tensor::random(DType::f32, {6, 2, 6, 6}, 0);
   const Tensor labels = Tensor::from(Integers{0, 1, 2, 0, 1, 2}, {6});
   for (const DType precision : {DType::f32, DType::f16, DType::bf16}) {
@@ -110,7 +110,7 @@ TEST_CASE("a small network of images learns in every precision") {
   }
 }
 
-TEST_CASE("attention with a faint dropout is attention") {
+TEST_CASE("attention with a tiny dropout rate matches attention without dropout") {
   const Tensor x = Tensor::random(DType::f32, {2, 5, 8}, 0);
   const Tensor mask = Tensor::random(DType::boolean, {5, 5}, 2);
   const auto trained = [&](double dropout) {
@@ -123,14 +123,14 @@ TEST_CASE("attention with a faint dropout is attention") {
   CHECK(furthest_apart(trained(0), trained(0.5)) > 1e-3);
 }
 
-TEST_CASE("dropout is new in each step, and off in a prediction") {
+TEST_CASE("the dropout mask changes on each step, and predict uses no dropout") {
   MixedPrecisionTrainer trainer = descent(perceptron(0.5), mse_loss, {.learning_rate = 0});
   CHECK(trainer.train_step(batch(0)).loss() != trainer.train_step(batch(0)).loss());
   CHECK(values(trainer.predict({batch(0)[0]})) ==
         values(descent(perceptron(), mse_loss).predict({batch(0)[0]})));
 }
 
-TEST_CASE("recomputation changes no bit, with dropout too") {
+TEST_CASE("recomputation gives bitwise equal weights, with dropout too") {
   const auto trained = [](bool recomputed) {
     const auto model =
         nn::sequential(perceptron(0.2), make_shared<nn::LayerNorm>(4), perceptron(0.2));
@@ -142,7 +142,7 @@ TEST_CASE("recomputation changes no bit, with dropout too") {
   CHECK(trained(true) == trained(false));
 }
 
-TEST_CASE("a model that is put together wrongly is refused") {
+TEST_CASE("invalid modules and trainer options are refused") {
   struct Stray : nn::Module {
     explicit Stray(const std::string& name) {
       add_parameter("w", {1});

@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-/// The weight after each step. A batch is the weight's gradient.
+/// Returns the weight after each step. With the Gain model, each batch is the weight's gradient.
 Floats path_of(const std::shared_ptr<Optimizer>& optimizer, const Floats& gradients,
                const TrainerOptions& options) {
   MixedPrecisionTrainer trainer(cpu(), make_shared<Gain>(), {}, optimizer, options);
@@ -15,7 +15,7 @@ Floats path_of(const std::shared_ptr<Optimizer>& optimizer, const Floats& gradie
   return path;
 }
 
-TEST_CASE("SGD by hand") {
+TEST_CASE("SGD matches hand-computed results") {
   const auto path = [](const SgdOptions& options) {
     return path_of(make_shared<Sgd>(options), {2, 4}, {.learning_rate = 0.25});
   };
@@ -72,7 +72,7 @@ TEST_CASE("AdamW follows its formula, and a skipped step does not count") {
   CHECK_FAILS(AdamW({.beta2 = 1}), "below 1");
 }
 
-TEST_CASE("clipping is of the unscaled norm") {
+TEST_CASE("gradient clipping uses the unscaled norm") {
   const TrainerOptions options{
       .precision = DType::f16, .learning_rate = 0.25, .max_gradient_norm = 2};
   CHECK(furthest_apart(path_of(make_shared<Sgd>(), {1, -100}, options), {0.75, 1.25}) < 1e-6);
@@ -81,7 +81,7 @@ TEST_CASE("clipping is of the unscaled norm") {
             .gradient_norm() == 100);
 }
 
-TEST_CASE("accumulation updates by the mean, and one overflow spoils only its own update") {
+TEST_CASE("accumulation applies the mean gradient, and an overflow skips only that update") {
   CHECK(path_of(make_shared<Sgd>(), {1, 3, kInf, 1, 4, 4},
                 {.precision = DType::f16, .learning_rate = 0.25, .accumulation_steps = 2}) ==
         Floats{1, 0.5, 0.5, 0.5, 0.5, -0.5});
@@ -98,7 +98,7 @@ TEST_CASE("accumulation updates by the mean, and one overflow spoils only its ow
   CHECK(furthest_apart(all_weights(whole), all_weights(halves)) < 1e-6);
 }
 
-TEST_CASE("the scale backs off, grows, and stays at its ceiling") {
+TEST_CASE("the loss scale backs off, grows, and stops at its maximum") {
   MixedPrecisionTrainer trainer(
       cpu(), make_shared<nn::Linear>(1, 1, false), {}, make_shared<Sgd>(),
       {.precision = DType::f16,
@@ -115,7 +115,7 @@ TEST_CASE("the scale backs off, grows, and stays at its ceiling") {
 }
 
 TEST_CASE(
-    "after 200 overflows the scale is at its floor, all else is untouched, and the user is told") {
+    "after 200 overflows the loss scale is at its minimum, weights are unchanged, and it warns") {
   for (const char* name : {"cpu", "sim"}) {
     const Logged logged({.plugin_paths = {plugin_path("sim")}});
     const auto make = [&] {
@@ -133,7 +133,7 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("a step is one plan, which a new rate keeps, and it waits only for a metric") {
+TEST_CASE("a new learning rate needs no replanning, and only reading a metric synchronizes") {
   MixedPrecisionTrainer trainer(sim(), perceptron(0.1), mse_loss, make_shared<AdamW>(),
                                 {.precision = DType::bf16, .max_gradient_norm = 1});
   (void)trainer.train_step(batch(0)).loss();
@@ -150,7 +150,7 @@ TEST_CASE("a step is one plan, which a new rate keeps, and it waits only for a m
   CHECK(all_weights(trainer) == before);
 }
 
-TEST_CASE("the parts serve a loop of one's own") {
+TEST_CASE("a custom training loop built from the public parts matches the trainer") {
   const auto model = perceptron();
   const Sgd optimizer;
   const auto step = cpu().compile([&](const std::vector<Value>& arguments) {

@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-/// 0: Linear of 20; 1: Sequential of 1.0 (80), 1.1, 1.2 and 1.3 (68); 2: BatchNorm of 8.
+/// The parameter counts are: "0" 20, "1.0" 80, "1.3" 68 and "2" 8.
 std::shared_ptr<nn::Sequential> tree() {
   return nn::sequential(make_shared<nn::Linear>(4, 4), perceptron(), make_shared<nn::BatchNorm>(4));
 }
@@ -22,7 +22,7 @@ Names names_of(const std::vector<ShardUnit>& units) {
   return names;
 }
 
-TEST_CASE("each policy makes its units") {
+TEST_CASE("each wrap policy creates the expected shard units") {
   const auto model = tree();
   const auto names = [&](const WrapPolicy& policy) {
     return names_of(units_of(model, {.policy = policy}));
@@ -37,7 +37,7 @@ TEST_CASE("each policy makes its units") {
   CHECK(names_of(units_of(model, {.by_hand = {{model->children()[0].second}}})) == Names{"", "0"});
 }
 
-TEST_CASE("a policy's settings hold for the units that it makes, and ignored modules stay whole") {
+TEST_CASE("a wrap policy's settings apply to its units, and ignored modules are not sharded") {
   const auto model = tree();
   const WrapPolicy policy = [](const WrapCandidate& candidate) {
     candidate.settings.strategy = ShardStrategy::grad_op;
@@ -54,7 +54,7 @@ TEST_CASE("a policy's settings hold for the units that it makes, and ignored mod
         std::string::npos);
 }
 
-TEST_CASE("listed classes get f32 units among half types") {
+TEST_CASE("the classes in stays_f32 get f32 units in mixed precision") {
   const std::vector<ShardUnit> units = units_of(tree(), {{.parameter_type = DType::bf16}});
   REQUIRE(names_of(units) == Names{"", "2"});
   CHECK(units[1].settings.parameter_type == DType::f32);
@@ -62,7 +62,7 @@ TEST_CASE("listed classes get f32 units among half types") {
         Names{"", "0", "1.0", "1.3"});
 }
 
-TEST_CASE("frozen weights cost a unit no gradients, and a tied one goes to the unit above") {
+TEST_CASE("frozen weights need no gradient memory, and a tied weight goes to the parent unit") {
   const auto first = make_shared<nn::Linear>(16, 16, false);
   const auto second = make_shared<nn::Linear>(16, 16);
   second->weight.tie(first->weight);
@@ -72,7 +72,7 @@ TEST_CASE("frozen weights cost a unit no gradients, and a tied one goes to the u
   CHECK(units_of(model, {})[0].bytes_per_rank == 256 * 4 + 16 * 16);
 }
 
-TEST_CASE("wrapping twice is an error") {
+TEST_CASE("wrapping a module twice is an error") {
   const auto model = tree();
   const auto child = model->children()[1].second;
   CHECK_FAILS(units_of(model, {.by_hand = {{child}, {child}}}), "'1' is wrapped twice");
@@ -84,7 +84,7 @@ TEST_CASE("wrapping twice is an error") {
   CHECK_FAILS(units_of(model, {{.reduction_type = DType::i32}}), "f32, f16 or bf16");
 }
 
-TEST_CASE("one rank gives the bits of no sharding") {
+TEST_CASE("sharding on one rank is bitwise equal to no sharding") {
   const auto weights_after = [](const std::optional<ShardingOptions>& sharding) {
     MixedPrecisionTrainer trainer(cpu(), perceptron(0.5), mse_loss, make_shared<AdamW>(),
                                   {.sharding = sharding});
@@ -94,7 +94,7 @@ TEST_CASE("one rank gives the bits of no sharding") {
   CHECK(weights_after(ShardingOptions{.policy = wrap::always()}) == weights_after({}));
 }
 
-TEST_CASE("a device that cannot reach the host's memory refuses offload") {
+TEST_CASE("offload is refused on a device that cannot access host memory") {
   CHECK_FAILS(MixedPrecisionTrainer(sim(), perceptron(), mse_loss, make_shared<Sgd>(),
                                     {.sharding = ShardingOptions{.offload = true}}),
               "cannot work on the host's memory");

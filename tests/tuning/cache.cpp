@@ -22,7 +22,7 @@ struct Rivals : Arena {
   }
 };
 
-TEST_CASE_FIXTURE(Rivals, "a second process finds the winner with no race") {
+TEST_CASE_FIXTURE(Rivals, "a second process reuses the cached autotuning result") {
   CHECK(use() == CacheUse::miss);
   script.runs.clear();
   const Plan again = tune("other_name: f32[6,50]\n\nz = relu(other_name)");
@@ -31,7 +31,7 @@ TEST_CASE_FIXTURE(Rivals, "a second process finds the winner with no race") {
   CHECK(script.runs.empty());
 }
 
-TEST_CASE_FIXTURE(Rivals, "identical layers are raced once, even with nothing kept on disk") {
+TEST_CASE_FIXTURE(Rivals, "identical layers are autotuned once, even with no disk cache") {
   std::string text = "x0: f32[4,4]; w: f32[4,4] align 256";
   for (int i = 0; i < 200; ++i)
     text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ w";
@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(Rivals, "identical layers are raced once, even with nothing ke
   CHECK(!fs::exists(folder.path("cache")));
 }
 
-TEST_CASE_FIXTURE(Rivals, "the key holds all on which the winner depends") {
+TEST_CASE_FIXTURE(Rivals, "the cache key covers everything that affects the winner") {
   for (const char* text :
        {kRelu, "x: f32[6,50]; y = abs(x)", "x: f32[6,51]; y = relu(x)",
         "x: f32[6,50] strides [1,6]; y = relu(x)", "x: f32[6,50] align 4; y = relu(x)",
@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(Rivals, "the key holds all on which the winner depends") {
   CHECK(use() == CacheUse::miss);
 }
 
-TEST_CASE("a plugin that is rebuilt under the same version is checked again") {
+TEST_CASE("rebuilding a plugin invalidates its autotuning results") {
   const TemporaryFolder folder;
   fs::copy(plugin_path("good"), folder.path("plugins"));
   const auto use = [&] {
@@ -77,7 +77,7 @@ TEST_CASE("a plugin that is rebuilt under the same version is checked again") {
   CHECK(use() == CacheUse::miss);
 }
 
-TEST_CASE_FIXTURE(Rivals, "filters and errata apply to cached winners, and leave no trace") {
+TEST_CASE_FIXTURE(Rivals, "filters and errata apply to cached winners, but leave the cache as is") {
   CHECK(winner(kRelu, {.exclude = {"arena/fast"}}) == "arena/middling");
   CHECK(script.runs["fast"] == 0);
   CHECK(winner() == "arena/fast");
@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(Rivals, "filters and errata apply to cached winners, and leave
   CHECK(script.runs.empty());
 }
 
-TEST_CASE_FIXTURE(Rivals, "a race in which memory ran out is not cached") {
+TEST_CASE_FIXTURE(Rivals, "an autotuning run that ran out of memory is not cached") {
   script.engines[2].fault = Fault::out_of_memory;
   CHECK(winner() == "arena/middling");
   CHECK(list_cache(folder.path("cache")).races.empty());
@@ -104,7 +104,7 @@ TEST_CASE_FIXTURE(Rivals, "a race in which memory ran out is not cached") {
   CHECK(winner() == "arena/fast");
 }
 
-TEST_CASE_FIXTURE(Rivals, "a damaged entry costs one race") {
+TEST_CASE_FIXTURE(Rivals, "a corrupt cache entry is autotuned again and repaired") {
   tune();
   std::ostringstream read;
   read << std::ifstream(only_entry()).rdbuf();
@@ -122,8 +122,8 @@ TEST_CASE_FIXTURE(Rivals, "a damaged entry costs one race") {
   }
 }
 
-TEST_CASE_FIXTURE(Rivals,
-                  "a folder that cannot be written costs a race in each process, and one warning") {
+TEST_CASE_FIXTURE(
+    Rivals, "with an unwritable cache folder, results are cached in memory with one warning") {
   const Backend backend = open({.cache_folder = folder.write("a file", "")});
   const Graph graph = Graph::parse("x: f32[5]; y = abs(exp(x))");
   CHECK(backend.plan(graph, {.tune = true}).origin().races == 2);

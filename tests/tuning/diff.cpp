@@ -30,7 +30,7 @@ TEST_CASE_FIXTURE(Arena, "diff names the first bad step, its line and its worst 
   CHECK_FAILS(diff(small, inputs, backend), "both sides are the backend arena:0");
 }
 
-TEST_CASE_FIXTURE(Arena, "diff says so when it is the other backend that is wrong") {
+TEST_CASE_FIXTURE(Arena, "diff reports when the other backend is the wrong one") {
   script.engines = {{.name = "bad", .fault = Fault::wrong_by_a_little}};
   const Backend other = open();
   const Plan plan = cpu().plan(Graph::parse("x: f32[50]; y = exp(x)"));
@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(Arena, "diff says so when it is the other backend that is wron
   CHECK(found->reason.find("arena:0 is wrong") != std::string::npos);
 }
 
-TEST_CASE("backends that are right do not part on the parity table") {
+TEST_CASE("diff finds no difference between correct backends on the parity cases") {
   for_each_case([](const Case& row) {
     if (row.data == Data::special) return;
     const bool fused = row.graph.size() % 2 == 0;

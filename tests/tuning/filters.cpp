@@ -26,7 +26,7 @@ struct Pair : Arena {
   }
 };
 
-TEST_CASE_FIXTURE(Pair, "each filter rules an offer out") {
+TEST_CASE_FIXTURE(Pair, "each filter excludes the offers that violate it") {
   script.engines[0].workspace_bytes = 1000;
   script.engines[0].notes = KBAY_NOTE_NONDETERMINISTIC | KBAY_NOTE_INEXACT_SPECIALS;
   CHECK(choice({.max_workspace_bytes = 1000}) == "arena/first");
@@ -46,7 +46,7 @@ TEST_CASE_FIXTURE(Pair, "each filter rules an offer out") {
 }
 
 TEST_CASE_FIXTURE(
-    Pair, "what fails to build gives way to the next, and the last error has every reason") {
+    Pair, "a failed build falls back to the next offer, and the final error lists every reason") {
   script.engines[0].fault = Fault::fails_to_build;
   CHECK(choice({}) == "arena/second");
   script.engines[1].only_op = "exp";
@@ -54,13 +54,13 @@ TEST_CASE_FIXTURE(
   CHECK_FAILS(choice({}), "arena/second: it runs only exp");
 }
 
-TEST_CASE("an engine that is blocked for one op still runs the ops that it would fuse with it") {
+TEST_CASE("errata that block one op in an engine leave it the rest of the fusion") {
   const Logged logged({.errata = rules(R"({"operation": "tanh", "engine": "cpu/gemm"})")});
   CHECK(engines_of(logged.runtime.backend("cpu").plan(
             Graph::parse("a: f64[9,9]; y = tanh(a @ a)"))) == Names{"cpu/gemm", "cpu/pointwise"});
 }
 
-TEST_CASE("a named engine gets its op, even if another would fuse it away") {
+TEST_CASE("a named engine runs its op, even if another engine could fuse it") {
   const Graph graph = Graph::parse("a: f32[40,40]; y = relu(a @ a + 1)");
   CHECK(engines_of(cpu().plan(graph, {.engines = {"cpu/pointwise"}})) ==
         Names{"cpu/gemm", "cpu/pointwise"});
@@ -68,14 +68,14 @@ TEST_CASE("a named engine gets its op, even if another would fuse it away") {
   for (const StepInfo& step : cpu().plan(graph, {.accept = lean}).steps()) CHECK(lean(step));
 }
 
-TEST_CASE_FIXTURE(Pair, "a block that can match nothing is warned of") {
+TEST_CASE_FIXTURE(Pair, "an exclusion or rule that can never match gives a warning") {
   choice({.exclude = {"first"}});
   CHECK(logged->said("excluding 'first' does nothing"));
   CHECK(!blocks(R"("operation": "Matmul")"));
   CHECK(logged->said("there is no op 'Matmul'"));
 }
 
-TEST_CASE_FIXTURE(Pair, "a rule blocks only where all of its conditions hold") {
+TEST_CASE_FIXTURE(Pair, "an errata rule blocks only if all its conditions hold") {
   for (const char* conditions :
        {R"("rule_id": "x")", R"("knob": ["tile=8", "_k24=19"])", R"("knob": "k24")",
         R"("knob": "tile=8,k24=19")", R"("arch": "sm_90")", R"("arch": ["sm_86", 900])",
@@ -98,7 +98,7 @@ TEST_CASE_FIXTURE(Pair, "a rule blocks only where all of its conditions hold") {
   }
 }
 
-TEST_CASE_FIXTURE(Pair, "rules come from files, the environment and plugins, and add up") {
+TEST_CASE_FIXTURE(Pair, "errata from files, the environment and plugins are combined") {
   script.engines.push_back({.name = "disowned"});
   const auto rule = [](const std::string& engine) {
     return rules(R"({"rule_id": "mine", "operation": "exp", "engine": ")" + engine + "\"}");

@@ -11,11 +11,11 @@ using arena::Fault;
 
 constexpr const char* kRelu = "x: f32[6,50]; y = relu(x)";
 
-/// The scripted device, with a cache folder of its own.
+/// A fixture with the scripted "arena" device and its own cache folder.
 struct Arena {
   Arena() { script = {}; }
 
-  /// Each call stands for a new process.
+  /// Each call opens a new Runtime, which simulates a new process.
   Backend open(RuntimeOptions options = {}) {
     options.plugin_paths = {plugin_path("arena")};
     if (!options.cache_folder) options.cache_folder = folder.path("cache");
@@ -37,7 +37,7 @@ struct Arena {
       *static_cast<arena::Script*>(extension_of("arena/kbay-arena.so", arena::kScriptExtension));
   TemporaryFolder folder;
   std::optional<Logged> logged;
-  double seconds = 0;  ///< so that a race has its fewest rounds, on any machine
+  double seconds = 0;  ///< the minimum number of autotuning rounds, on any machine
 };
 
 }  // namespace test

@@ -5,7 +5,7 @@ namespace test {
 namespace {
 
 TEST_CASE_FIXTURE(Arena,
-                  "estimates choose at once, and a race finds the fastest engine and knobs") {
+                  "planning picks by estimate, and autotuning finds the fastest engine and knobs") {
   script.engines = {{.name = "hopeful", .seconds = 3},
                     {.name = "tiled", .seconds = 2, .estimate = 1, .knobs = "tile=8"},
                     {.name = "tiled", .seconds = 1, .estimate = 2, .knobs = "tile=16"}};
@@ -26,7 +26,7 @@ TEST_CASE_FIXTURE(Arena,
   CHECK(times == Floats{1, 2, 3});
 }
 
-TEST_CASE_FIXTURE(Arena, "the incumbent stays unless a rival wins by more than the noise") {
+TEST_CASE_FIXTURE(Arena, "autotuning keeps the default unless another wins beyond the noise") {
   seconds = 3600;
   const auto wins_of_rival = [&](double time, double noise) {
     script.engines = {{.name = "incumbent"}, {.name = "rival", .seconds = time, .estimate = 1}};
@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(Arena, "the incumbent stays unless a rival wins by more than t
   CHECK(wins_of_rival(0.8, 0.5) == 20);
 }
 
-TEST_CASE_FIXTURE(Arena, "a race stops at its budget, and drops those that are far behind") {
+TEST_CASE_FIXTURE(Arena, "autotuning stops at its time budget, and drops slow candidates early") {
   script.engines = {{.name = "a"}, {.name = "b"}, {.name = "slow", .seconds = 50}};
   tune();
   const int fewest = script.runs["a"];
@@ -56,7 +56,7 @@ TEST_CASE_FIXTURE(Arena, "a race stops at its budget, and drops those that are f
   CHECK(script.runs["slow"] < fewest);
 }
 
-TEST_CASE_FIXTURE(Arena, "fused, unfused and decomposed forms of the same nodes compete") {
+TEST_CASE_FIXTURE(Arena, "autotuning compares fused, unfused and decomposed candidates") {
   const std::string chain = "x: f32[9]; y = abs(exp(x) + x)";
   script.engines = {{.name = "fused", .seconds = 4, .fuses = true},
                     {.name = "single", .estimate = 1e-9}};
@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(Arena, "fused, unfused and decomposed forms of the same nodes 
   CHECK(winner() == "arena/parts");
 }
 
-TEST_CASE_FIXTURE(Arena, "a faulty engine cannot win, however fast, and the log says why") {
+TEST_CASE_FIXTURE(Arena, "autotuning rejects a fast but faulty engine, and logs why") {
   const std::pair<Fault, const char*> faults[] = {
       {Fault::one_wrong_element, "elements are wrong; at "},
       {Fault::one_unwritten_element, "nan"},
@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(Arena, "a faulty engine cannot win, however fast, and the log 
       {Fault::fails_to_build, "it cannot be built"},
       {Fault::fails_to_run, "it broke down"},
   };
-  // The oracle sees all of the first, and a sample of the others.
+  // The first graph is checked in full against the reference, and the larger ones by sampling.
   for (const char* text : {"x: f32[6,50]; y = exp(x)", "x: f32[700,600]; y = exp(x)",
                            "a: f32[600,16]; b: f32[16,700]; y = a @ b"}) {
     for (const auto& [fault, reason] : faults) {
@@ -105,8 +105,9 @@ TEST_CASE_FIXTURE(Arena, "a faulty engine cannot win, however fast, and the log 
   }
 }
 
-TEST_CASE_FIXTURE(Arena,
-                  "faults that only a strided output, a later run or a third entrant shows") {
+TEST_CASE_FIXTURE(
+    Arena,
+    "autotuning catches bugs in strided outputs, in later runs and shared by two candidates") {
   script.engines = {{.name = "bad", .seconds = 0.1, .fault = Fault::writes_between_elements},
                     {.name = "good", .estimate = 1}};
   CHECK(winner("x: f32[9]; y = exp(x); return y strides [2]") == "arena/good");
@@ -119,8 +120,7 @@ TEST_CASE_FIXTURE(Arena,
 }
 
 TEST_CASE_FIXTURE(
-    Arena,
-    "a last resort runs only if all others are rejected, and then the error has every reason") {
+    Arena, "a last resort runs only if all others are rejected, and a failure lists every reason") {
   script.engines = {{.name = "usual", .seconds = 9},
                     {.name = "spare", .notes = KBAY_NOTE_LAST_RESORT},
                     {.name = "other", .only_op = "log"}};
@@ -134,7 +134,7 @@ TEST_CASE_FIXTURE(
     CHECK_FAILS(tune("x: f32[7]; y = exp(x)"), reason);
 }
 
-TEST_CASE_FIXTURE(Arena, "faults that normal noise hides, or that a first run does not have") {
+TEST_CASE_FIXTURE(Arena, "autotuning catches bugs hidden by normal inputs, or appearing late") {
   const std::pair<Fault, const char*> faults[] = {
       {Fault::does_nothing, "x: f32[8,64]; y = sum(log(x), axes=[1])"},
       {Fault::clamps_at_six, "x: f32[300]; y = abs(x)"},
@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(Arena, "faults that normal noise hides, or that a first run do
 }
 
 TEST_CASE_FIXTURE(
-    Arena, "a wrong engine in a later step or a copy loses there, and takes no other with it") {
+    Arena, "a wrong engine in a later step or a copy is rejected, and correct ones are not") {
   script.engines = {
       {.name = "bad", .seconds = 0.1, .fault = Fault::one_wrong_element, .fuses = true},
       {.name = "good", .estimate = 1}};
@@ -162,9 +162,8 @@ TEST_CASE_FIXTURE(
         Names(2, "arena/good"));
 }
 
-TEST_CASE_FIXTURE(Arena,
-                  "when the cached winners no longer build, the estimates choose among those that "
-                  "were not rejected") {
+TEST_CASE_FIXTURE(
+    Arena, "if the cached winner fails to build, planning picks an engine that was not rejected") {
   script.engines = {{.name = "bad", .fault = Fault::one_wrong_element},
                     {.name = "good", .estimate = 1},
                     {.name = "spare", .notes = KBAY_NOTE_LAST_RESORT}};
@@ -174,7 +173,7 @@ TEST_CASE_FIXTURE(Arena,
 }
 
 TEST_CASE_FIXTURE(Arena,
-                  "named engines race among themselves, and deterministic mode does not race") {
+                  "only named engines are autotuned, and deterministic mode does not autotune") {
   script.engines = {{.name = "a", .seconds = 3, .knobs = "k=1"},
                     {.name = "a", .seconds = 2, .estimate = 1, .knobs = "k=2"},
                     {.name = "c", .estimate = 2}};
@@ -187,7 +186,7 @@ TEST_CASE_FIXTURE(Arena,
   CHECK(script.runs.empty());
 }
 
-TEST_CASE("a race leaves the caller's state alone") {
+TEST_CASE("autotuning does not modify the caller's state") {
   const auto step = cpu().compile([](const Value& s) { return overwrite(s, relu(s) + 1); },
                                   {.tune = true, .race_seconds = 0});
   const Tensor state = floats({1, -2});
@@ -195,7 +194,7 @@ TEST_CASE("a race leaves the caller's state alone") {
   CHECK(values(state) == Floats{2, 1});
 }
 
-TEST_CASE("a third party's engine joins the race, and a wrong one loses it") {
+TEST_CASE("autotuning includes third-party engines, and rejects a wrong one") {
   const Logged logged(
       {.plugin_paths = {plugin_path("good"), plugin_path("wrong")}, .cache_folder = ""});
   std::map<std::string, std::string> fates;
@@ -210,7 +209,7 @@ TEST_CASE("a third party's engine joins the race, and a wrong one loses it") {
 }
 
 TEST_CASE(
-    "no engine of ours is rejected on the parity table, and what is tuned matches the oracle") {
+    "autotuning rejects no cpu engine on the parity cases, and tuned plans match the reference") {
   const ScopedVariable some("KBAY_TEST_EVERY", "3");
   for (const Backend& backend : {cpu(), sim()}) {
     const auto none_rejected = [&](const Race& race) {

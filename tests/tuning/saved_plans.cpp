@@ -14,7 +14,7 @@ struct Saved : Arena {
     script.runs.clear();
   }
 
-  /// The plan falls back on the estimates, and says why.
+  /// Checks that the plan fell back to the cost estimates, and reports why.
   void check_replanned(const Plan& plan, const char* reason) const {
     CHECK(engines_of(plan) == Names(2, "arena/slow"));
     CHECK_MESSAGE(plan.origin().replanned.find(reason) != std::string::npos,
@@ -26,7 +26,7 @@ struct Saved : Arena {
   std::string path = folder.path("plan.json");
 };
 
-TEST_CASE_FIXTURE(Saved, "a saved plan loads with its tuned choices and no race") {
+TEST_CASE_FIXTURE(Saved, "a saved plan loads its tuned choices without autotuning") {
   const Plan plan = open().load_plan(path);
   CHECK(script.runs.empty());
   CHECK(engines_of(plan) == Names(2, "arena/fast"));
@@ -36,7 +36,7 @@ TEST_CASE_FIXTURE(Saved, "a saved plan loads with its tuned choices and no race"
   CHECK(engines_of(open().load_plan(path)) == Names(2, "arena/fast"));
 }
 
-TEST_CASE_FIXTURE(Saved, "a saved plan is replanned where it no longer holds, and says so") {
+TEST_CASE_FIXTURE(Saved, "a saved plan that is no longer valid is replanned, with the reason") {
   check_replanned(
       open(
           {.errata =
@@ -59,12 +59,12 @@ TEST_CASE_FIXTURE(Saved, "a saved plan is replanned where it no longer holds, an
   CHECK(values(run(elsewhere, {floats({1, 7})})[0]) == Floats{2, 4});
 }
 
-TEST_CASE("every plan of the parity table comes back from its file as it was") {
+TEST_CASE("every parity case's plan survives saving and loading") {
   const TemporaryFolder folder;
   std::atomic<int> files = 0;
   for_each_case([&](const Case& row) {
     if (row.data == Data::special) return;
-    const Backend backend = row.graph.size() % 2 == 0 ? cpu() : sim();  // which decomposes
+    const Backend backend = row.graph.size() % 2 == 0 ? cpu() : sim();  // sim decomposes
     const Plan plan = backend.plan(Graph::parse(row.graph));
     const std::string path = folder.path(std::to_string(++files));
     plan.save(path);
@@ -75,7 +75,7 @@ TEST_CASE("every plan of the parity table comes back from its file as it was") {
   });
 }
 
-TEST_CASE("the command in the log plans the same step again") {
+TEST_CASE("the logged command reproduces the same step") {
   for_each_case([&](const Case& row) {
     if (row.data == Data::special) return;
     const Logged logged({.threads = 1, .log_level = LogLevel::info});

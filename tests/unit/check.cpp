@@ -1,10 +1,10 @@
-// The check has to be able to fail.
+// Tests that check() detects wrong results.
 #include "support/support.hpp"
 
 namespace test {
 namespace {
 
-/// Checks `text` as run by an engine that fuses all of it, and then spoils the result.
+/// Runs check() on `text` with an engine that fuses the whole graph and corrupts the result.
 Comparison spoiled(const std::string& text, const std::string& engine) {
   static const Backend backend = Runtime({.plugin_paths = {plugin_path("spoiler")}}).backend("cpu");
   const Plan plan = backend.plan(Graph::parse(text), {.engines = {"spoiler/" + engine}});
@@ -13,7 +13,7 @@ Comparison spoiled(const std::string& text, const std::string& engine) {
   return check(plan, inputs, plan.make_outputs(inputs), oracle()).steps[0].result;
 }
 
-TEST_CASE("small and lone faults fail, in single ops and in fused steps") {
+TEST_CASE("check catches small and single-element errors, in single ops and in fused steps") {
   for (const char* text :
        {"a: f32[20,768]; b: f32[768,30]; y = a @ b",
         "a: f32[20,64]; b: f32[64,30]; y = gelu_tanh(a @ b + 1)",
@@ -33,7 +33,7 @@ TEST_CASE("an error that is within every element's bound can still fail the L2 l
             .reason.starts_with("the relative L2 error is"));
 }
 
-TEST_CASE("a step whose bound exceeds its result is reported as not judged") {
+TEST_CASE("check reports a result as unjudged if its error bound exceeds its value") {
   const auto unjudged = [](const Floats& x) {
     const Plan plan = cpu().plan(Graph::parse("x: f32[3]; y = sum(x)"));
     const std::vector<Tensor> inputs{floats(x)};
@@ -43,7 +43,7 @@ TEST_CASE("a step whose bound exceeds its result is reported as not judged") {
   CHECK(unjudged({3e38F, 3e38F, -3e38F}) == 1);
 }
 
-TEST_CASE("a plan that flushes subnormal numbers passes the check on them") {
+TEST_CASE("check passes a plan that flushes subnormals") {
   const std::vector<Tensor> inputs{floats({1e-39F, -1e-39F, 0, 1})};
   for (const std::string result :
        {"relu(x)", "-x", "x * 1e30", "x > 0", "cast(x, bf16)", "max(x)"}) {
@@ -53,7 +53,7 @@ TEST_CASE("a plan that flushes subnormal numbers passes the check on them") {
   }
 }
 
-TEST_CASE("Winograd's roundings pass beside a huge pixel, and it keeps an infinity") {
+TEST_CASE("check passes Winograd next to a huge pixel, and next to an infinite one") {
   const Plan plan =
       cpu().plan(Graph::parse("x: f32[1,32,8,8]; w: const f32[32,32,3,3]; y = conv2d(x, w)"),
                  {.engines = {"cpu/winograd"}});
@@ -71,7 +71,7 @@ TEST_CASE("Winograd's roundings pass beside a huge pixel, and it keeps an infini
   }
 }
 
-TEST_CASE("one wrong element in a large tensor fails its step, and names it") {
+TEST_CASE("check finds and locates one wrong element in a large tensor") {
   const Backend backend = Runtime({.plugin_paths = {plugin_path("wrong")}}).backend("cpu");
   const Plan plan =
       backend.plan(Graph::parse("x: f32[100000]\nr = relu(x)\ny = r * 2"), {.engines = {"wrong"}});
@@ -81,7 +81,7 @@ TEST_CASE("one wrong element in a large tensor fails its step, and names it") {
   REQUIRE(report.steps.size() == 2);
   CHECK(report.steps[0].line == 2);
   CHECK(report.steps[0].result.reason.starts_with("1 of 100000 elements are wrong; at [99999]"));
-  CHECK(report.steps[1].result.passed);  // on its actual inputs
+  CHECK(report.steps[1].result.passed);  // each step is checked on its actual inputs
   CHECK(report.output_errors[0] > 0);
   CHECK_FAILS(check(plan, inputs, plan.make_outputs(inputs), backend),
               "the oracle has to be 'reference'");

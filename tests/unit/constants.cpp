@@ -1,4 +1,4 @@
-// How much memory is made from constants, how it is shared, and when it is freed.
+// Tests the memory derived from constants: its size, its sharing and when it is freed.
 #include <fstream>
 #include <thread>
 
@@ -14,7 +14,7 @@ struct CountedBackend {
   std::shared_ptr<CountingAllocator> allocator = std::make_shared<CountingAllocator>();
   Backend backend = Runtime({.threads = 1, .allocator = allocator}).backend("cpu");
 
-  /// How many weights' worth the backend holds, to the nearest.
+  /// The backend's live memory in units of one weight matrix, rounded to nearest.
   [[nodiscard]] std::int64_t weights_held() const {
     return (allocator->live + kWeightBytes / 2) / kWeightBytes;
   }
@@ -39,7 +39,7 @@ TEST_CASE("a weight is packed once, whatever the batch and the rank") {
   CHECK(counted.weights_held() == 1);
 }
 
-TEST_CASE("what depends only on constants is computed once, shared by plans, and freed with them") {
+TEST_CASE("folded constants are computed once, shared by plans, and freed with their sources") {
   const CountedBackend counted;
   const std::string text = "y = x @ (w * 2 + v)";
   const Plan one = plan_for_rows(counted.backend, {1, 256}, text);
@@ -73,17 +73,17 @@ TEST_CASE("what depends only on constants is computed once, shared by plans, and
   CHECK(counted.weights_held() == 0);
 }
 
-TEST_CASE("a derived constant that was dropped for its packed form is computed again if need be") {
+TEST_CASE("a folded constant that was freed after packing is recomputed on demand") {
   const std::vector<Tensor> inputs{random_weight(0), random_weight(1),
                                    Tensor::random(DType::f32, {1, 256}, 2)};
   run(plan_for_rows(cpu(), {1, 256}, "y = x @ (w + v)"), inputs);
   const Plan unpacked = plan_for_rows(cpu(), {1, 256}, "y = transpose(x) * (w + v)");
   const CheckReport report = check(unpacked, inputs, unpacked.make_outputs(inputs), oracle());
   CHECK(report.output_errors[0] < 1e-6);
-  CHECK(report.steps.size() == 2);  // the second is the constant's own
+  CHECK(report.steps.size() == 2);  // one of them computes the constant
 }
 
-TEST_CASE("pack_constants frees the sources of a derived constant") {
+TEST_CASE("pack_constants frees the sources of a folded constant") {
   const Plan plan = plan_for_rows(cpu(), {1, 256}, "y = x @ concat(w, v, axis=1)");
   const Tensor x = Tensor::random(DType::f32, {1, 256}, 2);
   const Floats expected = values(run(plan, {random_weight(0), random_weight(1), x})[0]);
@@ -96,14 +96,14 @@ TEST_CASE("pack_constants frees the sources of a derived constant") {
       "input 'w' has only the forms");
 }
 
-TEST_CASE("a result that is far larger than its sources is not stored") {
+TEST_CASE("a constant far larger than its sources is not folded") {
   for (const char* text :
        {"q: const u8[256,192]; x: f32[1,256]; y = x @ (cast(q, f32) * 0.5)",
         "q: const f32[192]; x: f32[256,192]; y = x * exp(broadcast(q, [256,192]))"})
     CHECK(!cpu().plan(Graph::parse(text)).origin().rewrites.contains("fold_constants"));
 }
 
-TEST_CASE("threads that meet a derived constant together get one result") {
+TEST_CASE("threads that fold a constant concurrently get the same result") {
   const std::vector<Tensor> inputs{random_weight(0), random_weight(1),
                                    Tensor::random(DType::f32, {1, 256}, 2)};
   std::vector<Floats> results(4);
@@ -129,7 +129,7 @@ std::int64_t resident_bytes_of(const std::string& path) {
   return bytes;
 }
 
-TEST_CASE("of a mapped weight that a function owns, only the packed form stays in memory") {
+TEST_CASE("a function's memory-mapped weight stays resident only in packed form") {
   const TemporaryFolder folder;
   const std::string path = folder.path("weights.safetensors");
   const Tensor w = random_weight(0);

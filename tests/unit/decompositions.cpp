@@ -1,4 +1,4 @@
-// The check takes these ops' bounds from their decompositions, so those need a test of their own.
+// check() derives these ops' error bounds from their decompositions, so those need their own test.
 #include <atomic>
 #include <cmath>
 
@@ -8,7 +8,7 @@
 namespace test {
 namespace {
 
-TEST_CASE("on primitives alone, every case of a network's op ends near the oracle's own formula") {
+TEST_CASE("decomposed into primitives, each neural network op matches the reference") {
   std::atomic<int> tried = 0;
   for_each_case([&](const Case& row) {
     const auto has = [&](const char* word) { return row.graph.find(word) != std::string::npos; };
@@ -35,7 +35,8 @@ TEST_CASE("the decomposition of each pointwise op agrees with the op, at special
   const NamedTensors inputs{
       {"a", a}, {"b", a.view({a.size(), 1})}, {"c", a.view({a.size(), 1, 1})}};
   for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
-    // Their bounds have an absolute part, which the whole range of f32 is tested against.
+    // Skip the floating-point functions, whose tolerance has an absolute term. Another test covers
+    // them over the whole range of f32.
     if (!row.has_decomposition || row.rule == detail::DTypeRule::floats) continue;
     const std::string call = conform::call_of(row);
     const Floats exact = values(run(oracle(), call, inputs)[0]);
@@ -49,7 +50,7 @@ TEST_CASE("the decomposition of each pointwise op agrees with the op, at special
   }
 }
 
-TEST_CASE("a device that has only the first release's primitives names an op that it lacks") {
+TEST_CASE("planning names the primitive op that a device lacks") {
   const PlanOptions without_sin{
       .accept = [](const StepInfo& step) { return step.ops[0] != "sin"; }};
   CHECK_FAILS(sim().plan(Graph::parse("x: f32[3]; y = sin(x)"), without_sin),
@@ -71,7 +72,7 @@ TEST_CASE("the gradient of a strided convolution does no work on zeros") {
   CHECK(sim().plan(patches).workspace_bytes() < 32 << 20);
 }
 
-TEST_CASE("attention in several blocks of queries agrees with the tiled kernel") {
+TEST_CASE("attention decomposed into query blocks agrees with the fused kernel") {
   const NamedTensors inputs{{"q", Tensor::random(DType::f32, {2, 4, 1400, 8}, 0)},
                             {"k", Tensor::random(DType::f32, {2, 2, 1700, 8}, 1)},
                             {"m", Tensor::random(DType::boolean, {1400, 1700}, 2)},

@@ -5,7 +5,7 @@
 namespace test {
 namespace {
 
-/// Running sums along a list, and their last. No decomposition, so only the host runs it.
+/// A cumulative sum and its total. It has no decomposition, so only host backends can run it.
 struct Scan {
   static constexpr const char* kName = "app.scan";
   static constexpr int kInputs = 1;
@@ -28,7 +28,7 @@ struct Scan {
 std::string parts;
 std::string slopes;
 
-/// Its texts are those two.
+/// An op whose decomposition and gradient are the graph text in `parts` and `slopes`.
 struct Scripted {
   static constexpr const char* kName = "app.scripted";
   static constexpr int kInputs = 1;
@@ -43,7 +43,7 @@ struct Scripted {
   static std::string gradient(const sdk::Graph&) { return slopes; }
 };
 
-TEST_CASE("an application's op works in text and in C++, and is checked") {
+TEST_CASE("a custom op works in graph text and in C++, and passes the check") {
   register_op(sdk::Definition<Scan>::get());
   const Logged logged;
   const Backend backend = logged.runtime.backend("cpu");
@@ -63,7 +63,7 @@ TEST_CASE("an application's op works in text and in C++, and is checked") {
   CHECK_FAILS(sim().plan(plan.graph()), "no engine on sim:0 can run app.scan");
 }
 
-TEST_CASE("a wrong use or a wrong definition of an op is named") {
+TEST_CASE("errors name the misuse or the invalid definition of a custom op") {
   register_op(sdk::Definition<Scan>::get());
   Graph graph;
   const Value x = graph.input("x", {DType::f32, {3}});
@@ -85,7 +85,7 @@ TEST_CASE("a wrong use or a wrong definition of an op is named") {
   CHECK_FAILS(register_op(twin), "needs infer, reference");
 }
 
-TEST_CASE("a decomposition takes an op to any device, and a wrong text is named") {
+TEST_CASE("a custom op's decomposition runs on any device, and an invalid one is reported") {
   register_op(sdk::Definition<Scripted>::get());
   const NamedTensors inputs{{"x", floats({3, -4})}};
   const auto with = [&](const char* decomposition, const char* gradient) {

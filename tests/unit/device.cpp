@@ -47,8 +47,8 @@ TEST_CASE("tensors may be dropped while a compiled function's work is pending") 
   CHECK(values(x) == Floats{1024});
 }
 
-// The side lanes are slow, so a missing wait or an early reuse of memory gives a wrong result.
-TEST_CASE("lanes overlap, wait for what they need, and keep their memory until they finish") {
+// The side streams are slow, so a missing wait or an early reuse of memory gives a wrong result.
+TEST_CASE("side streams overlap, wait for their inputs, and keep their memory until done") {
   const char* graphs[] = {
       "a = x + 1; n = -a; b = x * 5; c = b + b; d = c * c; y = n + d",
       "n = -x; m = abs(n); k = -(m + x); y = k * 2",
@@ -74,7 +74,7 @@ TEST_CASE("lanes overlap, wait for what they need, and keep their memory until t
   CHECK(sim_control().overlaps > overlaps);
 }
 
-TEST_CASE("intermediates take the layouts that engines ask for, and only the edges are copied") {
+TEST_CASE("intermediates get the layouts that engines request, and only the ends are copied") {
   const Plan plan =
       plan_of("x: f32[3,4]; w: f32[4,4] align 64; y = x @ w @ w @ w", {"sim/column_matmul"});
   CHECK(engines_of(plan) == Names{"sim/primitive", "sim/column_matmul", "sim/column_matmul",
@@ -120,7 +120,7 @@ TEST_CASE(
   CHECK(sim_control().live_bytes == live);
 }
 
-TEST_CASE("a fault in the data is raised once, at its own run's next synchronization") {
+TEST_CASE("a kernel fault is raised once, at its own context's next synchronization") {
   const PlanOptions checked{.engines = {"sim/checked_sqrt"}};
   const Plan plan = sim().plan(Graph::parse("x: f32[1]; y = sqrt(x)"), checked);
   const Tensor bad = sim().upload(floats({-1}));
@@ -139,7 +139,7 @@ TEST_CASE("a fault in the data is raised once, at its own run's next synchroniza
   sim().synchronize();
 }
 
-TEST_CASE("identical structure is proposed and built once") {
+TEST_CASE("identical subgraphs are proposed and built once") {
   std::string text = "x0: f32[4,4]";
   for (int i = 0; i < 2000; ++i)
     text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ x0";
@@ -148,7 +148,7 @@ TEST_CASE("identical structure is proposed and built once") {
   CHECK(sim_control().proposals + sim_control().builds - before < 20);
 }
 
-TEST_CASE("policy filters offers, and with no engine left the error gives each one's reason") {
+TEST_CASE("plan options filter offers, and if none is left the error lists each reason") {
   const Graph graph = Graph::parse("x: f32[2,2]; y = x @ x + x");
   CHECK(engines_of(sim().plan(
             graph, {.allow_tf32 = true, .engines = {"sim/tf32_matmul", "sim/atomic_add"}})) ==
@@ -163,7 +163,7 @@ TEST_CASE("policy filters offers, and with no engine left the error gives each o
   CHECK_FAILS(plan_of(unlucky), "sim/side_neg: it runs neg");
 }
 
-TEST_CASE("device memory that runs out is an error, and the backend goes on") {
+TEST_CASE("device out-of-memory is an error, and the backend still works afterwards") {
   const auto square = sim().compile([](const Value& x) { return x * x; });
   const Tensor x = sim().upload(floats({3}));
   sim_control().out_of_memory = true;

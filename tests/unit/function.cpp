@@ -23,7 +23,7 @@ TEST_CASE("a function plans once for each signature") {
   CHECK_FAILS(layer(floats({1}, {}), w, b), "1D+");
 }
 
-TEST_CASE("one shape dense, strided, misaligned and in another type") {
+TEST_CASE("a function handles dense, strided and misaligned inputs and other dtypes") {
   for (const Backend& backend : {cpu(), sim()}) {
     const auto both =
         backend.compile([](const Value& x) { return std::vector{x + 1, sum(x, {0})}; });
@@ -59,7 +59,7 @@ TEST_CASE("a function captures tensors, and takes its weights by name") {
   CHECK_FAILS(capture(floats({1})), "only in the body of a compiled function");
 }
 
-TEST_CASE("a function keeps as many plans as its option says") {
+TEST_CASE("a function caches at most max_cached_plans plans") {
   int traces = 0;
   const auto negate =
       cpu().compile([&](const Value& x) { return ++traces, -x; }, {.max_cached_plans = 2});
@@ -131,7 +131,7 @@ TEST_CASE("a KV cache takes a position for each sequence, and is written in plac
   CHECK(large.workspace_bytes() < 1 << 20);
 }
 
-TEST_CASE("planning one signature blocks no other") {
+TEST_CASE("planning one signature does not block calls with another") {
   std::promise<void> tracing;
   std::promise<void> other_done;
   const auto function = cpu().compile([&](const Value& x) {

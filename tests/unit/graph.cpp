@@ -7,7 +7,7 @@ std::string type_of(const std::string& text) {
   return to_string(Graph::parse(text).outputs().back().spec);
 }
 
-TEST_CASE("types are promoted as in PyTorch") {
+TEST_CASE("dtypes are promoted as in PyTorch") {
   const std::pair<const char*, const char*> rows[] = {
       {"a: f16[2]; b: bf16[2]; a + b", "f32[2]"},
       {"a: f16[2]; b: f32[]; a * b", "f16[2]"},
@@ -36,7 +36,7 @@ TEST_CASE("types are promoted as in PyTorch") {
     CHECK_MESSAGE(type_of(row.first) == row.second, std::string(row.first));
 }
 
-TEST_CASE("a bad shape or type is refused with the op and the cause") {
+TEST_CASE("a bad shape or dtype is refused with the op and the cause") {
   const std::pair<const char*, const char*> rows[] = {
       {"a: f32[]; a @ a", "matmul: needs 1D+ operands, and got [] @ []"},
       {"a: f32[1,2]; b: f32[3,1]; a @ b",
@@ -70,7 +70,7 @@ TEST_CASE("a bad shape or type is refused with the op and the cause") {
   for (const auto& row : rows) CHECK_FAILS(Graph::parse(row.first), row.second);
 }
 
-TEST_CASE("values keep to their own graph") {
+TEST_CASE("values from another graph and invalid input names are refused") {
   Graph one;
   Graph other;
   const Value x = one.input("x", {DType::f32, {2}});

@@ -19,7 +19,7 @@ Value layers(const Value& x, const Value& w) {
   return sum(matmul(gelu_tanh(matmul(x, w) + 1), w) * 0.5, {1});
 }
 
-/// The exit status of `body` in a child, which is killed if it hangs.
+/// Runs `body` in a forked child, which is killed if it hangs, and returns the wait status.
 int in_child(const std::function<bool()>& body) {
   const pid_t child = fork();
   if (child == 0) {
@@ -96,7 +96,7 @@ TEST_CASE("a warm run allocates nothing, and leaves the floating-point mode alon
   std::int64_t before = allocations_of_this_thread();
   plan.run(context, inputs, outputs);
   REQUIRE(allocations_of_this_thread() >
-          before);  // packing shows that the count sees into the library
+          before);  // the first run packs weights, so the counter must see allocations
   before = allocations_of_this_thread();
   std::fesetround(FE_UPWARD);
   plan.run(context, inputs, outputs);
@@ -141,13 +141,13 @@ TEST_CASE("each allocation in turn may fail, and the function still works afterw
   CHECK(failures >= 4);  // literals, the output, the workspace and the packed weights
 }
 
-TEST_CASE("after fork the cpu works, and a device or a held lock gives an error") {
+TEST_CASE("after fork cpu works, and using a device or a held lock is an error") {
   const Tensor x = Tensor::random(DType::f32, {200, 200}, 0);
   auto function = std::optional(Runtime({.threads = 3}).backend("cpu").compile(layers));
   const Floats expected = values((*function)(x, x));
   CHECK(in_child([&] {
           const bool right = values((*function)(x, x)) == expected;
-          function.reset();  // with its pool, whose threads are not here to be joined
+          function.reset();  // destroys a pool whose threads do not exist in the child
           return right &&
                  values(Runtime({.threads = 3}).backend("cpu").compile(layers)(x, x)) == expected;
         }) == 0);

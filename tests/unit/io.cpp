@@ -35,7 +35,7 @@ TEST_CASE("a view is saved as its logical values, from the host or a device") {
   }
 }
 
-TEST_CASE("a file cut at any length is refused, and a damaged one never crashes") {
+TEST_CASE("a truncated file is always refused, and a corrupt one never crashes") {
   const TemporaryFolder folder;
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable on purpose
   for (const std::string& ending : endings()) {
@@ -67,7 +67,7 @@ TEST_CASE("a save that fails leaves the old file and nothing else") {
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 }
 
-TEST_CASE("a save keeps a link and the file's permissions") {
+TEST_CASE("a save preserves a symlink and the file's permissions") {
   namespace fs = std::filesystem;
   const TemporaryFolder folder;
   const fs::perms private_file = fs::perms::owner_read | fs::perms::owner_write;

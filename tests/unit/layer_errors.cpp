@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-TEST_CASE("a network's ops name what is wrong with their operands") {
+TEST_CASE("neural network ops report what is wrong with their operands") {
   const std::string operands =
       "x: f32[2,6,5,5]; w: f32[4,3,3,3]; g: f32[5]; q: f32[2,4,3,8]; i: i64[2,6,5]; h: "
       "f16[4,6,3,3]; y = ";
@@ -42,7 +42,7 @@ TEST_CASE("a network's ops name what is wrong with their operands") {
   for (const auto& [call, cause] : refusals) CHECK_FAILS(Graph::parse(operands + call), cause);
 }
 
-TEST_CASE("the C++ functions of a network's ops build what their text does") {
+TEST_CASE("the C++ API for neural network ops builds the expected graph text") {
   Graph graph;
   const Value x = graph.input("x", {DType::f32, {2, 4, 4, 4}});
   const Value g = graph.input("g", {DType::f32, {4}});

@@ -40,7 +40,7 @@ TEST_CASE("a broken plugin is listed with the reason, and harms nothing else") {
   }
 }
 
-TEST_CASE("the second plugin of one name is refused") {
+TEST_CASE("a second plugin with the same name is refused") {
   const TemporaryFolder folder;
   std::filesystem::copy_file(plugin_path("good/kbay-cpu-good.so"), folder.path("kbay-cpu-copy.so"));
   const Logged logged({.plugin_paths = {plugin_path("good"), plugin_path("good"), folder.path()}});
@@ -48,7 +48,7 @@ TEST_CASE("the second plugin of one name is refused") {
   CHECK(status_in(logged.runtime, "copy.so").reason.ends_with("already has the name 'good'"));
 }
 
-TEST_CASE("a backend asked for by name runs there or fails with the cause") {
+TEST_CASE("a backend requested by name opens or fails with the cause") {
   const TemporaryFolder folder;
   std::filesystem::copy_file(plugin_path("missing_symbol/kbay-cpu-missing_symbol.so"),
                              folder.path("kbay-npu.so"));
@@ -88,7 +88,7 @@ TEST_CASE(
                    {.fuse = false, .engines = {"good"}})[0]) == Floats{1, 5});
 }
 
-TEST_CASE("an offer that would make a cycle, or that fails to build, is passed over") {
+TEST_CASE("an offer that would make a cycle, or that fails to build, is skipped") {
   const Logged logged({.plugin_paths = {plugin_path("cycle"), plugin_path("unbuildable")},
                        .log_level = LogLevel::debug});
   const Backend backend = logged.runtime.backend("cpu");
@@ -101,7 +101,7 @@ TEST_CASE("an offer that would make a cycle, or that fails to build, is passed o
   CHECK(logged.said("cannot build unbuildable/relu_unbuildable: the compiler is on holiday"));
 }
 
-TEST_CASE("a decomposition goes before the reference engines, which come last and with a warning") {
+TEST_CASE("the reference engines are a last resort, and using them gives a warning") {
   const Logged full({.log_level = LogLevel::debug});
   CHECK(engines_of(full.runtime.backend("cpu").plan(Graph::parse("x: f64[5]; y = gelu(x)"))) ==
         Names{"cpu/pointwise"});

@@ -3,7 +3,7 @@
 namespace test {
 namespace {
 
-/// One step with one gradient. Returns whether it was clean.
+/// Runs one step with one gradient, and returns whether it was finite.
 bool step(LossScaler& scaler, const Backend& backend, float gradient) {
   const bool finite = scaler.unscale({backend.upload(floats({1, gradient}))}).to_vector<bool>()[0];
   scaler.update();
@@ -24,7 +24,7 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("the scaled loss is f32, and the scale stays at its ceiling") {
+TEST_CASE("the scaled loss is f32, and the loss scale stops at its maximum") {
   LossScaler scaler(cpu(), {.growth_interval = 1});
   for (int i = 0; i < 20; ++i) step(scaler, cpu(), 1);
   const Tensor scaled = scaler.scale(floats({2}).to_host(DType::f16));
@@ -32,9 +32,7 @@ TEST_CASE("the scaled loss is f32, and the scale stays at its ceiling") {
   CHECK(values(scaled) == Floats{2 * 65536});
 }
 
-TEST_CASE(
-    "after 200 overflows the scale rests at its floor, the weights are untouched, and the user is "
-    "told") {
+TEST_CASE("after 200 overflows LossScaler is at its minimum, weights are unchanged, and it warns") {
   for (const char* name : {"cpu", "sim"}) {
     const Logged logged({.plugin_paths = {plugin_path("sim")}});
     const Backend backend = logged.runtime.backend(name);
@@ -72,7 +70,7 @@ TEST_CASE("a gradient cannot be unscaled twice, but a step may unscale several l
   }
 }
 
-TEST_CASE("a scaler that was saved after 3 of 4 clean steps grows one step after resuming") {
+TEST_CASE("the loss scaler's growth counter survives saving and restoring") {
   LossScaler first(cpu(), {.growth_interval = 4});
   for (int i = 0; i < 3; ++i) step(first, cpu(), 1);
   LossScaler second(sim(), {.growth_interval = 4});
@@ -82,7 +80,7 @@ TEST_CASE("a scaler that was saved after 3 of 4 clean steps grows one step after
   CHECK_FAILS(second.restore({kNaN}), "cannot restore");
 }
 
-TEST_CASE("every option counts, and a bad one is refused") {
+TEST_CASE("every loss scaler option takes effect, and an invalid one is refused") {
   LossScaler scaler(cpu(), {.initial_scale = 10,
                             .growth_factor = 3,
                             .backoff_factor = 0.25,
@@ -100,7 +98,7 @@ TEST_CASE("every option counts, and a bad one is refused") {
   CHECK_FAILS(LossScaler(cpu(), {.growth_interval = 0}), "growth_interval");
 }
 
-TEST_CASE("a warm step never waits for the device") {
+TEST_CASE("a warm loss scaler step never synchronizes the device") {
   LossScaler scaler(sim());
   const Tensor gradient = sim().upload(floats({1024 * 1024}));
   const auto whole_step = [&] {

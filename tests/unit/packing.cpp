@@ -26,7 +26,7 @@ struct Constants {
   NamedTensors named;
 };
 
-TEST_CASE("pack_constants frees an original that no plan reads, and the results stay") {
+TEST_CASE("pack_constants frees an original that no plan reads, and results are unchanged") {
   const std::vector<Plan> plans{product("1"), product("40")};
   Constants constants;
   const Floats before = values(run(plans[1], constants.inputs_for(plans[1]))[0]);
@@ -40,13 +40,13 @@ TEST_CASE("pack_constants frees an original that no plan reads, and the results 
   pack_constants(plans, constants.named);
 }
 
-TEST_CASE("an original that some plan reads is kept") {
+TEST_CASE("pack_constants keeps an original that a plan reads") {
   Constants constants;
   pack_constants({product("1"), product("1", "; z = sum(w)")}, constants.named);
   CHECK(!constants.alive.expired());
 }
 
-TEST_CASE("any other use of a constant without its original is refused") {
+TEST_CASE("reading a constant whose original pack_constants freed is an error") {
   const Plan plan = product("3");
   Constants constants;
   pack_constants({plan}, constants.named);

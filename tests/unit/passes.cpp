@@ -29,7 +29,7 @@ TEST_CASE("fusion reaches across reshape and permute") {
 }
 
 TEST_CASE(
-    "no step is fused across a barrier, nor across the reshape that stored text has for one") {
+    "no step is fused across a barrier, nor across the reshape that encodes one in version 1") {
   const std::string inputs = "x: f32[12,16]; w: f32[16,32]; y = ";
   CHECK(steps_of(inputs + "gelu(barrier(x @ w))") == "matmul; gelu");
   CHECK(steps_of("version 1; " + inputs + "gelu(reshape(x @ w, shape=[12,32]))") == "matmul; gelu");
@@ -63,7 +63,7 @@ TEST_CASE("the passes do not add to the memory of a training step") {
         cpu().plan(graph, {.skip_passes = {"all"}}).workspace_bytes());
 }
 
-TEST_CASE("the usual spellings become ops") {
+TEST_CASE("hand-written norms and softmax and activations and attention become single ops") {
   const std::string inputs = "x: f32[4,6,16]; g: f32[16]; b: f32[16]; h: bf16[4,16]; ";
   const std::pair<std::string, std::string> spellings[] = {
       {"m = mean(x, [-1], true); y = (x - m) / sqrt(mean(pow(x - m, 2), [-1], true) + 1e-5) * g + "
@@ -97,13 +97,13 @@ TEST_CASE("attention reads repeated heads without copying them") {
   CHECK(steps_of(inputs + "y = attention(q, k, k)") == "attention");
 }
 
-TEST_CASE("a spelled-out op with an explicit rounding inside it is left alone") {
+TEST_CASE("a hand-written op with an explicit cast inside it is not rewritten") {
   CHECK(steps_of("x: f32[9]; y = x * cast(cast(sigmoid(x), f16), f32)") == "sigmoid cast cast mul");
   CHECK(steps_of("x: f32[4,4]; y = cast(cast(softmax(x @ x), f16), f32) @ x").find("attention") ==
         std::string::npos);
 }
 
-TEST_CASE("a query that sees no key keeps the result that the graph as written gives it") {
+TEST_CASE("the attention rewrite preserves the result for a fully masked query") {
   const NamedTensors inputs{{"q", Tensor::random(DType::f32, {2, 4}, 0)},
                             {"v", floats({1, 2, 3, 4, 3, 4, 5, 6}, {2, 4})},
                             {"m", Tensor::from<bool>({true, false, false, false}, {2, 2})}};
@@ -122,21 +122,21 @@ TEST_CASE("a query that sees no key keeps the result that the graph as written g
   }
 }
 
-TEST_CASE("with exact_specials, a spelled-out GELU keeps its NaN at -inf") {
+TEST_CASE("with exact_specials, a hand-written GELU keeps its NaN at -inf") {
   const std::string text = "0.5 * x * (1 + erf(x / sqrt(2)))";
   const NamedTensors inputs{{"x", floats({-kInf})}};
   CHECK(values(run(cpu(), text, inputs)[0]) == Floats{0});
   CHECK(std::isnan(values(run(cpu(), text, inputs, {.exact_specials = true})[0])[0]));
 }
 
-TEST_CASE("matmul reads half weights in their own dtype") {
+TEST_CASE("matmul reads f16 or bf16 weights without a separate cast") {
   for (const char* product :
        {"x @ transpose(w)", "x @ transpose(cast(w, f32))", "x @ cast(transpose(w), f32)"})
     CHECK(steps_of("x: f32[2,3,64]; w: const bf16[48,64]; b: f32[48]; y = b + " +
                    std::string(product)) == "mixed_matmul add");
 }
 
-TEST_CASE("a graph is planned as written if the device or a named engine needs that") {
+TEST_CASE("rewrites are skipped if the device or a named engine needs the original graph") {
   const Graph graph =
       Graph::parse("x: f32[8,8]; w: const f32[8,8]; y = x @ softmax(w); z = x * sigmoid(x)");
   CHECK(engines_of(cpu().plan(graph, {.engines = {"cpu/rows"}}))[0] == "cpu/rows");
@@ -146,8 +146,7 @@ TEST_CASE("a graph is planned as written if the device or a named engine needs t
   CHECK(cpu().plan(graph, {.accept = has_no_silu}).origin().rewrites.empty());
 }
 
-TEST_CASE(
-    "passes are named in the plan and in the log, and a saved plan keeps those that it skips") {
+TEST_CASE("the plan and the log name the applied passes, and a saved plan keeps skip_passes") {
   const Logged logged({.log_level = LogLevel::info});
   const Backend backend = logged.runtime.backend("cpu");
   const Graph graph = Graph::parse("x: f32[8]; y = x * sigmoid(x)");

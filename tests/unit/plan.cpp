@@ -9,7 +9,7 @@ Plan planned(const std::string& text, const PlanOptions& options = {}) {
   return cpu().plan(Graph::parse(text), options);
 }
 
-TEST_CASE("chains, epilogues and closing reductions are one step, and views are none") {
+TEST_CASE("chains, epilogues and final reductions fuse into one step, and views need none") {
   for (const char* text : {
            "x: f32[64,96]; w: const f32[96,80]; b: f32[80]; y = gelu_tanh(x @ w + b)",
            "x: f32[64,96]; y = 0.5 * x * (1 + tanh(0.8 * (x + 0.044715 * x * x * x)))",
@@ -52,7 +52,7 @@ TEST_CASE("a named engine is used, and one that serves no step is an error") {
               "engine 'cpu/unscale' serves no step on cpu; the steps use: cpu/gemm");
 }
 
-TEST_CASE("bad bindings are refused before any write") {
+TEST_CASE("invalid inputs and outputs are refused before anything is written") {
   const Plan plan = planned("x: f32[2,2]; w: const f32[2,2]; y = (x @ w) @ w");
   Context context(plan);
   const Tensor x = floats({1, 2, 3, 4}, {2, 2});
@@ -81,7 +81,7 @@ TEST_CASE("bad bindings are refused before any write") {
   plan.run(context, {x, w}, {y});
   CHECK(values(y) == values(x));
 
-  // A good run leaves nothing behind that could let a bad one through, or redirect the next.
+  // A successful run must not cache anything that skips validation or affects the next run.
   CHECK_FAILS(plan.run(context, {x, w}, {x}), "overlap");
   plan.prepare(context, std::vector{x, floats({0, 0, 0, 0}, {2, 2}).as_constant()});
   plan.run(context, {x, w}, {y});
@@ -113,7 +113,7 @@ TEST_CASE("one plan runs from many threads, each with its own workspace") {
   }
 }
 
-TEST_CASE("every number of threads gives the same bits") {
+TEST_CASE("results are bitwise equal for any thread count") {
   const Graph graph = Graph::parse(
       "a: f32[200,600]; b: f32[600,330]; v: f32[1,600]; p = a @ b; q = v @ b; s = sum(b * b); t = "
       "mean(b, axes=[0])");

@@ -8,12 +8,12 @@ namespace {
 
 struct Row {
   const char* graph;
-  Floats a;  // afterwards
+  Floats a;  // expected values after the run
   Floats b;
   Floats y;
 };
 
-TEST_CASE("every reader of state sees its old values") {
+TEST_CASE("every reader of overwritten state sees its old values") {
   const Row rows[] = {
       {"overwrite(a, a + b); y = a * 2", {11, 22, 33, 44}, {10, 20, 30, 40}, {2, 4, 6, 8}},
       {"n = overwrite(a, a + 1); y = n * a", {2, 3, 4, 5}, {10, 20, 30, 40}, {2, 6, 12, 20}},
@@ -52,7 +52,7 @@ TEST_CASE("every reader of state sees its old values") {
   }
 }
 
-TEST_CASE("readers go first, so that state is written in place") {
+TEST_CASE("readers are scheduled first, so that state is updated in place") {
   for (const Backend& backend : {cpu(), sim()}) {
     const Plan plan = backend.plan(
         Graph::parse("w: f32[500,500]; g: f32[500,500]; overwrite(w, w - g); y = sum(w)"));
@@ -90,7 +90,7 @@ TEST_CASE("a false predicate leaves state bit-identical") {
   }
 }
 
-TEST_CASE("an output that overwrites an input has to be that input") {
+TEST_CASE("the output of overwrite must be bound to the overwritten input") {
   const Plan plan = cpu().plan(Graph::parse("s: f32[2]; t: f32[2]; y = overwrite(s, s + t)"));
   Context context(plan);
   const Tensor s = floats({1, 2});

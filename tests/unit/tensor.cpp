@@ -7,7 +7,7 @@
 namespace test {
 namespace {
 
-TEST_CASE("a span is wrapped without a copy, and within its length") {
+TEST_CASE("Tensor::wrap makes no copy, and checks bounds and alignment") {
   Floats memory{0, 1, 2, 3, 4, 5};
   const Tensor columns = Tensor::wrap(std::span(memory), {3, 2}, {1, 3});
   CHECK(columns.data() == memory.data());
@@ -24,7 +24,7 @@ TEST_CASE("a span is wrapped without a copy, and within its length") {
   CHECK_FAILS(Tensor::empty(DType::f32, {std::int64_t{1} << 48}), "cannot allocate 1 PiB");
 }
 
-TEST_CASE("the half types round as Eigen's do") {
+TEST_CASE("Float16 and BFloat16 round as Eigen's types do") {
   for (std::uint64_t bits = 0; bits < (std::uint64_t{1} << 32); bits += 0x1000) {
     for (const std::uint32_t near : {0U, 1U, 0xfffU}) {
       const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(bits) + near);

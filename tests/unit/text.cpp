@@ -29,7 +29,7 @@ TEST_CASE("operators have Python's precedence") {
   CHECK(result_of("x * (1/4) - -.5e1") == 5.5);
 }
 
-TEST_CASE("a function of plain numbers is a plain number, in full precision") {
+TEST_CASE("functions of literals are folded at parse time, in full precision") {
   CHECK(result_of("x * pow(2, -1)") == 1);
   CHECK(result_of("x * pow(10, 20)") == 2e20F);
   CHECK(result_of("sum(reshape(x, shape=[pow(1, 5), maximum(-3, abs(-1))]))") == 2);
@@ -38,7 +38,7 @@ TEST_CASE("a function of plain numbers is a plain number, in full precision") {
   CHECK_FAILS(Graph::parse("x: i32[3]; pow(x, -1)"), "an integer has no negative powers");
 }
 
-TEST_CASE("the outputs are what is returned, or else what nothing uses") {
+TEST_CASE("the outputs are the returned values, or else the unused ones") {
   CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; c = a * 2; b = -x").outputs()) ==
         Names{"c", "b"});
   CHECK(names_of(Graph::parse("x: f32[1]; a = x + 1; b = -a; return a, x").outputs()) ==
@@ -47,7 +47,7 @@ TEST_CASE("the outputs are what is returned, or else what nothing uses") {
   CHECK(names_of(graph.inputs()) == Names{"h.0.w", "x"});
 }
 
-TEST_CASE("text as editors save it means the same") {
+TEST_CASE("a BOM and line endings and whitespace do not change a parsed graph") {
   const std::string clean = Graph::parse("x: f32[2,3]\ny = sum(x, axes=[0])").to_text();
   for (const char* text : {"\xef\xbb\xbf"
                            "x: f32[2,3]\r\ny = sum(x, axes=[0])\r\n",
@@ -59,7 +59,7 @@ TEST_CASE("text as editors save it means the same") {
   }
 }
 
-TEST_CASE("an error shows its line and column") {
+TEST_CASE("a parse error shows its line and column") {
   CHECK(
       error_of([] { Graph::parse("a: f32[1,2]\r\n\r\ny = relu(a @ a)  # no\r\n", {}, "m.kb"); }) ==
       "m.kb: line 3, column 12: matmul: shape mismatch: [1,2] @ [1,2]: the left operand has 2 "
@@ -92,7 +92,7 @@ TEST_CASE("an error shows its line and column") {
               "declared as f16[2], but the tensor given for it is f32[2]");
 }
 
-TEST_CASE("text past a limit is refused") {
+TEST_CASE("graph text that is too large or too deeply nested is refused") {
   const auto nested = [](int depth) {
     return "x: f32[]; y = " + std::string(depth, '(') + "x" + std::string(depth, ')');
   };

@@ -12,10 +12,10 @@ kbay_embed_texts(kbay_codegen kbay::codegen
   kernels/reduce.inc kernels/row.inc kernels/rows.inc
   kernels/row_gradients.inc kernels/row_statistics.inc kernels/scan.inc kernels/scatter.inc kernels/sort.inc
   kernels/thin_matmul.inc)
-# The runtime has the table of pointwise ops.
+# runtime/ is on the include path for the table of pointwise ops.
 target_include_directories(kbay_codegen PUBLIC .. PRIVATE ../../../runtime)
 target_include_directories(kbay_codegen SYSTEM PUBLIC ${KBAY_FMT_INCLUDE})
 target_compile_definitions(kbay_codegen PUBLIC FMT_HEADER_ONLY)
 target_link_libraries(kbay_codegen PUBLIC kbay::sdk)
-# It runs once for each step, and its speed is hidden by the compiler that follows it.
+# Code generation runs once per step and is fast next to compiling the kernel, so -O1 is enough.
 target_compile_options(kbay_codegen PRIVATE -O1)

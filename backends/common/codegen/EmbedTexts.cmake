@@ -1,4 +1,4 @@
-# Gives a target "texts.hpp", with each file as the string SPACE::texts::STEM.
+# Generates "texts.hpp" for a target, with each file embedded as the string SPACE::texts::STEM.
 function(kbay_embed_texts target space)
   set(texts "")
   foreach(path ${ARGN})

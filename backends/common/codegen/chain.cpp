@@ -48,7 +48,7 @@ int Chain::apply(std::string_view op, kbay_dtype dtype, const std::vector<int>& 
   if (label_.size() < kLongestLabel) label_ += fmt::format("_{}", op);
   std::vector<std::string> names;
   for (const int input : inputs) names.push_back(variable(input));
-  const kbay_dtype from = values_[inputs.back()];  // the condition of `where` comes first
+  const kbay_dtype from = values_[inputs.back()];  // for `where`, inputs[0] is the condition
   return define(dtype, op == "cast" ? conversion(names[0], from, dtype) : formula(op, from, names));
 }
 
@@ -63,7 +63,7 @@ std::vector<std::uint64_t> Chain::literals() const {
 }
 
 Index Chain::width() const {
-  // 16 bytes of the narrowest operand, unless that takes too many registers.
+  // Aim for 16-byte accesses to the narrowest operand, unless that takes too many registers.
   constexpr Index kMostOfOperand = 32;
   constexpr Index kMostOfValue = 64;
   constexpr Index kMostOfAll = 192;

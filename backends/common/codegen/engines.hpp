@@ -7,9 +7,9 @@
 
 namespace kbay::codegen {
 
-/// Whether there is a formula for the node.
+/// Whether the node is a pointwise op that the generator supports.
 bool is_pointwise(const sdk::Graph& graph, int node);
-/// A chain of pointwise ops, a reduction, or the one closed by the other.
+/// A chain of pointwise ops, a reduction, or a chain fused with a final reduction.
 void propose_pointwise(const sdk::Proposal& proposal);
 Program lower_pointwise(const sdk::Graph& graph);
 
@@ -17,11 +17,11 @@ Program lower_pointwise(const sdk::Graph& graph);
 void propose_assemble(const sdk::Proposal& proposal);
 Program lower_assemble(const sdk::Graph& graph);
 
-/// Any type and any strides, far below the speed of a vendor's library.
+/// A fallback matmul for any dtype and strides. It is much slower than a vendor library.
 void propose_matmul(const sdk::Proposal& proposal);
 Program lower_matmul(const sdk::Graph& graph);
 
-/// mixed_matmul with few rows, which is bound by reading the weights.
+/// mixed_matmul with few rows, where the bandwidth for reading the weights is the limit.
 void propose_thin_matmul(const sdk::Proposal& proposal);
 Program lower_thin_matmul(const sdk::Graph& graph);
 
@@ -44,7 +44,7 @@ Program lower_index(const sdk::Graph& graph);
 void propose_pool(const sdk::Proposal& proposal);
 Program lower_pool(const sdk::Graph& graph);
 
-/// Sets every element of one of the graph's tensors.
+/// Fills one of the graph's tensors with the bit pattern `bits`.
 Launch lower_fill(const sdk::Graph& graph, int tensor, std::uint64_t bits);
 
 }  // namespace kbay::codegen

@@ -23,7 +23,7 @@ constexpr Formula kFormulas[] = {
 #undef KBAY_POINTWISE
 };
 
-/// A formula of the table, with its operands and types spelled out.
+/// Substitutes the operand and type names into a formula from the pointwise table.
 std::string substituted(std::string_view text, kbay_dtype lane,
                         const std::vector<std::string>& inputs) {
   const std::map<std::string_view, std::string> words{{"a", inputs.front()},
@@ -49,7 +49,7 @@ std::string substituted(std::string_view text, kbay_dtype lane,
   return result;
 }
 
-/// An integer brought into the range of `dtype`.
+/// Wraps an integer expression in a conversion to `dtype`.
 std::string narrowed(const std::string& value, kbay_dtype dtype) {
   return dtype == KBAY_BOOL ? fmt::format("({}) != 0", value)
                             : fmt::format("({})({})", name_of(dtype), value);

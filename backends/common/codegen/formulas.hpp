@@ -1,4 +1,4 @@
-// Types and pointwise ops as kernel text.
+// Generates kernel source for dtypes and pointwise ops.
 #pragma once
 
 #include <kbay/sdk/graph.hpp>
@@ -7,19 +7,19 @@
 
 namespace kbay::codegen {
 
-/// As in from_f16 and to_f16, of kernels/common.inc.
+/// The dtype's name, as it appears in from_f16, to_f16 and so on in kernels/common.inc.
 using sdk::name_of;
-/// The type in which values of `dtype` are computed.
+/// The compute dtype for values stored as `dtype`: f32, f64, i32 or i64.
 kbay_dtype lane_of(kbay_dtype dtype);
 
-/// `op` on variables that hold values of `dtype`, or "" if there is no such formula.
+/// The expression for `op` on the variables `inputs` of `dtype`, or "" if it is unsupported.
 std::string formula(std::string_view op, kbay_dtype dtype, const std::vector<std::string>& inputs);
 std::string conversion(const std::string& input, kbay_dtype from, kbay_dtype to);
-/// Of an f32 or an f64.
+/// The bit pattern of `value` as an f32 or an f64.
 std::uint64_t bits_of(double value, kbay_dtype lane);
-/// The functions `fetch` and `put`, for one element.
+/// The source of the device functions `fetch` and `put`, which load and store one element.
 std::string element_access(kbay_dtype dtype, std::string_view held_as);
-/// The lowest or highest value of a type, infinities included.
+/// An expression for the lowest or highest value of `dtype`. For floats it is an infinity.
 std::string extreme(kbay_dtype dtype, bool highest);
 
 }  // namespace kbay::codegen

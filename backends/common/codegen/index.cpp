@@ -8,15 +8,14 @@
 namespace kbay::codegen {
 namespace {
 
-/// As in kernels/index.inc.
+/// Must match the enum in kernels/index.inc.
 enum class Task { select, copy, resolve, copy_resolved };
 
 struct Move {
   Task task;
   Index limit;
   Index index_step;
-  Loops
-      pieces;  ///< with strides in bytes of what is read and of what is written, and then in slices
+  Loops pieces;  ///< strides: source bytes, destination bytes, index position
   Index picked_step = 0;
   Index bytes = 0;
   bool holds_bools = false;
@@ -34,7 +33,7 @@ Launch launch_of(const Move& move, Binding from, Binding to, Binding indices) {
           {from, to, indices, {Binding::kFault}}};
 }
 
-/// Joins neighbouring elements into the largest pieces that stay aligned.
+/// Merges adjacent elements into the widest aligned accesses, of up to 16 bytes.
 void widen(Move& move, Index alignment) {
   Loop& row = move.pieces[0];
   if (move.holds_bools || row.strides != std::vector<Index>{move.bytes, move.bytes, 0}) return;
@@ -46,7 +45,7 @@ void widen(Move& move, Index alignment) {
   move.bytes = bytes;
 }
 
-/// The launches of an index_add that follow the copy of x.
+/// Appends the launches of index_add that run after x has been copied to the result.
 void add_slices(Program& program, const sdk::Graph& graph) {
   const kbay_node& node = graph.node(0);
   const Index along = sdk::attribute(node, "axis")[0];

@@ -1,4 +1,4 @@
-// A program as people read it.
+// Human-readable listings of a program.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 
 namespace kbay::codegen {
 
-/// Each once.
+/// The sources of the kernels that are launched, without duplicates.
 inline std::vector<Source> launched_sources(const Program& program) {
   std::vector<Source> sources;
   for (const Launch& launch : program.launches) {

@@ -27,7 +27,7 @@ Loops simplified(Loops loops, std::size_t operands, std::size_t leader) {
 }
 
 bool needs_wide_index(const Loops& loops) {
-  constexpr Index kLimit = Index{1} << 30;  // leaves room for a last step past the end
+  constexpr Index kLimit = Index{1} << 30;  // leaves headroom for a loop's last increment
   for (std::size_t operand = 0; operand < loops.front().strides.size(); ++operand) {
     Index reach = 0;
     for (const Loop& loop : loops)
@@ -60,7 +60,7 @@ void Arguments::put_axes(Loops loops, std::size_t operands) {
   put(std::max<Index>(std::ssize(loops), 1));
   loops.resize(KBAY_MAX_RANK, {1, std::vector<Index>(operands)});
   for (const Loop& loop : loops) {
-    // Granlund and Montgomery's division by an invariant, which only 32-bit kernels use.
+    // The multiplier and shift for Granlund-Montgomery fast division. Only 32-bit kernels use them.
     const auto size = static_cast<std::uint64_t>(wide_ ? 1 : std::max<Index>(loop.size, 1));
     const auto shift = static_cast<Index>(std::bit_width(size - 1));
     put({loop.size, static_cast<Index>(((std::bit_ceil(size) - size) << 32) / size + 1), shift});

@@ -1,4 +1,4 @@
-// Loop nests over strided operands, and their form as a kernel's arguments.
+// Loop nests over strided operands, and their encoding as kernel arguments.
 #pragma once
 
 #include <kbay/plugin.h>
@@ -13,13 +13,13 @@ using sdk::iterations;
 using sdk::Loop;
 using Loops = std::vector<Loop>;
 
-/// The same iterations in as few loops as possible, and at least one. The innermost comes first,
-/// and is the one along which the operand `leader` has its shortest stride.
+/// Merges the loops into as few as possible, but at least one. The result has the innermost loop
+/// first, which is the one along which the operand `leader` has its smallest stride.
 Loops simplified(Loops loops, std::size_t operands, std::size_t leader);
-/// Whether 32 bits could not hold every position and offset.
+/// Whether the kernel needs 64-bit indexing.
 bool needs_wide_index(const Loops& loops);
 
-/// Fills a kernel's struct: first its u64 fields, and then those of type Index.
+/// Serializes a kernel's argument struct. Put its u64 fields first, then those of type Index.
 class Arguments {
  public:
   explicit Arguments(bool wide) : wide_(wide) {}
@@ -27,10 +27,10 @@ class Arguments {
   void put_bits(std::uint64_t bits);
   void put(Index value);
   void put(const std::vector<Index>& values);
-  /// An Axes, of kernels/axes.inc.
+  /// Appends a struct Axes (see kernels/axes.inc).
   void put_axes(Loops loops, std::size_t operands);
 
-  /// Index and the Axes for so many operands, as kernel text.
+  /// Kernel source that defines Index, kOperands and Axes.
   [[nodiscard]] std::string definitions(std::size_t operands) const;
   [[nodiscard]] std::vector<std::byte> bytes() const;
 

@@ -6,7 +6,7 @@ namespace kbay::codegen {
 
 Launch lower_map(const Chain& chain, const Loops& loops) {
   const std::size_t operands = chain.operands().size();
-  const Loops merged = simplified(loops, operands, operands - 1);  // the last is an output
+  const Loops merged = simplified(loops, operands, operands - 1);  // the last operand is an output
   const Slots slots(chain, merged);
   Arguments arguments(needs_wide_index(merged));
   for (const std::uint64_t bits : chain.literals()) arguments.put_bits(bits);

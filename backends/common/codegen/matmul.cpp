@@ -10,7 +10,7 @@
 namespace kbay::codegen {
 namespace {
 
-// As in kernels/matmul.inc.
+// Must match kernels/matmul.inc.
 constexpr Index kTile = 64;
 constexpr Index kDepth = 16;
 
@@ -25,11 +25,11 @@ std::string definitions(kbay_dtype dtype, const std::string& name) {
 }  // namespace
 
 void propose_matmul(const sdk::Proposal& proposal) {
-  constexpr double kSlowdown = 64;  // against the device's matrix units; a guess
+  constexpr double kSlowdown = 64;  // relative to the device's peak matmul rate; a guess
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"matmul"}) || graph.output(0).dtype == KBAY_BOOL)
     return proposal.decline("it runs matmul on numbers");
-  // One block goes through all of K, with two trips to memory for each tile.
+  // One block loops over all of K, and each K tile adds the latency of two global loads.
   const kbay_device_info& device = *proposal.target.device;
   const auto trips = static_cast<double>(divide_up(sdk::shape(graph.input(0)).back(), kDepth));
   proposal.offer({.seconds = sdk::estimate_seconds(
@@ -52,7 +52,7 @@ Program lower_matmul(const sdk::Graph& graph) {
     batch.push_back({c.shape[axis], {a.strides[axis], b.strides[axis], c.strides[axis]}});
   batch = simplified(batch, 3, 2);
 
-  // No position runs through M, N and K at once.
+  // Each operand spans only two of M, N and K, so 64-bit indexing is decided for each pair.
   const auto is_wide = [&](const Loop& first, const Loop& second) {
     Loops loops = batch;
     loops.insert(loops.end(), {first, second});

@@ -9,7 +9,7 @@
 namespace kbay::codegen {
 namespace {
 
-/// The tensors that `nodes` would move through memory.
+/// The number of tensors that a kernel fusing `nodes` would load or store.
 std::size_t operand_count(const sdk::Graph& graph, const sdk::Nodes& nodes) {
   std::set<int> operands;
   for (const int node : nodes) {
@@ -29,7 +29,7 @@ bool is_literal(const kbay_tensor& tensor, double value) {
   return tensor.dtype == KBAY_F32 && *static_cast<const float*>(tensor.literal) == value;
 }
 
-/// A step's pointwise nodes as a chain, with loops over the shape that they share.
+/// Translates a step's pointwise nodes to a Chain, and to the loops over their common shape.
 class Translation {
  public:
   explicit Translation(const sdk::Graph& graph) : graph_(graph) {

@@ -1,6 +1,5 @@
-// What a step is lowered to: kernels as text, and their launches. Nothing here knows a GPU
-// language. Sizes, strides, alignment and literals are all arguments, so a new shape needs no new
-// kernel.
+// A lowered step: kernel sources and their launches, independent of the GPU language. Sizes,
+// strides, alignment and literals are all kernel arguments, so a new shape needs no recompilation.
 #pragma once
 
 #include <kbay/plugin.h>
@@ -14,15 +13,15 @@ namespace kbay::codegen {
 
 using Index = std::int64_t;
 
-/// In every block, as in kernels/common.inc.
+/// Threads per block. Must match kernels/common.inc.
 constexpr Index kThreads = 256;
 
 struct Source {
-  std::string name;  ///< of the kernel
-  std::string text;  ///< to follow a dialect and common_text()
+  std::string name;  ///< the kernel's entry point
+  std::string text;  ///< compile it after a dialect and common_text()
 };
 
-/// A place in one of the step's tensors, in its workspace, or its fault word.
+/// An address in one of the step's tensors or in its workspace, or the address of its fault flag.
 struct Binding {
   static constexpr int kWorkspace = -1;
   static constexpr int kFault = -2;
@@ -38,10 +37,10 @@ struct Binding {
 
 struct Launch {
   Source source;
-  Index blocks = 0;  ///< with none, the kernel is only made ready for other shapes
-  std::vector<std::byte> arguments{};  ///< the first parameter, a struct
-  std::vector<Binding> buffers{};      ///< the others
-  bool is_idle_in_place = false;       ///< it copies its first buffer to its second
+  Index blocks = 0;  ///< if 0, the kernel is only compiled, for other shapes to use
+  std::vector<std::byte> arguments{};  ///< the kernel's first parameter, a struct
+  std::vector<Binding> buffers{};      ///< the remaining parameters
+  bool is_idle_in_place = false;  ///< a copy that is skipped if its first two buffers are the same
 };
 
 struct Program {

@@ -1,4 +1,4 @@
-// Reductions in one pass or several, with no atomics, so that every run gives the same bits.
+// Single-pass and multi-pass reductions. They use no atomics, so results are deterministic.
 #include <fmt/format.h>
 
 #include <bit>
@@ -12,10 +12,10 @@
 namespace kbay::codegen {
 namespace {
 
-constexpr Index kFewestTerms = 4;  // for a thread, or it spends its time on the exchange
-constexpr Index kMostTerms = 32;   // for a thread, which bounds the roundings in a row
+constexpr Index kFewestTerms = 4;  // per thread; with fewer, the shared-memory reduction dominates
+constexpr Index kMostTerms = 32;   // per thread, which bounds the rounding error
 constexpr Index kEnoughBlocks = 1024;
-constexpr Index kAdjacentCells = 32;  // threads that read side by side, across a kept row
+constexpr Index kAdjacentCells = 32;  // threads that coalesce loads if the innermost axis is kept
 
 Index power_of_two_from(Index count, Index most) {
   const auto bounded = static_cast<std::uint64_t>(std::clamp<Index>(count, 1, most));
@@ -52,7 +52,7 @@ struct Division {
     block_cells = kThreads / group;
     part_blocks = divide_up(cells, block_cells);
     parts = std::max<Index>(divide_up(terms, group * kMostTerms), 1);
-    // A second pass costs a launch, so only one that is needed anyway is made to fill the device.
+    // A second pass costs a launch, so split further for occupancy only if it is needed anyway.
     if (parts > 1)
       parts =
           std::max(parts, std::min(terms / (group * kFewestTerms), kEnoughBlocks / part_blocks));
@@ -64,7 +64,7 @@ class Passes {
   Passes(const Reduction& reduction, std::uint64_t divisor)
       : reduction_(reduction), lane_(lane_of(reduction.result.dtype)), divisor_(divisor) {}
 
-  /// Adds a pass, and those that its parts need.
+  /// Adds a pass and, if it leaves partial results, the passes that reduce them.
   void add(const Chain& chain, int value, const Loops& given) {
     const std::size_t operands = chain.operands().size() + 1;
     const Loops loops = simplified(given, operands, largest_operand(given, operands));
@@ -159,7 +159,8 @@ class Passes {
 Program lower_reduction(Chain chain, const Loops& loops, const Reduction& reduction) {
   const kbay_dtype lane = lane_of(reduction.result.dtype);
   const Index terms = iterations(only(loops, true));
-  // A mean's terms are scaled down by a power of two, which is exact, so that no sum overflows.
+  // A mean's terms are scaled down by a power of two, which is exact, so that the sum cannot
+  // overflow.
   const double scale = 1 / static_cast<double>(power_of_two_from(terms, Index{1} << 62));
   int value = reduction.value;
   if (reduction.op == "mean")

@@ -13,9 +13,9 @@
 namespace kbay::codegen {
 namespace {
 
-constexpr Index kSlotsPerThread = 4;  // with fewer, a thread spends its time on the exchanges
+constexpr Index kSlotsPerThread = 4;  // with fewer, the shared-memory reductions dominate
 
-/// Functions that move a slot of one operand's row.
+/// The source of a device function that reads or writes one vector of an operand's row.
 std::string access(std::string_view name, kbay_dtype dtype, bool writes) {
   return fmt::format(
       fmt::runtime(
@@ -36,7 +36,8 @@ std::string access(std::string_view name, kbay_dtype dtype, bool writes) {
       fmt::arg("size", sdk::size_of(dtype)), fmt::arg("type", name_of(dtype)));
 }
 
-/// One launch over the rows of x. Its arguments are in the order of both kernels' structs.
+/// Builds one launch over the rows of x. The argument order matches the structs in both
+/// kernels/rows.inc and kernels/row_gradients.inc.
 class RowLaunch {
  public:
   /// `op` is a RowOp or a RowGradient.
@@ -69,7 +70,8 @@ class RowLaunch {
         fmt::arg("lowest", bits_of(x_.dtype == KBAY_F64 ? -DBL_MAX : -FLT_MAX, lane_of(x_.dtype))));
   }
 
-  /// `operand` is its place in the strides of the rows. A list that all rows share has none.
+  /// `operand` is the tensor's index in the row strides. Omit it for a vector that all rows share,
+  /// such as the scale.
   void add_line(std::string_view name, int id, std::optional<std::size_t> operand = {}) {
     const kbay_tensor& tensor = id == sdk::kAbsent ? x_ : graph_.tensor(id);
     const Index step = operand ? steps_[*operand] : step_of(id);
@@ -134,7 +136,8 @@ void offer(const sdk::Proposal& proposal, const Op& op, const sdk::Nodes& nodes)
   const sdk::Graph& graph = proposal.graph;
   const kbay_device_info& device = *proposal.target.device;
   const kbay_tensor& x = graph.tensor(op.x);
-  // A row is never shared among blocks, and one that is spread out is read a sector at a time.
+  // One block handles a whole row, so a few long rows cannot fill the GPU. A strided row costs a
+  // whole memory sector per element.
   constexpr double kBlocksThatFill = 256;
   const auto row_bytes = static_cast<double>(x.shape[op.axis] * sdk::size_of(x.dtype));
   const double alone = 3 * row_bytes * kBlocksThatFill / device.bytes_per_second;

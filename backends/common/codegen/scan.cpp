@@ -10,18 +10,18 @@
 namespace kbay::codegen {
 namespace {
 
-constexpr Index kChunk = 32;  // as in kernels/scan.inc
+constexpr Index kChunk = 32;  // must match kernels/scan.inc
 
-/// The lines of one tensor, and where their running totals go.
+/// One level of a hierarchical scan: the input, and where its running totals go.
 struct Level {
   kbay_dtype dtype;
   Binding from;
   Binding to;
-  Loop along;  ///< with the strides of `from` and of `to`, as `lines` has
+  Loop along;  ///< the scanned axis; like `lines`, it has strides for `from` and `to`
   Loops lines;
 };
 
-// The totals of the chunks are scanned in turn, in the workspace.
+// With several chunks, their totals are scanned recursively in the workspace.
 void add_level(Program& program, const Level& level) {
   const Index chunks = divide_up(level.along.size, kChunk);
   const Index from_step = level.along.strides[0];

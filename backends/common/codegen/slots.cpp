@@ -26,7 +26,8 @@ Slots::Slots(const Chain& chain, const Loops& loops)
       literals_(chain.literals().size()),
       steps_(loops[0].strides),
       aligned_(steps_.size()) {
-  // Where most adjacent elements are not aligned, neighbouring threads take neighbouring elements.
+  // If most contiguous operands are too misaligned for vector access, interleave the slots so that
+  // scalar accesses coalesce.
   Index gain = 0;
   for (std::size_t i = 0; i < chain.operands().size(); ++i) {
     const Operand& operand = chain.operands()[i];

@@ -4,16 +4,16 @@
 
 namespace kbay::codegen {
 
-/// The innermost loop cut into the slots of kernels/row.inc.
+/// Splits the innermost loop into slots, the per-thread vectors of kernels/row.inc.
 class Slots {
  public:
-  /// `loops` are simplified, and may have strides beyond the chain's operands.
+  /// `loops` must come from simplified(). They may have more strides than the chain has operands.
   Slots(const Chain& chain, const Loops& loops);
 
-  /// With the innermost counting slots.
+  /// The loops, with the innermost one counting slots instead of elements.
   [[nodiscard]] const Loops& loops() const { return loops_; }
   void put_row(Arguments& arguments) const;
-  /// All that `visit` and a kernel around it need.
+  /// The definitions that `visit` and its calling kernel need, as kernel source.
   [[nodiscard]] std::string definitions(const Arguments& arguments, const std::string& name) const;
 
  private:

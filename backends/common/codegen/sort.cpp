@@ -15,7 +15,7 @@ void propose_sort(const sdk::Proposal& proposal) {
 }
 
 Program lower_sort(const sdk::Graph& graph) {
-  // As in kernels/sort.inc.
+  // Must match kernels/sort.inc.
   enum class Task { start, merge, finish };
   constexpr Index kItemBytes = 16;
 

@@ -1,4 +1,4 @@
-// A chain, run over a loop nest.
+// Lowers a pointwise chain over a loop nest to kernel launches.
 #pragma once
 
 #include <span>
@@ -10,17 +10,17 @@ namespace kbay::codegen {
 /// `loops` have a stride for each of the chain's operands.
 Launch lower_map(const Chain& chain, const Loops& loops);
 
-/// From a tensor with the shape and the strides of `source`.
+/// A strided copy. `from` has the shape and the strides of `source`.
 Launch lower_copy(const kbay_tensor& source, const Operand& from, const Operand& to,
                   std::span<const Index> to_strides);
 
 struct Reduction {
   std::string_view op;  ///< sum, mean, max, min, all or any
-  int value = 0;        ///< of the chain
+  int value = 0;        ///< the number of the chain's value to reduce
   Operand result;
 };
 
-/// `loops` have one more stride, the result's.
+/// `loops` have a stride for each of the chain's operands, and then one for the result.
 Program lower_reduction(Chain chain, const Loops& loops, const Reduction& reduction);
 
 }  // namespace kbay::codegen

@@ -8,7 +8,7 @@
 namespace kbay::codegen {
 
 void propose_thin_matmul(const sdk::Proposal& proposal) {
-  // With more, converting the weights first costs less than reading them again for each few rows.
+  // With more rows, converting the weights once is cheaper than rereading them for each row block.
   constexpr Index kMostRows = 16;
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"mixed_matmul"}) || graph.output(0).dtype != KBAY_F32 ||
@@ -21,7 +21,7 @@ void propose_thin_matmul(const sdk::Proposal& proposal) {
 }
 
 Program lower_thin_matmul(const sdk::Graph& graph) {
-  constexpr Index kRows = 4;  // as in kernels/thin_matmul.inc
+  constexpr Index kRows = 4;  // must match kernels/thin_matmul.inc
   const kbay_tensor& a = graph.input(0, 0);
   const kbay_tensor& b = graph.input(0, 1);
   const kbay_tensor& c = graph.output(0);

@@ -1,4 +1,4 @@
-// What engines on any device have to work out about the same ops.
+// Device-independent helpers for reductions, concat, pad and unscale.
 #pragma once
 
 #include <kbay/sdk/engine.hpp>
@@ -9,7 +9,7 @@ inline bool is_reduction(const Graph& graph, int node) {
   return graph.matches(node, {"sum", "mean", "max", "min", "all", "any"}, {"axes", "keepdims"});
 }
 
-/// The stride of a reduction's result along each axis of its input, which is 0 where it reduces.
+/// The stride of a reduction's result along each axis of its input. It is 0 on reduced axes.
 inline std::vector<std::int64_t> result_strides(const Graph& graph, int node) {
   const Sizes axes = attribute(graph.node(node), "axes");
   const bool keeps_axes = graph.output(node).rank == graph.input(node).rank;
@@ -23,7 +23,8 @@ inline std::vector<std::int64_t> result_strides(const Graph& graph, int node) {
   return along;
 }
 
-/// The first reduction that `chain` feeds, with the chain's nodes before it; or no nodes.
+/// The first reduction that can be fused to `chain`, with the chain's nodes that precede it. Empty
+/// if there is none.
 inline Nodes closed_by_reduction(const Graph& graph, const Nodes& chain) {
   for (int closing = 1; closing < graph.node_count(); ++closing) {
     if (!is_reduction(graph, closing)) continue;
@@ -40,10 +41,10 @@ inline bool is_assembly(const Graph& graph, int node) {
 
 struct Part {
   int tensor;
-  std::int64_t offset;  ///< bytes, in the output
+  std::int64_t offset;  ///< in bytes from the start of the output
 };
 
-/// The inputs of a concat or a pad that have elements.
+/// The non-empty inputs of a concat or a pad, with their offsets in the output.
 inline std::vector<Part> assembled_parts(const Graph& graph, int index) {
   const kbay_node& node = graph.node(index);
   const kbay_tensor& result = graph.output(index);
@@ -61,7 +62,7 @@ inline std::vector<Part> assembled_parts(const Graph& graph, int index) {
   return parts;
 }
 
-/// Whether the elements fill one block of memory, in any order of axes.
+/// Whether the tensor is non-overlapping and dense, in any order of axes.
 inline bool is_compact(const kbay_tensor& tensor) {
   std::int64_t reach = 1;
   for (int pass = 0; pass < tensor.rank; ++pass) {
@@ -72,7 +73,8 @@ inline bool is_compact(const kbay_tensor& tensor) {
   return reach == element_count(tensor);
 }
 
-/// Offers node 0, an unscale, in place and with each gradient and its result compact and alike.
+/// Offers node 0, an unscale, as an in-place step. It requests the same dense layout for each
+/// gradient and its result, so that the kernel can treat both as flat arrays.
 inline void offer_flat_unscale(const Proposal& proposal, std::uint32_t notes = 0) {
   const Graph& graph = proposal.graph;
   if (!graph.matches(0, {"unscale"})) return proposal.decline("it runs unscale");

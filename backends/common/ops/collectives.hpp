@@ -1,17 +1,18 @@
-// What the MPI and NCCL plugins share: their offers, and how operands fall to the ranks.
+// Shared by the MPI and NCCL plugins: their offers, and how operands are divided among the ranks.
 #pragma once
 
 #include <kbay/sdk/engine.hpp>
 
 namespace kbay::collectives {
 
-/// Elements that lie side by side both in one operand and in one rank's part of the flat list.
+/// A run of elements that is contiguous both in one operand and in one rank's shard of the
+/// concatenated operands.
 struct Segment {
   int tensor;
-  std::int64_t first;  ///< in the operand
+  std::int64_t first;  ///< element offset in the operand
   std::int64_t count;
   int owner;
-  std::int64_t place;  ///< in the owner's part
+  std::int64_t place;  ///< element offset in the owner's shard
 };
 
 struct Collective {
@@ -45,8 +46,8 @@ struct Collective {
   bool gathers;
   int output;
   kbay_dtype dtype;
-  std::int64_t element;  ///< bytes
-  std::int64_t part;     ///< the elements of one rank
+  std::int64_t element;  ///< element size in bytes
+  std::int64_t part;     ///< elements per rank
   std::vector<Segment> segments;
 };
 

@@ -1,4 +1,4 @@
-// Convolution and pooling nodes, read into structs.
+// Parses convolution and pooling nodes into structs.
 #pragma once
 
 #include <array>
@@ -6,7 +6,7 @@
 
 namespace kbay::sdk {
 
-using Pair = std::array<std::int64_t, 2>;  ///< for the height and for the width
+using Pair = std::array<std::int64_t, 2>;  ///< {height, width}
 
 inline Pair pair_attribute(const kbay_node& node, std::string_view name) {
   const Sizes given = attribute(node, name);
@@ -28,7 +28,8 @@ struct Window {
   [[nodiscard]] std::int64_t taps() const { return kernel[0] * kernel[1]; }
 };
 
-/// The tensors have their roles in y = conv2d(x, w), whichever of the three is the result.
+/// A conv2d or one of its gradients. x, w and y are named as in y = conv2d(x, w), whichever of them
+/// this node computes.
 struct Convolution {
   enum class Kind { forward, input_grad, weight_grad };
   Kind kind = Kind::forward;
@@ -76,9 +77,9 @@ struct Pooling {
         {"kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad"});
   }
 
-  /// Why an engine that goes through each window in turn should decline node 0, or null.
+  /// The reason for a direct pooling kernel to decline node 0, or null if it can run it.
   static const char* obstacle(const Graph& graph) {
-    constexpr std::int64_t kMostTaps = 128;  // a longer sum could leave the check's bound
+    constexpr std::int64_t kMostTaps = 128;  // a longer sum could exceed the error tolerance
     if (!is_at(graph, 0)) return "it runs pooling";
     return Pooling(graph).window.taps() > kMostTaps
                ? "so large a window is better run as a reduction"
@@ -91,7 +92,7 @@ struct Pooling {
         window(graph.node(0), pair_attribute(graph.node(0), "kernel_size")) {}
 };
 
-/// NHWC, or OHWI, without gaps.
+/// The dense NHWC layout, which for weights is OHWI.
 inline Layout channels_last(const Graph& graph, int id) {
   const std::int64_t* size = graph.tensor(id).shape;
   const std::int64_t channels = std::max<std::int64_t>(size[1], 1);

@@ -14,8 +14,8 @@ struct Loop {
   bool reduced = false;
 };
 
-/// Drops loops of size 1, and joins adjacent loops that every tensor walks as one. The innermost
-/// loop comes last.
+/// Drops loops of size 1, and merges adjacent loops that are contiguous in every tensor. The
+/// innermost loop comes last.
 inline std::vector<Loop> merged(const std::vector<Loop>& loops) {
   std::vector<Loop> result;
   for (const Loop& inner : loops) {

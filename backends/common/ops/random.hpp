@@ -4,8 +4,7 @@
 
 namespace kbay::sdk {
 
-/// The op random_bits: number `counter`, from 0, of the SplitMix64 sequence that is seeded by
-/// `key`.
+/// The op random_bits: element `counter` (zero-based) of the SplitMix64 sequence seeded with `key`.
 [[gnu::always_inline]] constexpr std::int64_t random_bits(std::int64_t key, std::int64_t counter) {
   std::uint64_t z = static_cast<std::uint64_t>(key) +
                     (static_cast<std::uint64_t>(counter) + 1) * 0x9e3779b97f4a7c15;

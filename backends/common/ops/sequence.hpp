@@ -1,4 +1,4 @@
-// Attention, indexing and the ops that work on rows, read into structs.
+// Parses attention, indexing and row-wise nodes into structs.
 #pragma once
 
 #include <kbay/sdk/engine.hpp>
@@ -8,7 +8,7 @@ namespace kbay::sdk {
 
 constexpr int kAbsent = -1;
 
-/// attention, or attention_grad.
+/// An attention or attention_grad node.
 struct Attention {
   int dy = kAbsent;
   int q;
@@ -55,7 +55,7 @@ struct Attention {
   }
 };
 
-/// An op that makes a few passes over each row of x.
+/// Softmax, a norm or cross-entropy: an op that makes a few passes over each row of x.
 struct RowOp {
   enum class Kind { softmax, log_softmax, cross_entropy, layer_norm, rms_norm };
   Kind kind = Kind::softmax;
@@ -74,7 +74,8 @@ struct RowOp {
                          {"axis", "bias", "eps", "ignore_index", "reduce"});
   }
 
-  /// Node 0, with the cast to a half type that is the only use of its f32 result, if there is one.
+  /// The nodes to fuse: node 0, plus a cast to f16 or bf16 if that is the only use of its f32
+  /// result.
   static Nodes with_cast(const Graph& graph) {
     for (int node = 1; node < graph.node_count() && graph.op(0) != "cross_entropy"; ++node) {
       if (graph.matches(node, {"cast"}, {"dtype"}) && graph.input(node).producer == 0 &&
@@ -105,7 +106,7 @@ struct RowOp {
     ignore_index = attribute(node, "ignore_index")[0];
   }
 
-  /// The strides of x, the result and the ids, along an axis of x. Where there is none, it is 0.
+  /// The strides of x, the result and the ids along an axis of x. A missing tensor or axis gives 0.
   [[nodiscard]] std::vector<std::int64_t> strides_along(const Graph& graph, int along) const {
     const std::int64_t own = graph.tensor(x).strides[along];
     if (ids == kAbsent) return {own, graph.tensor(result).strides[along], 0};
@@ -119,11 +120,11 @@ struct RowOp {
 struct RowGradient {
   RowOp::Kind kind = RowOp::Kind::cross_entropy;
   int axis;
-  int dy;  ///< for cross-entropy, one number for each row
+  int dy;  ///< for cross-entropy, one value per row
   int x;
   int dx;
   int scale = kAbsent;
-  int terms = kAbsent;  ///< of the scale's gradient
+  int terms = kAbsent;  ///< per-element terms that sum to the scale's gradient
   int ids = kAbsent;
   double eps;
   std::int64_t ignore_index = 0;
@@ -173,7 +174,7 @@ inline bool is_argsort(const Graph& graph, int node) {
   return graph.matches(node, {"argsort"}, {"axis", "descending", "count"});
 }
 
-/// The loops over node 0's input and result, in that order, along every axis but `axis`.
+/// The loops over every axis but `axis`, with the strides of node 0's input and then its result.
 inline std::vector<Loop> loops_across(const Graph& graph, std::int64_t axis) {
   std::vector<Loop> loops;
   for (int other = 0; other < graph.input(0).rank; ++other) {
@@ -188,14 +189,15 @@ inline bool is_indexing(const Graph& graph, int node) {
   return graph.matches(node, {"index_select", "index_copy", "index_add"}, {"axis"});
 }
 
-/// Offers node 0, which indexes. One that writes slices in place moves only those.
+/// Offers node 0 if it is an indexing op. In place, index_copy and index_add touch only the indexed
+/// slices.
 inline void offer_indexing(const Proposal& proposal, std::uint32_t notes = 0) {
   const Graph& graph = proposal.graph;
   if (!is_indexing(graph, 0))
     return proposal.decline("it runs index_select, index_copy and index_add");
   const kbay_device_info& device = *proposal.target.device;
   const kbay_tensor& result = graph.output(0);
-  // Values of the result's shape could be the result's own memory.
+  // A source with the result's shape could alias the result, so that case is not run in place.
   const bool in_place = graph.op(0) != "index_select" && !same_shape(graph.input(0, 2), result);
   proposal.offer({.seconds = copy_seconds(result, device),
                   .notes = notes | KBAY_NOTE_MAY_FAULT | (in_place ? KBAY_NOTE_IN_PLACE : 0)});

@@ -11,7 +11,7 @@ using Kind = sdk::Convolution::Kind;
 using Description = dnnl::memory::desc;
 using Sizes = dnnl::memory::dims;
 
-/// Images go in and out with their channels last, for which oneDNN has its direct kernels.
+/// Describes an image as NHWC, the layout for which oneDNN has direct kernels, and requests it.
 Description image(const sdk::Graph& graph, int id, Lowered& lowered) {
   const kbay_tensor& tensor = graph.tensor(id);
   if (const sdk::Layout wanted = sdk::channels_last(graph, id); !sdk::has_strides(tensor, wanted))
@@ -19,7 +19,7 @@ Description image(const sdk::Graph& graph, int id, Lowered& lowered) {
   return {Sizes(tensor.shape, tensor.shape + 4), type_of(tensor), dnnl::memory::format_tag::nhwc};
 }
 
-/// With the groups on an axis of their own.
+/// Describes the weights, with a separate leading axis for the groups if there are several.
 Description weights(const kbay_tensor& tensor, std::int64_t groups) {
   Description plain = layout_of(tensor);
   Sizes sizes = plain.get_dims();
@@ -44,7 +44,7 @@ bool is_bias(const kbay_tensor& tensor) {
   return true;
 }
 
-/// Takes in the additions that follow, and returns the bias if there is one.
+/// Fuses the following bias and residual adds, and returns the bias's descriptor if there is one.
 Description fuse(const sdk::Graph& graph, Lowered& lowered, dnnl::primitive_attr& options) {
   Description bias;
   dnnl::post_ops epilogue;

@@ -13,7 +13,7 @@ void require(bool holds, const char* limit) {
 }
 
 void require_plain_tensors(const sdk::Graph& graph) {
-  constexpr Index kMostBytes = (Index{1} << 31) - 1;  // its kernels have 32-bit offsets
+  constexpr Index kMostBytes = (Index{1} << 31) - 1;  // oneDNN's kernels use 32-bit offsets
   const kbay_node& node = graph.node(0);
   for (const int id : {node.inputs[0], node.inputs[node.input_count - 1], node.outputs[0]}) {
     const kbay_tensor& tensor = graph.tensor(id);
@@ -46,7 +46,7 @@ void require_matmul_domain(const sdk::Graph& graph) {
     require(has_dense_matrices(*operand, false) || has_dense_matrices(*operand, true),
             "an operand has to be dense or transposed");
   require(has_dense_matrices(graph.output(0), false), "the result has to be dense");
-  // With AMX, a tail of K is read on into the next row, whose NaN it picks up.
+  // With AMX, oneDNN reads a K remainder past the end of the row, and picks up the next row's NaN.
   require(graph.output(0).dtype == KBAY_F32 || sdk::shape(graph.input(0)).back() % 32 == 0,
           "in bf16, K has to be a multiple of 32");
 }
@@ -74,14 +74,14 @@ void require_convolution_domain(const sdk::Graph& graph) {
           "the padding has to be 0 or half the filter");
   require(std::min(x.shape[2], x.shape[3]) >= kernel + window.stride[0],
           "the image has to hold the filter and one stride more");
-  // With AMX it pads rows with zeros in only one operand, and picks up unrelated NaN in the other.
+  // With AMX, oneDNN zero-pads only one operand's rows, and picks up unrelated NaN from the other.
   require(x.dtype == KBAY_F32 || op.kind != sdk::Convolution::Kind::weight_grad,
           "a weight gradient has to be in f32");
 }
 
 void require_eltwise_domain(const sdk::Graph& graph) {
   require_plain_tensors(graph);
-  // The processor's conversion to bf16 flushes subnormal numbers, which relu has to keep.
+  // The CPU's conversion to bf16 flushes subnormals to zero, but relu must preserve them.
   require(graph.output(0).dtype == KBAY_F32, "the dtype has to be f32");
   for (const int id : {graph.node(0).inputs[0], graph.node(0).outputs[0]})
     require(sdk::has_strides(graph.tensor(id), sdk::dense_layout(graph, id)),

@@ -1,13 +1,13 @@
-// Where oneDNN is trusted. It has wrong results and crashes in rare shapes, and other ones on each
-// processor, so it gets only common shapes, which the sweep of `kbay conform` covers. The same
-// limits hold on every processor, and in races. docs/cpu.md states them.
+// The shapes for which oneDNN is used. It gives wrong results or crashes on some rare shapes, which
+// differ between CPUs, so it gets only the common shapes that the sweep of `kbay conform` covers.
+// The same limits hold on every CPU and during autotuning. docs/cpu.md lists them.
 #pragma once
 
 #include <kbay/sdk/graph.hpp>
 
 namespace kbay::onednn {
 
-// Each looks at node 0, and throws sdk::Failure with the limit that it is past.
+// Each checks node 0, and throws sdk::Failure naming the limit that it violates.
 void require_matmul_domain(const sdk::Graph& graph);
 void require_convolution_domain(const sdk::Graph& graph);
 void require_eltwise_domain(const sdk::Graph& graph);

@@ -10,7 +10,7 @@ namespace {
 
 Lowered lower_activation(const sdk::Graph& graph) {
   using enum dnnl::algorithm;
-  // With AVX-512 it is a polynomial whose error, near 1e-6, is past the bound below zero.
+  // With AVX-512, oneDNN's GELU has an error near 1e-6, which exceeds the tolerance for x < 0.
   if (graph.op(0) == "gelu" && has(dnnl::cpu_isa::avx512_core))
     decline("its gelu is not accurate enough with AVX-512");
   const dnnl::algorithm gelu = graph.op(0) == "gelu" ? eltwise_gelu_erf : eltwise_gelu_tanh;
@@ -23,8 +23,8 @@ Lowered lower_activation(const sdk::Graph& graph) {
                     {DNNL_ARG_DST, graph.node(0).outputs[0], layout}}};
 }
 
-/// oneDNN's relu turns NaN into 0, and its GELUs turn -inf into NaN. So a second pass puts those
-/// right, which is why its matmul and convolution get no activation.
+/// oneDNN's relu turns NaN into 0, and its GELUs turn -inf into NaN, so a second pass corrects
+/// those values. For the same reason, its matmul and convolution fuse no activation.
 template <class T>
 class Activation : public sdk::Kernel {
  public:
@@ -39,7 +39,7 @@ class Activation : public sdk::Kernel {
   }
 
   void run(const kbay_run& run) const override {
-    constexpr float kSaturated = 1e4F;  // past it, each of the three is x or 0
+    constexpr float kSaturated = 1e4F;  // beyond +-this, all three activations are x or 0
     primitive_->run(run);
     const T* const x = sdk::address<T>(run.buffers[x_]);
     T* const y = sdk::address<T>(run.buffers[y_]);

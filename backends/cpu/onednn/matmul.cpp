@@ -40,7 +40,7 @@ Lowered lower(const sdk::Graph& graph) {
 void propose_matmul(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"matmul"})) return proposal.decline("it runs matmul");
-  // Few rows are bound by reading b, for which cpu/gemm has the better layout.
+  // With few rows, reading b is the bottleneck, and cpu/gemm has the better layout for that.
   constexpr std::int64_t kFewRows = 8;
   const kbay_tensor& result = graph.output(0);
   const bool has_few_rows = sdk::element_count(result) <= kFewRows * sdk::shape(result).back();

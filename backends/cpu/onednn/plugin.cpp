@@ -9,7 +9,7 @@ namespace {
 constexpr const kbay::sdk::Engine* kEngines[] = {&kbay::onednn::kMatmul, &kbay::onednn::kEltwise,
                                                  &kbay::onednn::kConvolution};
 
-/// Asking oneDNN would make it request AMX, in a process that may never use it.
+/// Avoids querying oneDNN on an AMX CPU: the query requests AMX permission for the whole process.
 dnnl::cpu_isa instruction_set() {
 #if defined(__x86_64__)
   unsigned features[4] = {};

@@ -32,7 +32,8 @@ class Threads : public dnnl::threadpool_interop::threadpool_iface {
   int shares_;
 };
 
-/// A primitive is cut up for the number of threads that is set on the thread that creates it.
+/// Sets oneDNN's thread count for a scope. A primitive is partitioned for the count that is set on
+/// the thread that creates it.
 class ThreadCount {
  public:
   explicit ThreadCount(int shares) {
@@ -47,14 +48,14 @@ class ThreadCount {
   int saved_ = 0;
 };
 
-/// How the work is cut up decides the order of its sums. For the same bits on any number of
-/// threads, it is cut for a fixed number, whose shares the pool's threads then take in turn.
+/// The partitioning decides the summation order. In deterministic mode the number of partitions is
+/// fixed, so that results do not depend on the size of the thread pool.
 int shares_for(const kbay_target& target) {
   constexpr int kFixedShares = 16;
   return (target.policy & KBAY_POLICY_DETERMINISTIC) != 0 ? kFixedShares : target.host->threads;
 }
 
-/// Asks the processor, and not oneDNN.
+/// Queries the CPU directly, since querying oneDNN would request AMX permission.
 bool has_bf16_units() {
 #if defined(__x86_64__)
   return __builtin_cpu_supports("avx512bf16");
@@ -68,7 +69,7 @@ std::int64_t room_for(const dnnl::memory::desc& layout) {
   return (bytes + KBAY_BUFFER_ALIGNMENT - 1) / KBAY_BUFFER_ALIGNMENT * KBAY_BUFFER_ALIGNMENT;
 }
 
-/// The argument that has to change its layout, or null.
+/// The argument that needs a reorder to oneDNN's layout, or null.
 const Lowered::Argument* reordered(const Lowered& lowered) {
   for (const Lowered::Argument& argument : lowered.arguments) {
     if (!argument.wanted.is_zero() && argument.wanted != argument.layout) return &argument;
@@ -184,7 +185,7 @@ sdk::Offer offer_of(const sdk::Proposal& proposal, const Lowered& lowered, doubl
 
 }  // namespace
 
-// Never destroyed, because a static plan may outlive it.
+// Never destroyed, because a plan with static storage duration could outlive it.
 const dnnl::engine& cpu_engine() {
   static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *engine;
@@ -193,7 +194,7 @@ const dnnl::engine& cpu_engine() {
 dnnl::primitive_attr attributes() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);  // whatever the environment's default is
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);  // overrides the environment
   attributes.set_deterministic(true);
   return attributes;
 }
@@ -208,7 +209,7 @@ dnnl::memory::desc layout_of(const kbay_tensor& tensor) {
   const dnnl::memory::data_type type = type_of(tensor);
   dnnl::memory::dims sizes(tensor.shape, tensor.shape + tensor.rank);
   dnnl::memory::dims strides(tensor.strides, tensor.strides + tensor.rank);
-  // oneDNN broadcasts an axis of size 1, and looks at the stride even of such an axis.
+  // oneDNN expresses broadcasting as size 1, and checks the stride even of such an axis.
   std::int64_t reach = 1;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     if (strides[axis] < 0) decline("it takes no negative strides");
@@ -242,7 +243,7 @@ void propose(const sdk::Proposal& proposal, void (*require_domain)(const sdk::Gr
              Lowering lower, double flops, bool gains_from_bf16_units) {
   try {
     require_domain(proposal.graph);
-    // The first question to oneDNN makes it request AMX for the whole process, whatever the dtype.
+    // The first oneDNN query requests AMX permission for the whole process, whatever the dtype.
     const bool may_win =
         gains_from_bf16_units && proposal.graph.output(0).dtype == KBAY_BF16 && has_bf16_units();
     if (!may_win && !proposal.wants_every_offer())

@@ -13,8 +13,8 @@ struct Lowered {
     int name;
     int tensor;
     dnnl::memory::desc layout;
-    /// For weights, the layout that the primitive chose. A constant is packed into it, and
-    /// anything else goes through the workspace.
+    /// For weights, the layout that the primitive prefers. Constants are prepacked into it, and
+    /// other weights are reordered through the workspace on each run.
     dnnl::memory::desc wanted{};
   };
   sdk::Nodes nodes{0};
@@ -27,14 +27,13 @@ struct Lowered {
 using Lowering = Lowered (*)(const sdk::Graph&);
 
 const dnnl::engine& cpu_engine();
-/// With the scratchpad left to the caller, so that threads can share a primitive.
+/// Attributes with a caller-provided scratchpad, so that threads can share a primitive.
 dnnl::primitive_attr attributes();
 dnnl::memory::data_type type_of(const kbay_tensor& tensor);
 dnnl::memory::desc layout_of(const kbay_tensor& tensor);
-/// Whether oneDNN uses this instruction set. Like most calls of oneDNN, it requests AMX.
+/// Whether oneDNN uses this instruction set. Like most oneDNN calls, it requests AMX permission.
 bool has(dnnl::cpu_isa wanted);
-/// The node that alone reads the result of `nodes`, and reads nothing else that is computed here;
-/// or -1.
+/// The only consumer of the result of `nodes`, if it reads no other node's result. Otherwise -1.
 int sole_follower(const sdk::Graph& graph, const sdk::Nodes& nodes);
 [[noreturn]] void decline(const char* reason);
 

@@ -7,12 +7,12 @@
 
 namespace kbay::cpu::KBAY_ISA {
 
-// Both keep a NaN in x: xsimd's max and min return their first operand when unordered on x86, and
-// NaN on Arm.
+// Both propagate a NaN in x: xsimd's max and min return their first operand on x86 if either is
+// NaN, and return NaN on Arm.
 KBAY_INLINE Floats at_least(Floats x, float floor) { return xsimd::max(x, Floats(floor)); }
 KBAY_INLINE Floats at_most(Floats x, float ceiling) { return xsimd::min(x, Floats(ceiling)); }
 
-/// The coefficients start with the constant.
+/// Horner's rule. The coefficients start with the constant term.
 template <class... Higher>
 KBAY_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
@@ -50,7 +50,7 @@ KBAY_INLINE Floats exp(Floats input) {
   const Floats x = at_most(at_least(input, -105), 89);
   const Floats n = xsimd::fma(x, Floats(kLog2E), Floats(kRounder)) - kRounder;
   const Floats rest = xsimd::fnma(n, Floats(kLn2Low), xsimd::fnma(n, Floats(kLn2High), x));
-  // In two factors, which reach both the subnormals and the largest floats.
+  // 2^n is applied as two factors, so that both subnormals and the largest floats are reachable.
   const Floats first = xsimd::fma(n, Floats(0.5F), Floats(kRounder));
   const Floats second = (n - (first - kRounder)) + kRounder;
   return exp2_fraction(rest * kLog2E) * power_of_two(first) * power_of_two(second);
@@ -59,7 +59,7 @@ KBAY_INLINE Floats exp(Floats input) {
 KBAY_INLINE Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
 KBAY_INLINE Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
 
-/// m / (m + 2) with m = exp(2|x|) - 1, which is computed without cancelling.
+/// m / (m + 2) with m = exp(2|x|) - 1, which is computed without cancellation.
 KBAY_INLINE Floats tanh(Floats x) {
   const Floats t = at_most(xsimd::abs(x), 10) * (2 * std::numbers::log2e_v<float>);
   const Floats rounded = t + kRounder;
@@ -81,7 +81,7 @@ KBAY_INLINE Floats gelu_tanh(Floats input) {
   const Floats t = at_least(
       x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715)),
       -100);
-  // 2^f as a ratio of quadratics, within 5e-7. Its division merges with the one that is due anyway.
+  // 2^f as a ratio of quadratics, within 5e-7. Its division is merged with the sigmoid's.
   constexpr float kEven = 25.0390878F;
   constexpr float kOdd = 8.67783234F;
   const Floats rounded = t + kRounder;
@@ -104,7 +104,8 @@ KBAY_INLINE Floats gelu_tanh_slope(Floats input) {
   return gate * xsimd::fma(1.0F - gate, rise, Floats(1.0F));
 }
 
-/// Phi(-a) for a from 0 to 14, with its log2 as a polynomial. It does not cancel.
+/// The normal CDF Phi(-a) for a in [0, 14], from a polynomial for its log2, which avoids
+/// cancellation.
 KBAY_INLINE Floats normal_tail(Floats a) {
   return exp2(
       at_least(polynomial(a, -1.0F, -1.1511403F, -0.458897528F, -0.0533449665F, 0.00811338751F,

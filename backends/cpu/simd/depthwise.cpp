@@ -1,5 +1,5 @@
-// The sums of a convolution with narrow groups and of its gradients, with the vectors along the
-// channels. Lanes of different groups never meet, so a NaN stays in its own.
+// Depthwise and small-group convolution and its gradients, vectorized along the channels. Lanes of
+// different groups are never combined, so a NaN stays within its group.
 #include "simd/vector.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
@@ -55,7 +55,7 @@ struct Block {
     });
   }
 
-  /// The lanes of `member` get their group's sum of dy times that member's weights.
+  /// For the input gradient: in each group, channel `member` gets the sum of dy times its weights.
   KBAY_INLINE void gather_member(Vector<T>* sums, Index member) const {
     Vector<T> terms[Count];
     unrolled<Count>([&](int i) { terms[i] = T{0}; });
@@ -96,7 +96,7 @@ struct Block {
 template <class Stored>
 [[gnu::flatten]] void sum_line(const DepthwiseLine& shared) {
   constexpr Index kStep = kWidth<Lane<Stored>>;
-  const DepthwiseLine line = shared;  // which no store can seem to change
+  const DepthwiseLine line = shared;  // a local copy, which stores cannot alias
   for (Index result = 0; result < line.length; ++result) {
     Index channel = 0;
     for (; channel + 4 * kStep <= line.channels; channel += 4 * kStep)

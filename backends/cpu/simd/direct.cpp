@@ -1,4 +1,4 @@
-// Ops so cheap that a pass through lanes would cost more than they do.
+// Ops so cheap that going through a tile buffer would cost more than the op itself.
 #include <functional>
 
 #include "simd/each_vector.hpp"

@@ -1,4 +1,4 @@
-// Matrix products with the vectors along the depth.
+// Matmul as dot products, vectorized along K.
 #include <array>
 
 #include "simd/vector.hpp"
@@ -13,14 +13,14 @@ constexpr int kMostRows = 4;
 constexpr int kMostRows = 2;
 #endif
 
-/// The sums of neighbouring lanes: those of `low`, and then those of `high`.
+/// Sums adjacent pairs of lanes: those of `low`, and then those of `high`.
 template <class V, int... I>
 KBAY_INLINE V pair_sums(V low, V high, std::integer_sequence<int, I...>) {
   return V(__builtin_shufflevector(low.data, high.data, 2 * I...)) +
          V(__builtin_shufflevector(low.data, high.data, 2 * I + 1 ...));
 }
 
-/// Adds up each of `Count` vectors, in an order that is the same for every count.
+/// The horizontal sums of `Count` vectors. The summation order does not depend on `Count`.
 template <int Count, int Lanes, class T>
 KBAY_INLINE void add_lanes(T* totals, const Vector<T>* sums) {
   if constexpr (Lanes == 1) {
@@ -35,13 +35,13 @@ KBAY_INLINE void add_lanes(T* totals, const Vector<T>* sums) {
   }
 }
 
-/// `Rows` rows against the columns from `first` up to `last`.
+/// Computes `Rows` rows of c, for the columns [first, last).
 template <class Stored, int Rows>
 [[gnu::flatten]] void dot_rows(const Product& shared, Index first_row, Index first, Index last,
                                PrefetchRange next) {
   using T = Lane<Stored>;
   using V = Vector<T>;
-  const Product product = shared;  // which no store to c can seem to change
+  const Product product = shared;  // a local copy, which stores to c cannot alias
   const T* const a = static_cast<const T*>(product.a) + first_row * product.a_row;
   for (Index first_col = first; first_col < last; first_col += kCols) {
     // Past the end, the last column is computed again.
@@ -96,14 +96,14 @@ void dot(const Product& product) {
     return std::array{dot_rows<Stored, I + 1>...};
   }(std::make_integer_sequence<int, kMostRows>{});
   const Index passes = ceil_div(product.rows, kMostRows);
-  // So many columns stay in the first cache while the rows pass by.
+  // The number of columns of b that stay in L1 across the passes over the rows.
   const Index run = passes == 1
                         ? product.cols
                         : kCols * std::max<Index>(1, 512 / std::max<Index>(product.depth, 1));
   constexpr Index kBytes = sizeof(Stored);
   const Index run_bytes = run * product.b_panel * kBytes;
   for (Index col = 0; col < product.cols; col += run) {
-    // Each pass fetches its share of what follows.
+    // Each pass prefetches its share of the next columns.
     PrefetchRange next{
         reinterpret_cast<std::uintptr_t>(product.b) + col * product.b_panel * kBytes +
             product.b_ahead,

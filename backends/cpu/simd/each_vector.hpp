@@ -4,8 +4,8 @@
 
 namespace kbay::cpu::KBAY_ISA {
 
-/// Stores `at(i, read)` for each vector of the output. The ends take the same path as the body, so
-/// that a result never depends on its position.
+/// Stores `at(i, read)` for each vector of the output. The head and the tail use the same vector
+/// code as the body, so that a result never depends on its position.
 template <bool Streams, class Stored, class At>
 KBAY_INLINE void for_each_vector(Stored* out, Index count, At at) {
   constexpr Index kStep = kWidth<Lane<Stored>>;

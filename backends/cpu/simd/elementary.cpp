@@ -15,7 +15,7 @@ struct Lanes {
   [[nodiscard]] Floats vector() const { return load(+at); }
 };
 
-/// `quick`, with `exact` of the operands in the lanes that are `hard`.
+/// Returns `quick`, with the lanes that `hard` marks recomputed by the scalar function `exact`.
 template <class Exact>
 KBAY_INLINE Floats with_hard_lanes(Floats quick, Mask hard, Floats a, Floats b, Exact exact) {
   if (xsimd::none(hard)) return quick;
@@ -29,10 +29,10 @@ KBAY_INLINE Floats with_hard_lanes(Floats quick, Mask hard, Floats a, Floats b, 
   return results.vector();
 }
 
-/// x as a number of quarter turns and an angle of at most pi / 4, with that angle's sine and
-/// cosine.
+/// Range reduction: x as a number of quarter turns plus an angle within +-pi / 4, with that angle's
+/// sine and cosine.
 struct QuarterTurns {
-  // Up to here, the number of turns times kHigh is exact.
+  // Up to this |x|, the number of quarter turns times kHigh is exact.
   static constexpr float kLargest = 1e6F;
 
   Words turns;
@@ -54,13 +54,13 @@ struct QuarterTurns {
       counts.at[i] = static_cast<float>(count);
     }
     turns = xsimd::bitwise_cast<std::uint32_t>(counts.vector() + 0x1.8p23F);
-    // Taylor's series.
+    // Taylor series.
     const Floats r = angles.vector();
     sine = r * polynomial(r * r, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
     cosine = polynomial(r * r, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
   }
 
-  /// Of x and so many more quarter turns.
+  /// sin(x + more * pi / 2).
   [[nodiscard]] KBAY_INLINE Floats sine_after(std::uint32_t more) const {
     const Words total = turns + more;
     const Floats size =
@@ -72,7 +72,7 @@ struct QuarterTurns {
 constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
 
-// Beyond 40 each GELU's gate is 0 or 1, and the clamp keeps an infinity from meeting a factor of 0.
+// Beyond +-40 each GELU's gate is 0 or 1, and clamping there avoids inf * 0 = NaN.
 double within_gate(double x) { return x < -40 ? -40 : (x > 40 ? 40 : x); }
 double normal_gate(double x) { return 0.5 * std::erfc(-x / std::numbers::sqrt2); }
 double tanh_gate(double x) {

@@ -38,7 +38,7 @@ double gelu_tanh_slope(double x);
 template <class T>
 KBAY_INLINE T integer_quotient(T a, T b) {
   if (b == 0 || b == -1) return static_cast<T>(static_cast<std::make_unsigned_t<T>>(a) * b);
-  // A double holds the quotient of 32-bit integers exactly enough, and is divided in vectors.
+  // Division in double gives the exact 32-bit quotient and, unlike integer division, vectorizes.
   return sizeof(T) == 4 ? static_cast<T>(static_cast<double>(a) / static_cast<double>(b)) : a / b;
 }
 

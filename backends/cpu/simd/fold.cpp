@@ -1,4 +1,5 @@
-// Reductions of one tile. A row of f32 is summed in f32 in many short chains, and all else in f64.
+// Reductions of one tile. A row of f32 is summed in short f32 partial sums, which are added in f64.
+// All other totals are f64 or i64.
 #include <cmath>
 
 #include "simd/vector.hpp"
@@ -26,7 +27,7 @@ KBAY_INLINE void fetch_after(const void* values) {
   prefetch(reinterpret_cast<std::uintptr_t>(values) + kPrefetchBytes);
 }
 
-/// `count` is at least one, and a multiple of four vectors.
+/// `count` must be a nonzero multiple of four vectors.
 template <Reduction Kind, class T>
 KBAY_INLINE T fold_run(const T* values, Index count) {
   using V = Vector<T>;

@@ -1,4 +1,4 @@
-// One op over a run of lanes.
+// The loops that apply one pointwise op to a buffer in the compute dtype.
 #include <cstring>
 
 #include "graph/ops/pointwise_table.hpp"
@@ -8,7 +8,7 @@
 namespace kbay::cpu::KBAY_ISA {
 namespace {
 
-/// Stands in the table for a formula that an op lacks.
+/// The placeholder in the pointwise table for a formula that an op lacks.
 struct NoFormula {};
 constexpr NoFormula none;  // NOLINT(readability-identifier-naming)
 
@@ -44,7 +44,7 @@ void vector_map(void* out, const void* first, const void* second, const void* th
     return __VA_ARGS__;                                                                          \
   }
 
-/// Null if the op has no formula for T. Only the formulas on vectors can stream their results.
+/// Null if the op has no formula for T. Only vector formulas support non-temporal stores.
 template <class T, bool Streams, int Operands, int Cost, bool Selects, class Formula>
 constexpr Map map_of(Formula) {
   using A = std::conditional_t<Selects, std::int32_t, T>;
@@ -98,7 +98,7 @@ constexpr auto kGeluTanhOfFma = KBAY_FORMULA(gelu_tanh(xsimd::fma(a, b, c)));
 #undef KBAY_FORMULA
 #undef TYPED
 
-/// The loops that each stand for several ops of a chain, on f32.
+/// The fused f32 loops, each of which replaces several ops of a chain.
 template <bool Streams>
 Map fused_map(std::string_view op) {
   if (is_named(op, "relu of 2")) return scalar_map<decltype(kReluOfTwo), float>;

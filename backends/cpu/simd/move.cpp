@@ -1,4 +1,4 @@
-// Loading blocks of tensors into lanes, and storing them back.
+// Loads blocks of tensors into buffers of the compute dtype, and stores them back.
 #include "simd/vector.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
@@ -16,8 +16,8 @@ KBAY_INLINE Lane<Stored> widen(Stored value) {
   }
 }
 
-/// Element `Part` of each group of `Group` in the vectors, of which the first `Used` are in
-/// `taken`.
+/// Gathers element `Part` of each group of `Group` elements. `taken` has the result for the first
+/// `Used` vectors.
 template <int Group, int Part, int Used = 1, int... Lane>
 KBAY_INLINE Floats pick(const Floats* vectors, Floats taken,
                         std::integer_sequence<int, Lane...> lanes) {
@@ -35,7 +35,8 @@ KBAY_INLINE Floats pick(const Floats* vectors, Floats taken,
   }
 }
 
-/// Deals adjacent groups of f32 out to `Rows` rows. Returns how many, which fill whole vectors.
+/// Deinterleaves groups of `Group` floats into `Rows` rows. It handles whole vectors only, and
+/// returns the number of groups done.
 template <int Group, int Rows = Group>
 [[gnu::flatten]] Index deal(float* to, Index pitch, const float* from, Index groups) {
   constexpr Index kStep = kWidth<float>;
@@ -67,7 +68,7 @@ void load_row(Lane<Stored>* __restrict to, const Stored* __restrict from, Index 
       for (; i < count; ++i) to[i] = widen(from[i]);
     }
   } else {
-    // Not the last element, whose group would end past the tensor.
+    // Leave out the last element, whose group would extend past the tensor.
     if constexpr (std::is_same_v<Stored, float>)
       i = stride == 2 ? deal<2, 1>(to, 0, from, count - 1) : 0;
     for (; i < count; ++i) to[i] = widen(from[i * stride]);
@@ -78,7 +79,7 @@ template <class V, int... Lane>
 KBAY_INLINE void transpose(V* square, std::integer_sequence<int, Lane...>) {
   constexpr int kSide = sizeof...(Lane);
   if constexpr (sizeof(V) < 64) return xsimd::transpose(square, square + kSide);
-  // With AVX-512 it would go through memory.
+  // With AVX-512, xsimd::transpose would go through memory, so use shuffles.
   unrolled<std::countr_zero(unsigned{kSide})>([&](int) {
     V zipped[kSide];
     unrolled<kSide>([&](auto i) {
@@ -89,7 +90,8 @@ KBAY_INLINE void transpose(V* square, std::integer_sequence<int, Lane...>) {
   });
 }
 
-/// Turns `cols` runs of `rows` adjacent elements into rows. Neither count is above a vector's.
+/// Transposes a block of at most one vector per side. The source has `cols` runs of `rows`
+/// contiguous elements.
 template <bool Whole, class Stored>
 KBAY_INLINE void turn_square(Lane<Stored>* to, Index pitch, const Stored* from, Index stride,
                              Index rows, Index cols) {
@@ -106,7 +108,7 @@ KBAY_INLINE void turn_square(Lane<Stored>* to, Index pitch, const Stored* from, 
   });
 }
 
-/// The same, in whichever way suits the type and the counts.
+/// Transposes such a block in registers or element by element, whichever is faster.
 template <class Stored>
 KBAY_INLINE void turn(Lane<Stored>* to, Index pitch, const Stored* from, Index stride, Index rows,
                       Index cols) {
@@ -122,7 +124,7 @@ KBAY_INLINE void turn(Lane<Stored>* to, Index pitch, const Stored* from, Index s
   }
 }
 
-/// For a block whose rows are adjacent: squares go through registers.
+/// Loads a block with row stride 1, by transposing square tiles in registers.
 template <class Stored>
 [[gnu::flatten]] void load_transposed(Lane<Stored>* to, Index pitch, const Stored* from,
                                       const Block& block) {
@@ -137,7 +139,7 @@ template <class Stored>
   }
   for (; col < block.cols; col += kSide) {
     const Index cols = std::min(kSide, block.cols - col);
-    // The runs that come next are fetched in order, a square's worth with each square.
+    // Prefetch the next source columns in address order, one tile's worth per tile.
     auto run = col + kSide < block.cols
                    ? reinterpret_cast<std::uintptr_t>(from + (col + kSide) * stride)
                    : reinterpret_cast<std::uintptr_t>(from) + block.ahead;
@@ -162,7 +164,7 @@ void load_block(void* lanes, Index pitch, const void* tensor, const Block& block
   auto* to = static_cast<Lane<Stored>*>(lanes);
   const auto* from = static_cast<const Stored*>(tensor);
   if (block.rows > 1 && block.row_stride == 1 && block.col_stride != 1 && block.col_stride != 0) {
-    // Only bits are moved, so wide integers pass for floats.
+    // Only bits are moved, so 32-bit and 64-bit integers can use the float code.
     using Real = std::conditional_t<sizeof(Stored) == 8, double, float>;
     using Moved = std::conditional_t<(sizeof(Stored) < 4), Stored, Real>;
     return load_transposed(static_cast<Lane<Moved>*>(lanes), pitch,
@@ -192,7 +194,7 @@ void store_row(Stored* __restrict to, const Lane<Stored>* __restrict from, Index
   }
 }
 
-/// Whole lines go past the caches.
+/// Like store_row, but writes whole cache lines with non-temporal stores.
 template <class Stored>
 void stream_row(Stored* to, const Lane<Stored>* from, Index count, Index stride) {
   if (stride != 1) return store_row(to, from, count, stride);

@@ -1,4 +1,4 @@
-// The register tiles of matrix multiplication.
+// The GEMM microkernels.
 #include <array>
 #include <utility>
 
@@ -7,7 +7,7 @@
 namespace kbay::cpu::KBAY_ISA {
 namespace {
 
-// A tile's sums, one row of b and one element of a have to fit in the registers.
+// A tile's accumulators, one row of b and one element of a must fit in the vector registers.
 constexpr int kStripRows = 6;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int kPanelVectors = 4;
@@ -20,14 +20,14 @@ constexpr int kUnrolling = 4;
 template <class T>
 constexpr Index kPanelCols = kPanelVectors * kWidth<T>;
 
-/// Keeps the compiler from working out every address of a tile ahead, which spills them all.
+/// Keeps the compiler from precomputing every address of a tile, which would spill registers.
 template <class T>
 KBAY_INLINE T opaque(T value) {
   asm("" : "+r"(value));
   return value;
 }
 
-/// The vectors of a tile whose columns fill them all.
+/// Loads and stores for a full vector.
 struct Whole {
   template <class Stored>
   KBAY_INLINE auto read(const Stored* from, bool = true) const {
@@ -39,7 +39,7 @@ struct Whole {
   }
 };
 
-/// A last vector that has only some lanes.
+/// Loads and stores for a partial last vector.
 struct Cut {
   Index lanes;
 
@@ -57,8 +57,8 @@ template <class Stored>
 constexpr Index kNarrowLanes = sizeof(Floats) == 64 && std::is_same_v<Stored, float> ? 8 : 0;
 
 #if defined(__AVX512F__)
-/// As `Cut`, in half a register. Some processors do twice as many of those, and fewer span two
-/// lines.
+/// Like `Cut`, but 256 bits wide. Some CPUs have twice the throughput at that width, and fewer
+/// accesses split a cache line.
 struct Narrow {
   Index lanes;
 
@@ -71,17 +71,17 @@ struct Narrow {
   }
 };
 
-/// As `Narrow`, after whole vectors, with which it shares each element of a.
+/// Like `Narrow`, for a tail after full vectors, whose broadcast of a it reuses.
 struct NarrowEnd : Cut {
   KBAY_INLINE static __m512 multiply_add(__m512 a, __m512 b, __m512 sum) {
-    // Casts between the widths would cost a move each.
+    // Inline assembly, because casts between vector widths would cost a move each.
     asm("vfmadd231ps %t2, %t1, %t0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
   }
 };
 #endif
 
-/// `Rows` by `Vectors` of c, with `Chains` sums for each.
+/// Computes `Rows` x `Vectors` vectors of c, with `Chains` accumulators for each.
 template <int Rows, int Vectors, int Chains = 1, class Stored, class T, class Last>
 KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, Last last) {
   using V = decltype(last.read(b));
@@ -114,7 +114,7 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
     unrolled<Vectors>([&](auto v) {
       const Stored* from = b + v / kPanelVectors * tiling.b_panel + v % kPanelVectors * kWidth<T>;
       row_of_b[v] = part(v).read(from, tiling.b_is_ragged);
-      // A single row has too many vectors to hold them all.
+      // A single-row tile is too wide to keep b in registers, so use each vector at once.
       if constexpr (Rows == 1)
         sums[chain][0][v] = xsimd::fma(V(first), row_of_b[v], sums[chain][0][v]);
     });
@@ -138,7 +138,7 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
       each_sum([&](int row, int v) { sums[0][row][v] += sums[chain + 1][row][v]; });
     });
   } else if (Rows * Vectors >= 4 && k >= 8) {
-    // By the time that the sums are ready, so are their lines of c.
+    // Prefetch c, so that it is in the cache when the sums are ready.
     if (k >= 16)
       each_place([](T* place, int, int v) {
         if (v * sizeof(V) % kCacheLine == 0) __builtin_prefetch(place, 1);
@@ -176,8 +176,8 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
 template <class Stored, int Rows, class T>
 [[gnu::noinline, gnu::flatten]] void whole_panels(const Product& product, const T* a,
                                                   const Stored* b, T* c, Index panels) {
-  const Product tiling = product;  // which no store to c can seem to change
-  // Few rows take several panels at once, to have enough independent sums in flight.
+  const Product tiling = product;  // a local copy, which stores to c cannot alias
+  // With few rows, take several panels at once, for enough accumulators to hide the FMA latency.
   constexpr int kAtOnce = Rows * kPanelVectors >= 6 ? 1 : 8 / (Rows * kPanelVectors);
   if constexpr (kAtOnce > 1) {
     for (; panels >= kAtOnce;
@@ -188,8 +188,8 @@ template <class Stored, int Rows, class T>
     tile<Rows, kPanelVectors>(tiling, a, b, c, Whole{});
 }
 
-/// `count` times `Rows` rows of a, which stay in the first cache, against every panel of b. The
-/// last panel has `Rest` vectors if it is not whole.
+/// Multiplies `count` strips of `Rows` rows of a, each of which stays in L1, with every panel of b.
+/// A partial last panel has `Rest` vectors.
 template <class Stored, int Rows, int Rest, class Last = Cut>
 [[gnu::noinline, gnu::flatten]] void strips(const Product& product, Index first, Index count) {
   using T = Lane<Stored>;
@@ -232,7 +232,7 @@ void multiply(const Product& product) {
   const Strips* const by_rows =
       &kTable[ceil_div(product.cols % kPanelCols<T>, kWidth<T>) * kStripRows];
 
-  // The last two strips share evenly, since a strip of one or two rows is slow.
+  // Balance the last two strips, since a strip of one or two rows is slow.
   Index whole = product.rows / kStripRows;
   if (const Index over = product.rows % kStripRows; whole > 0 && over > 0 && over < 4) --whole;
   if (whole > 0) by_rows[kStripRows - 1](product, 0, whole);
@@ -251,7 +251,8 @@ void pack(void* panels, const void* source, const Block& block) {
   auto* to = static_cast<T*>(panels);
   const auto* b = static_cast<const Stored*>(source);
   const Index depth = block.rows;
-  // Along a few whole rows at a time: the prefetcher follows each, and the writes come in runs.
+  // Copy a few whole rows at a time, so that the prefetcher follows the reads and writes are
+  // contiguous.
   constexpr Index kRows = 8;
   const Index swept = block.col_stride == 1 ? block.cols / kCols * kCols : 0;
   const Index row_stride = block.row_stride;

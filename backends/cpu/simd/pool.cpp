@@ -1,4 +1,4 @@
-// The windows of a pooling that meet no padding.
+// Pooling for windows that do not touch the padding.
 #include <cmath>
 
 #include "simd/vector.hpp"
@@ -8,7 +8,7 @@ namespace {
 
 constexpr Index kStep = kWidth<float>;
 
-/// `count` elements that are `Step` apart. It reads nothing past the last.
+/// Loads `count` elements that are `Step` apart, and reads nothing past the last.
 template <int Step, int... Lane>
 KBAY_INLINE Floats spaced(const float* from, Index count, std::integer_sequence<int, Lane...>) {
   if constexpr (Step == 1) {
@@ -26,7 +26,7 @@ KBAY_INLINE Floats spaced(const float* from, Index count, std::integer_sequence<
 
 template <bool Averages, int Step>
 [[gnu::flatten]] void pool(const Windows& shared) {
-  const Windows windows = shared;  // which no store can seem to change
+  const Windows windows = shared;  // a local copy, which stores cannot alias
   const auto combined = [&](const float* corner, Index count) {
     Floats total(Averages ? 0 : -HUGE_VALF);
     for (Index tap = 0; tap < windows.tap_count; ++tap) {

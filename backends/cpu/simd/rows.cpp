@@ -11,14 +11,14 @@ namespace {
 
 constexpr Index kStep = kWidth<float>;
 
-/// exp(x) for x <= 0. It is 0 below the smallest normal number, which keeps masked scores off the
-/// processor's slow path.
+/// exp(x) for x <= 0. It flushes subnormal results to 0, so that masked scores do not cause slow
+/// subnormal arithmetic.
 KBAY_INLINE Floats decay(Floats x) {
   return exp2(at_least(x * std::numbers::log2e_v<float>, -127));
 }
 
-/// Calls `body(read, write)` for each vector of a row. A last one that is cut short is
-/// filled up with `filler`.
+/// Calls `body(read, write)` for each vector of a row. A partial last vector is padded with
+/// `filler`.
 template <class Body>
 KBAY_INLINE void each_vector(Index count, float filler, Body body) {
   Index i = 0;
@@ -36,11 +36,11 @@ KBAY_INLINE void each_vector(Index count, float filler, Body body) {
   body(read, [&](float* row, Floats values) { store_partial(row + i, values, count - i); });
 }
 
-/// The same, as one pass of a flow. Only a `Last` one may stream.
+/// The same, with prefetching by `hints`. Only the `Last` pass may use non-temporal stores.
 template <bool Last = false, class Body>
 KBAY_INLINE void each_vector(Index count, float filler, MemoryHints* hints, Body body) {
   if (hints == nullptr) return each_vector(count, filler, body);
-  const MemoryHints own = *hints;  // which no store can seem to change
+  const MemoryHints own = *hints;  // a local copy, which stores cannot alias
   std::uintptr_t next = own.next;
   const auto fetching = [&](auto read, auto write) {
     prefetch(std::exchange(next, next + own.step));
@@ -98,7 +98,7 @@ struct Moments {
   double square = 0;
 };
 
-/// Of in * prescale - centre.
+/// The mean and the mean square of in * prescale - centre.
 KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float centre,
                             MemoryHints* hints) {
   Moments found;
@@ -116,19 +116,20 @@ KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float 
   return {found.mean / static_cast<double>(count), found.square / static_cast<double>(count)};
 }
 
-/// Brings a row to a mean square of 1, around its mean if it is `centred`.
+/// Normalizes a row to a mean square of 1, after subtracting its mean if `centred`.
 class Unit {
  public:
   KBAY_INLINE Unit(const float* in, Index count, double eps, bool centred, MemoryHints* hints) {
     double variance = 0;
     for (;;) {
-      // Far from zero the mean's own rounding is large, and the second pass finds what it left.
+      // A large mean has a large rounding error, so the second pass computes the residual mean.
       centre_ = centred ? static_cast<float>(moments(in, count, prescale_, 0, hints).mean) : 0;
       const Moments around = moments(in, count, prescale_, centre_, hints);
       const double rest = centred ? around.mean : 0;
       rest_ = static_cast<float>(rest);
       variance = std::max(around.square - rest * rest, 0.0);
-      // Squares that leave the range of f32 are measured again, on the row times a power of two.
+      // If the squares overflow or underflow f32, start again with the row scaled by a power of
+      // two.
       const bool overflows = !(around.square <= FLT_MAX);
       const bool underflows = variance + eps < 0x1p-100 && std::abs(centre_) < 1;
       if (prescale_ != 1 || !(overflows || underflows)) break;
@@ -152,7 +153,7 @@ class Unit {
   float factor_;
 };
 
-/// Of a[i] * b[i].
+/// The dot product of a and b.
 KBAY_INLINE double sum_of_products(const float* a, const float* b, Index count) {
   double total = 0;
   each_run(count, [&](Index start, Index run) {

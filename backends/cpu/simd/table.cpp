@@ -5,7 +5,7 @@
 
 namespace kbay::cpu::KBAY_ISA {
 
-// Constant data, because no code of this instruction set may run before it has been chosen.
+// constinit, because a dynamic initializer would run this ISA's code on a CPU that may lack it.
 extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
                                         sizeof(Floats),
                                         map_for,

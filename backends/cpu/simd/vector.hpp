@@ -105,7 +105,7 @@ KBAY_INLINE Words load_words(const void* from) {
 }
 KBAY_INLINE void store_words(void* to, Words words) {
   const __m128i extended =
-      _mm_srai_epi32(_mm_slli_epi32(words, 16), 16);  // or the packing would saturate
+      _mm_srai_epi32(_mm_slli_epi32(words, 16), 16);  // sign-extend, or the pack would saturate
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi32(extended, extended));
 }
 KBAY_INLINE Floats load(const Float16* from) {
@@ -141,7 +141,7 @@ KBAY_INLINE void store(T* to, Vector<T> values) {
   values.store_unaligned(to);
 }
 
-/// A store past the caches, to an aligned address.
+/// A non-temporal store. The address must be aligned.
 template <class T>
 KBAY_INLINE void stream(T* to, Vector<T> values) {
 #if defined(__AVX512F__)
@@ -149,7 +149,7 @@ KBAY_INLINE void stream(T* to, Vector<T> values) {
 #elif defined(__AVX2__)
   _mm256_stream_ps(reinterpret_cast<float*>(to), xsimd::bitwise_cast<float>(values));
 #elif defined(__aarch64__)
-  store(to, values);  // Arm cores notice a stream of stores by themselves
+  store(to, values);  // Arm cores detect streaming stores in hardware
 #else
   _mm_stream_ps(reinterpret_cast<float*>(to), xsimd::bitwise_cast<float>(values));
 #endif
@@ -177,7 +177,7 @@ inline void finish_streaming() {
 #endif
 }
 
-/// Whether part of a vector is read about as fast as a whole one.
+/// Whether masked loads make a partial vector about as fast as a full one.
 #if defined(__AVX512F__)
 template <class Stored>
 constexpr bool kIsMasked = true;
@@ -215,7 +215,7 @@ template <class Stored>
 void copy_masked(Stored* to, const Stored* from, Index count, bool loads);
 #endif
 
-/// At most as many elements as a vector holds, followed by zeros.
+/// Loads `count` elements, at most one vector, and zeroes the remaining lanes.
 template <class Stored>
 KBAY_INLINE Vector<Lane<Stored>> load_partial(const Stored* from, Index count) {
   Stored padded[kWidth<Lane<Stored>>] = {};

@@ -1,5 +1,5 @@
-// cuda/cublaslt: a matmul, then perhaps a bias, then perhaps an activation; or a matmul, the
-// gradient of a GELU, and perhaps that of a bias.
+// cuda/cublaslt: a matmul with an optional bias and activation, or a matmul followed by a GELU
+// gradient and an optional bias gradient.
 #include <fmt/format.h>
 
 #include <ops/basic.hpp>
@@ -21,11 +21,11 @@ struct Match {
 
 Operand operand(const sdk::Graph& graph, int id) { return {id, graph.tensor(id)}; }
 
-// Kernels are known to fault on a bias that is less aligned, whatever the heuristics are told.
+// Some kernels fault on a less aligned bias, whatever alignment the heuristics are given.
 constexpr Index kBiasAlignment = 16;
 
-/// Adds `node`, which reads the product's result once, to the epilogue if it can be. `is_needed`
-/// says that the result so far has to be in memory too.
+/// Adds `node`, which reads the product's result once, to the epilogue if possible. `is_needed`
+/// means that the current result has other consumers, and must be stored too.
 bool extend(Product& product, const sdk::Graph& graph, int node, bool is_needed) {
   const auto inputs = sdk::inputs(graph.node(node));
   const Operand other =
@@ -71,7 +71,7 @@ std::optional<Match> extended(const sdk::Graph& graph, Match match, int node) {
   return match;
 }
 
-/// The matmul alone, and then with each further part of its epilogue.
+/// The matmul alone, followed by each successively longer epilogue.
 std::vector<Match> matches(const sdk::Graph& graph) {
   const kbay_node& matmul = graph.node(0);
   std::vector<Match> found{{{0},
@@ -88,7 +88,7 @@ void offer(const sdk::Proposal& proposal, const Match& match, sdk::Offer base) {
   const kbay_device_info& device = *proposal.target.device;
   const bool tf32 = may_use_tf32(graph, proposal.target);
   const Activation activation = match.product.activation;
-  // NVIDIA states no accuracy for this epilogue, so it cannot stand in for f32's or f64's GELU.
+  // NVIDIA documents no accuracy for the GELU epilogue, so it is not used for strict f32 or f64.
   if (activation >= Activation::gelu_tanh && !tf32 && !sdk::is_half(graph.output(0).dtype)) return;
   const std::optional<Gemm> gemm = lower(match.product);
   if (!gemm) return;
@@ -105,7 +105,7 @@ void offer(const sdk::Proposal& proposal, const Match& match, sdk::Offer base) {
   }
 }
 
-/// For a product that is large enough to pay for copies of the operands that `needs_copy`.
+/// Offers the matmul with dense copies of the operands that `needs_copy` selects, at their cost.
 void offer_with_copies(const sdk::Proposal& proposal, Match match,
                        bool (*needs_copy)(const kbay_tensor&)) {
   const kbay_device_info& device = *proposal.target.device;

@@ -10,7 +10,7 @@
 namespace kbay::cuda::cublaslt {
 namespace {
 
-constexpr std::uint64_t kMostWorkspace = std::uint64_t{32} << 20;  // what Hopper's kernels want
+constexpr std::uint64_t kMostWorkspace = std::uint64_t{32} << 20;  // recommended for Hopper
 
 void check(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) [[likely]]
@@ -21,7 +21,7 @@ void check(cublasStatus_t status, const char* call) {
   throw sdk::Failure(code, fmt::format("{}: {}", call, cublasLtGetStatusString(status)));
 }
 
-/// The type of `value` has to be the one that the header gives for the attribute.
+/// `value` must have exactly the type that cublasLt.h documents for the attribute.
 template <class Setter, class Descriptor, class Attribute, class Value>
 void set(Setter setter, Descriptor& descriptor, Attribute attribute, Value value) {
   check(setter(&descriptor, attribute, static_cast<const void*>(&value), sizeof value),
@@ -95,7 +95,7 @@ class Matmul : public sdk::Kernel {
       if (dtype_ == KBAY_F64) return &kDoubles[which];
       return &kFloats[which];
     };
-    // It holds pointers, so threads cannot share one.
+    // The descriptor holds this run's pointers, so threads cannot share one.
     cublasLtMatmulDescOpaque_t operation;
     const auto address = [&](int id) { return id < 0 ? nullptr : sdk::address(run.buffers[id]); };
     describe(operation, address(bias_), address(aux_));
@@ -162,11 +162,11 @@ class Matmul : public sdk::Kernel {
     align(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
           std::min({gemm_.d.alignment, bias_alignment, aux_alignment}));
     set(put, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace);
-    // The other schemes of split-K round their partial sums to the output's type.
+    // The other split-K reduction schemes round partial sums to the output dtype.
     set(put, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
 
-    // NVIDIA_TF32_OVERRIDE in the environment could otherwise turn it on.
+    // NVIDIA_TF32_OVERRIDE in the environment could otherwise enable TF32.
     if (dtype_ == KBAY_F32 && !tf32_)
       set(put, preference, CUBLASLT_MATMUL_PREF_IMPL_MASK,
           std::uint64_t{~CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32});
@@ -180,7 +180,7 @@ class Matmul : public sdk::Kernel {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &a_, &b_, &d_, &d_, &preference,
                                        2 * kHeuristics, ranking.data(), &count);
-    // That is also its answer to a bias on a product with a side of 1.
+    // INVALID_VALUE means "no algorithm" too: it is returned for a bias when M or N is 1.
     if (status != CUBLAS_STATUS_INVALID_VALUE) check(status, "cublasLtMatmulAlgoGetHeuristic");
     ranking.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
     const Index depth = gemm_.a.transposed ? gemm_.a.rows : gemm_.a.columns;
@@ -200,7 +200,7 @@ class Matmul : public sdk::Kernel {
   std::uint32_t epilogue_;
   int bias_;
   int aux_;
-  // cuBLASLt only reads these, through pointers that are not const.
+  // mutable because cuBLASLt takes non-const pointers, though it only reads these.
   mutable cublasLtMatrixLayoutOpaque_t a_{};
   mutable cublasLtMatrixLayoutOpaque_t b_{};
   mutable cublasLtMatrixLayoutOpaque_t d_{};

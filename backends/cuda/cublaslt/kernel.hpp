@@ -8,7 +8,7 @@ namespace kbay::cuda::cublaslt {
 
 constexpr int kHeuristics = 4;
 
-/// With the algorithm that is at place `heuristic` in cuBLASLt's ranking.
+/// `heuristic` is the index of the algorithm in cuBLASLt's ranking.
 std::unique_ptr<sdk::Kernel> make_kernel(const Product& product, const Gemm& gemm, bool tf32,
                                          int heuristic, const kbay_target& target);
 

@@ -8,7 +8,7 @@ namespace {
 using codegen::Loop;
 using codegen::Loops;
 
-/// The operands in the strides of a Loop.
+/// The index of each operand in Loop::strides.
 enum : std::size_t { kLeft, kRight, kResult, kBias, kOperands };
 
 constexpr Index kLongestBatch = 65535;
@@ -18,16 +18,16 @@ struct Axis {
   Index stride;
 };
 
-/// The leading dimension of a matrix whose columns run along `inner`, or 0 if they do not.
+/// The leading dimension of a matrix that is contiguous along `inner`, or 0 if it is not.
 Index leading(Axis inner, Axis outer) {
   if (inner.size > 1 && inner.stride != 1) return 0;
   const Index distance = outer.size == 1 ? inner.size : outer.stride;
   return distance >= inner.size && outer.size <= INT_MAX ? distance : 0;
 }
 
-/// A matrix that is used with these rows and columns.
+/// Describes the operand as a column-major matrix, transposed if necessary, or returns nullopt.
 std::optional<Matrix> matrix(const Operand& operand, Axis rows, Axis columns) {
-  // Before 13.1.1, cuBLAS is wrong where the leading dimension's bytes overflow 32 bits.
+  // Before 13.1.1, cuBLAS gives wrong results if the leading dimension in bytes overflows 32 bits.
   const auto fits = [&](Index distance) {
     return distance > 0 && distance * sdk::size_of(operand.tensor.dtype) <= INT_MAX;
   };
@@ -63,7 +63,7 @@ struct Nest {
     k = {left.shape[last], {left.strides[last], right.strides[last - 1], 0, 0}};
   }
 
-  /// Many of cuBLASLt's kernels take the batch as a grid's height, which is limited.
+  /// Many cuBLASLt kernels map the batch to a grid dimension that is limited to 65535.
   void split_long_batches() {
     for (std::size_t i = 0; i < batch.size(); ++i) {
       Index part = std::min(batch[i].size, kLongestBatch);
@@ -86,7 +86,7 @@ struct Nest {
   }
 };
 
-/// `rows` and `columns` are D's. A is the operand `first`, which varies along the rows.
+/// Lowers with the operand `first` as A, which varies along the rows of D.
 std::optional<Gemm> orient(const Product& product, Nest nest, std::size_t first) {
   const std::size_t second = first == kLeft ? kRight : kLeft;
   const Loop& rows = first == kLeft ? nest.m : nest.n;
@@ -101,14 +101,14 @@ std::optional<Gemm> orient(const Product& product, Nest nest, std::size_t first)
   const std::optional<Matrix> d = view(kResult, rows, columns);
   if (!a || !b || !d || d->transposed) return std::nullopt;
 
-  // The bias is one packed value for each row of D.
+  // The bias must be a contiguous vector with one value per row of D.
   const auto varies = [](const Loop& loop) { return loop.size > 1 && loop.strides[kBias] != 0; };
   if (product.bias && ((rows.size > 1 && rows.strides[kBias] != 1) || varies(columns) ||
                        std::any_of(nest.batch.begin(), nest.batch.end(), varies))) {
     return std::nullopt;
   }
 
-  // The longest axis that cuBLASLt can stride over is its batch. D's matrices may not interleave.
+  // The longest eligible axis becomes the strided batch. The matrices of D must not interleave.
   nest.split_long_batches();
   Loop strided{1, std::vector<Index>(kOperands)};
   for (Loop& loop : nest.batch) {
@@ -134,7 +134,7 @@ std::optional<Gemm> orient(const Product& product, Nest nest, std::size_t first)
   return gemm;
 }
 
-// The aux matrix is given the layout of D, and a bias gradient is summed within one matrix.
+// The aux matrix must have the layout of D, and a bias gradient cannot be summed across a batch.
 bool takes_aux(const Gemm& gemm, const Product& product) {
   const kbay_tensor& aux = product.aux->tensor;
   const kbay_tensor& result = product.result.tensor;

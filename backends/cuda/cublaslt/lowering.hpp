@@ -1,4 +1,4 @@
-// A matmul as cuBLASLt's column-major D = epilogue(op(A) op(B) + bias). It calls no library.
+// Lowers a matmul to cuBLASLt's column-major D = epilogue(op(A) op(B) + bias), without calling it.
 #pragma once
 
 #include <codegen/loops.hpp>
@@ -9,7 +9,7 @@ namespace kbay::cuda::cublaslt {
 
 using codegen::Index;
 
-/// One of the step's tensors, or a layout that it could be given.
+/// One of the step's tensors, with its current layout or one that an offer would request.
 struct Operand {
   int id = 0;
   kbay_tensor tensor{};
@@ -22,14 +22,14 @@ struct Product {
   Operand left;
   Operand right;
   Operand result;
-  /// After gelu_tanh_grad it is not added, and is written: the sum of the result.
+  /// With gelu_tanh_grad this is an output instead: the bias gradient, a sum over the result.
   std::optional<Operand> bias{};
   Activation activation = Activation::none;
-  /// The argument of the GELU, which gelu_tanh writes too and gelu_tanh_grad reads.
+  /// The GELU's input. gelu_tanh writes it as a second output, and gelu_tanh_grad reads it.
   std::optional<Operand> aux{};
 };
 
-/// As it is stored, before any transposition.
+/// A column-major matrix as it is stored, before op() transposes it.
 struct Matrix {
   int id = 0;
   bool transposed = false;
@@ -37,7 +37,7 @@ struct Matrix {
   Index columns = 0;
   Index leading = 0;
   Index batch_stride = 0;
-  Index alignment = 0;  ///< bytes, of every column in every call
+  Index alignment = 0;  ///< in bytes; holds for every column in every call
 };
 
 struct Gemm {
@@ -45,13 +45,14 @@ struct Gemm {
   Matrix b;
   Matrix d;
   Index batch = 1;
-  /// Batch axes that one stride cannot cover, with the strides of A, B and D. Each place is a call.
+  /// Batch axes that the strided batch cannot cover, with the strides of A, B and D. Each iteration
+  /// is a separate cublasLtMatmul call.
   codegen::Loops calls{};
 };
 
-/// Whether cuBLASLt can address the last two axes as they lie.
+/// Whether cuBLASLt can use the last two axes without a copy.
 bool is_matrix(const kbay_tensor& tensor);
-/// Nothing, if the layouts rule it out.
+/// Returns nullopt if cuBLASLt cannot handle the layouts.
 std::optional<Gemm> lower(const Product& product);
 
 }  // namespace kbay::cuda::cublaslt

@@ -1,5 +1,5 @@
-// Fused attention on the half types. Kernels of our own turn a mask into cuDNN's bias, check the
-// lengths, and give zeros to the queries that see no key.
+// Fused attention for f16 and bf16. Our own kernels turn a mask into cuDNN's bias, validate the
+// lengths, and zero the results of fully masked queries.
 #include <climits>
 #include <codegen/sweep.hpp>
 #include <ops/sequence.hpp>
@@ -17,7 +17,7 @@ using codegen::Binding;
 using codegen::Index;
 using sdk::kAbsent;
 
-/// The op, and what it keeps in front of cuDNN's own workspace.
+/// Lowers the op to cuDNN. Its bias and length buffers precede cuDNN's own workspace.
 class Lowering {
  public:
   explicit Lowering(const sdk::Graph& graph)
@@ -40,7 +40,7 @@ class Lowering {
     if (op_.length != kAbsent) counts_bytes_ = rounded_up(4 * q_.shape[0], KBAY_BUFFER_ALIGNMENT);
   }
 
-  /// Or null.
+  /// The reason why cuDNN cannot run the op, or null.
   [[nodiscard]] const char* obstacle(const kbay_device_info& device) const {
     if (const char* common =
             attention_obstacle(graph_, op_, {op_.q, op_.k, op_.v, op_.result}, device))
@@ -69,7 +69,7 @@ class Lowering {
                               {tensor.strides, tensor.strides + 4}});
       if (!is_result) operation.inputs.push_back(id);
     };
-    // One tensor may be several of q, k and v, so each gets a number of its own.
+    // q, k and v may be the same tensor, so each gets a new id.
     int next = graph_.tensor_count();
     for (const int id : {op_.q, op_.k, op_.v}) add(next++, graph_.tensor(id), q_.dtype);
     if (op_.mask != kAbsent) add(next, bias_, q_.dtype);
@@ -82,7 +82,7 @@ class Lowering {
     return made;
   }
 
-  /// Of the tensors that `fusion` numbers after the graph's.
+  /// The addresses of the extra tensors that `fusion` creates, in the order of their ids.
   [[nodiscard]] std::vector<Binding> places() const {
     return {{op_.q},
             {op_.k},
@@ -168,7 +168,7 @@ class Lowering {
   Index keys_;
   kbay_tensor bias_{};
   Index bias_bytes_ = 0;
-  Index counts_bytes_ = 0;  // of the queries' counts, and again of the keys'
+  Index counts_bytes_ = 0;  // size of each of the query-length and key-length buffers
 };
 
 class Guarded : public sdk::Kernel {
@@ -209,7 +209,7 @@ class Guarded : public sdk::Kernel {
 }  // namespace
 
 void propose_attention(const sdk::Proposal& proposal) {
-  constexpr double kSlowdown = 1.5;  // against a matmul; a guess
+  constexpr double kSlowdown = 1.5;  // relative to a matmul's FLOP rate; a guess
   const kbay_device_info& device = *proposal.target.device;
   if (const char* obstacle = Lowering(proposal.graph).obstacle(device))
     return proposal.decline(obstacle);

@@ -1,5 +1,5 @@
-// attention_grad on the half types. cuDNN's backward pass needs the result and each row's
-// log-sum-exp, so its forward pass runs first, into the workspace.
+// attention_grad for f16 and bf16. cuDNN's backward pass needs the forward result and each row's
+// log-sum-exp, so the forward pass is first recomputed into the workspace.
 #include <cudnn.h>
 
 #include <codegen/program.hpp>
@@ -29,16 +29,17 @@ const char* obstacle(const sdk::Graph& graph, const sdk::Attention& op,
     return "its gradient is used only for several queries, and a causal one for as many as keys";
   if (architecture_of(device) == 90 && k.shape[2] % 128 == 64)
     return "on sm_90 its gradient is reported to give NaN where the keys end at half a tile";
-  // The frontend puts cuDNN's workspace straight after a float for each query.
+  // The frontend puts cuDNN's workspace right after one float per query, which could misalign it.
   if (q.shape[0] * q.shape[1] * q.shape[2] % 4 != 0)
     return "its gradient is used only where all heads' queries are a multiple of 4";
-  // The frontend would then copy lengths from the host in every run, which cannot be recorded.
+  // The frontend would then copy lengths from the host on every run, which CUDA graphs cannot
+  // capture.
   return cudnnGetVersion() <= 91500 && k.shape[2] % 128 != 0
              ? "this cuDNN needs a multiple of 128 keys"
              : nullptr;
 }
 
-/// The two passes. One tensor may be several operands, so all get numbers after the graph's.
+/// The forward and backward cuDNN graphs. Operands may be the same tensor, so each gets a new id.
 class Passes {
  public:
   Passes(const sdk::Graph& graph, const kbay_device_info& device) : first_(graph.tensor_count()) {
@@ -71,7 +72,7 @@ class Passes {
   Fusion forward;
   Fusion backward;
   std::vector<Binding> places;
-  Index own_bytes = 0;  ///< in front of cuDNN's workspace
+  Index own_bytes = 0;  ///< our buffers, which precede cuDNN's workspace
 
  private:
   enum Role { kQ, kK, kV, kDy, kDq, kDk, kDv, kResult, kStatistics };
@@ -101,7 +102,7 @@ class Gradient : public sdk::Kernel {
  public:
   explicit Gradient(const kbay_step& step)
       : tensors_(step.graph->tensor_count), passes_(sdk::Graph(*step.graph), *step.target->device) {
-    // The knobs are the backward pass's. The forward one takes cuDNN's first choice.
+    // The step's knobs configure the backward pass. The forward pass uses cuDNN's first choice.
     const std::string knobs =
         configurations(passes_.forward, step.target->device->details)[0].knobs;
     kbay_step first = step;
@@ -136,7 +137,7 @@ class Gradient : public sdk::Kernel {
 }  // namespace
 
 void propose_attention_gradient(const sdk::Proposal& proposal) {
-  constexpr double kSlowdown = 2;  // against a matmul, with the forward pass; a guess
+  constexpr double kSlowdown = 2;  // relative to a matmul, including the forward pass; a guess
   const kbay_device_info& device = *proposal.target.device;
   const sdk::Attention op(proposal.graph);
   if (const char* reason = obstacle(proposal.graph, op, device)) return proposal.decline(reason);
@@ -146,7 +147,7 @@ void propose_attention_gradient(const sdk::Proposal& proposal) {
       relayout, {op.q, op.k, op.v, op.dy, node.outputs[0], node.outputs[1], node.outputs[2]},
       kSlowdown * op.flops(proposal.graph), device);
   const Passes passes(relayout.graph(), device);
-  offer.notes = KBAY_NOTE_NONDETERMINISTIC;  // it adds up the queries' gradient with atomics
+  offer.notes = KBAY_NOTE_NONDETERMINISTIC;  // cuDNN accumulates dq with atomics
   offer.workspace_bytes = passes.own_bytes;
   offer_configurations(proposal, passes.backward, offer);
 }

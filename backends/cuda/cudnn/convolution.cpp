@@ -10,7 +10,7 @@
 namespace kbay::cuda::cudnn {
 namespace {
 
-/// All but the broadcast operands of the pointwise ops, such as a bias.
+/// Makes every 4-D tensor channels-last, except broadcast pointwise operands such as a bias.
 void make_channels_last(RelayoutGraph& relayout) {
   const sdk::Graph graph = relayout.graph();
   for (int id = 0; id < graph.tensor_count(); ++id) {
@@ -21,7 +21,7 @@ void make_channels_last(RelayoutGraph& relayout) {
   }
 }
 
-/// cuDNN's manual promises fusions only where every pixel is whole vectors.
+/// cuDNN documents fusion only for channel counts that are a multiple of 16 bytes.
 bool may_fuse(const sdk::Graph& graph, const sdk::Convolution& op) {
   const kbay_tensor& w = graph.tensor(op.w);
   const std::int64_t vector = kAlignment / sdk::size_of(w.dtype);
@@ -37,7 +37,7 @@ Fusion lowered(const sdk::Graph& graph, const sdk::Nodes& nodes, const kbay_targ
   return *fusion;
 }
 
-/// A plan whose constant weights are brought to channels-last once.
+/// Wraps a cuDNN plan whose constant weights are converted to channels-last once.
 class WithPacking : public sdk::Kernel {
  public:
   WithPacking(std::unique_ptr<sdk::Kernel> plan, const sdk::Graph& graph, int weights,

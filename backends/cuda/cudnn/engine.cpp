@@ -13,7 +13,7 @@ namespace cudnn {
 void offer_configurations(const sdk::Proposal& proposal, const Fusion& fusion,
                           const sdk::Offer& offer) try {
   const bool exact = std::ranges::all_of(fusion.operations, [](const Operation& operation) {
-    // Attention has no step that drops a NaN, but may meet one in a cache beyond its length.
+    // Attention propagates NaN correctly, but with lengths it may read NaN in the unused KV cache.
     if (operation.op.starts_with("attention")) return !operation.attention.has_counts;
     return operation.window ||
            sdk::is_one_of(operation.op, {"matmul", "add", "sub", "mul", "neg", "cast", "sum"});
@@ -28,8 +28,8 @@ void offer_configurations(const sdk::Proposal& proposal, const Fusion& fusion,
     proposal.offer(configured);
   }
 } catch (const sdk::Failure& failure) {
-  // With no driver the device is only described. cuDNN has accepted the graph, and cannot rank
-  // engines.
+  // Without a driver, the device is only a description. cuDNN has accepted the graph, but cannot
+  // rank its engines.
   const std::string_view reason = failure.what();
   if (reason.find("libcuda == nullptr") == std::string_view::npos)
     return proposal.decline(failure.what());

@@ -21,12 +21,12 @@ void require(cudnnStatus_t status, const char* call) {
 }
 
 struct Handle {
-  std::mutex mutex;  // a handle serves one thread at a time
+  std::mutex mutex;  // a cuDNN handle is not thread-safe
   cudnnHandle_t raw = nullptr;
   Handle() { require(cudnnCreate(&raw), "cudnnCreate"); }
 };
 
-/// Building takes long, and should not hold up runs.
+/// A second handle, so that slow plan builds do not block runs.
 struct BuildingHandle : Handle {};
 
 fe::DataType_t type_of(kbay_dtype dtype) {
@@ -87,13 +87,13 @@ class Graph : public fe::graph::Graph {
     return std::ranges::count(plans.numeric_notes[index], note) > 0;
   }
 
-  /// Nothing, for a configuration that is not supported or that rounds more than we allow.
+  /// Returns nullopt for a configuration that is unsupported or less accurate than we allow.
   std::optional<Configuration> configuration(std::int64_t index,
                                              const fe::ManagedOpaqueDescriptor& raw) {
     using enum fe::NumericalNote_t;
     Configuration found{.knobs = "", .nondeterministic = has_note(index, NONDETERMINISTIC)};
     const auto has = [&](fe::NumericalNote_t note) { return has_note(index, note); };
-    // An engine that calls cuBLASLt may not be captured.
+    // An engine that calls cuBLASLt may not support CUDA graph capture.
     if (std::ranges::count(plans.behavior_notes[index], fe::BehaviorNote_t::CUBLASLT_DEPENDENCY) >
         0)
       return std::nullopt;
@@ -148,7 +148,7 @@ class Graph : public fe::graph::Graph {
     return conv_wgrad(b, a, sliding<fe::graph::Conv_wgrad_attributes>(window));
   }
 
-  // The composite form is the one that every cuDNN 9 has.
+  // The composite implementation is the one that every cuDNN 9 release has.
   std::vector<Value> attend(const Operation& operation, const std::vector<Value>& inputs) {
     const Attending& how = operation.attention;
     fe::graph::SDPA_attributes attributes;
@@ -166,7 +166,7 @@ class Graph : public fe::graph::Graph {
     return {results.begin(), results.end()};
   }
 
-  /// From q, k, v, the result, its gradient and the statistics.
+  /// The inputs are q, k, v, the forward result, its gradient and the softmax statistics.
   std::vector<Value> attend_backwards(const Attending& how, const std::vector<Value>& in) {
     fe::graph::SDPA_backward_attributes attributes;
     attributes.set_attn_scale(static_cast<float>(how.scale)).set_causal_mask(how.causal_from_first);
@@ -219,7 +219,7 @@ class Plan : public sdk::Kernel {
       require(graph_.create_execution_plan(sdk::knob(knobs, "engine"), choices), KBAY_UNSUPPORTED);
       require(graph_.build_plan_at_index(0), KBAY_UNSUPPORTED);
     }
-    // Otherwise the first run would do this, which two threads could enter together.
+    // Otherwise the first run would do this lazily, and two threads could race on it.
     require(graph_.prepare_variant_pack_template());
     require(graph_.get_workspace_size_plan_at_index(0, workspace_bytes_));
   }
@@ -229,7 +229,7 @@ class Plan : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     std::unordered_map<std::int64_t, void*> addresses;
     for (const int id : in_memory_) addresses[uid_of(id)] = sdk::address(run.buffers[id]);
-    // Some engines add into a sum with atomics, and leave its start to the caller.
+    // Some engines accumulate a sum with atomics, and expect the caller to zero it.
     if (sum_) {
       check(
           cudaMemsetAsync(addresses[uid_of(sum_->id)], 0,
@@ -240,7 +240,7 @@ class Plan : public sdk::Kernel {
     require(cudnnSetStream(handle_.raw, stream_of(run.stream)), "cudnnSetStream");
     fe::error_t status =
         graph_.execute_plan_at_index(handle_.raw, addresses, sdk::address(run.workspace), 0);
-    // The handle outlives the stream.
+    // Reset the stream, since the handle outlives it.
     require(cudnnSetStream(handle_.raw, nullptr), "cudnnSetStream");
     require(status);
   }

@@ -1,4 +1,4 @@
-// All use of cudnn-frontend, whose headers are too heavy for more than one source file.
+// Wraps all use of cudnn-frontend, whose headers are too slow to compile more than once.
 #pragma once
 
 #include <kbay/sdk/engine.hpp>
@@ -8,7 +8,7 @@
 
 namespace kbay::cuda::cudnn {
 
-/// cuDNN's own description of a GPU, with which its heuristics need no device.
+/// cuDNN's serialized device properties, with which its heuristics can run without the GPU.
 std::string describe_device(int gpu);
 
 struct Configuration {
@@ -17,7 +17,7 @@ struct Configuration {
   std::int64_t workspace_bytes = 0;
 };
 
-/// The first few from the heuristics, and then from the fallback list. Fails if there are none.
+/// The top few heuristic configurations, followed by some fallbacks. Throws if there are none.
 std::vector<Configuration> configurations(const Fusion& fusion, const char* device_description);
 
 std::unique_ptr<sdk::Kernel> make_kernel(const Fusion& fusion, const kbay_step& step);

@@ -17,7 +17,8 @@ struct Layout {
   Sizes strides;
 };
 
-/// Strides along the axes of `shape`, as a packed tensor of rank 3.
+/// Describes a tensor as a packed rank-3 cuDNN tensor, or returns nullopt if its strides do not
+/// fit.
 std::optional<Layout> packed(sdk::Sizes shape, sdk::Sizes strides, bool may_transpose) {
   const std::size_t last = shape.size() - 1;
   const auto extent = [&](std::size_t axis) { return strides[axis] == 0 ? 1 : shape[axis]; };
@@ -47,7 +48,7 @@ std::optional<Layout> in_memory(const kbay_tensor& tensor, bool may_transpose = 
   return packed(sdk::shape(tensor), sdk::strides(tensor), may_transpose);
 }
 
-/// As a packed channels-last tensor, which may be one value for each channel.
+/// Describes a tensor as packed channels-last. It may also be one broadcast value per channel.
 std::optional<Layout> packed_image(const kbay_tensor& tensor) {
   Layout layout{Sizes(4), Sizes(4)};
   Index stride = 1;
@@ -64,7 +65,8 @@ std::optional<Layout> packed_image(const kbay_tensor& tensor) {
 
 bool holds_images(const sdk::Graph& graph) { return graph.op(0) != "matmul"; }
 
-/// Whether it is an operand of a matmul: whole, with every row or column aligned.
+/// Whether cuDNN accepts it as a matmul operand: no broadcast rows or columns, and each one
+/// aligned.
 bool is_matrix(const kbay_tensor& tensor) {
   const std::optional<Layout> layout = in_memory(tensor, true);
   return layout && layout->sizes[1] == tensor.shape[tensor.rank - 2] &&
@@ -78,13 +80,13 @@ bool is_commutative(std::string_view op) {
   return sdk::is_one_of(op, {"add", "mul", "maximum", "minimum"});
 }
 
-/// The operand that goes first: the matmul's result, or else one that is not broadcast.
+/// The operand to pass first: the matmul's result, or else one that is not broadcast.
 int leading_operand(const sdk::Graph& graph, int node) {
   if (!is_commutative(graph.op(node))) return 0;
   return graph.input(node, 0).producer < 0 || graph.input(node, 1).producer == 0 ? 1 : 0;
 }
 
-// Neither tanh nor gelu_tanh: cuDNN computes them with an instruction that is good for 11 bits.
+// tanh and gelu_tanh are excluded, because cuDNN computes them with only about 11 bits of accuracy.
 bool may_follow(const sdk::Graph& graph, int node) {
   if (!graph.matches(node, {"cast"}, {"dtype"}) &&
       !graph.matches(node, {"add", "sub", "mul", "div", "maximum", "minimum", "neg", "abs", "sqrt",

@@ -1,8 +1,7 @@
-// Nodes as a cuDNN operation graph. It calls no library.
-//
-// cuDNN builds plans for some graphs that its manual rules out, so this is our own list of what
-// is allowed: one matmul or convolution on packed tensors, pointwise ops on its result, and after a
-// matmul perhaps a final sum.
+// Lowers nodes to a description of a cuDNN operation graph, without calling cuDNN.
+// cuDNN builds plans for some graphs that its manual rules out, so we keep our own allowlist: one
+// matmul or convolution on packed tensors, pointwise ops on its result, and after a matmul an
+// optional final sum.
 #pragma once
 
 #include <ops/image.hpp>
@@ -18,12 +17,13 @@ struct Tensor {
   int id = 0;  ///< in the step's graph
   Kind kind = Kind::input;
   kbay_dtype dtype = 0;
-  Sizes sizes{};  ///< of rank 3 after a matmul and else 4, with 1 where it is broadcast or reduced
+  Sizes sizes{};  ///< rank 3 in a matmul graph, else 4; 1 on broadcast or reduced axes
   Sizes strides{};
   float literal = 0;
 };
 
-/// Its inputs are q, k and v, any bias, and any counts of queries and of keys.
+/// The options of attention. Its inputs are q, k, v, an optional bias, and optional query and key
+/// lengths.
 struct Attending {
   double scale = 1;
   bool causal_from_first = false;
@@ -36,29 +36,28 @@ struct Operation {
   std::string op;
   std::vector<int> inputs;
   int output = 0;
-  std::optional<sdk::Window> window{};  ///< of a convolution
+  std::optional<sdk::Window> window{};  ///< set only for a convolution
   Attending attention{};
-  std::vector<int>
-      further_outputs{};  ///< the statistics of attention, or the gradients for k and v
+  std::vector<int> further_outputs{};  ///< the softmax statistics of attention, or dk and dv
 };
 
 struct Fusion {
   std::vector<Tensor> tensors{};
   std::vector<Operation> operations{};
-  bool strict = false;   ///< f32 may not go through the tensor cores
-  int architecture = 0;  ///< such as 90, which attention has to be told
+  bool strict = false;   ///< f32 must not use tensor cores (TF32)
+  int architecture = 0;  ///< the SM version, such as 90, which attention needs
 };
 
-/// Every tensor in memory is aligned to so many bytes.
+/// The alignment in bytes that every non-virtual tensor needs.
 constexpr std::int64_t kAlignment = 16;
 
 /// Node 0, with the pointwise ops that could be fused to it.
 sdk::Nodes followers(const sdk::Graph& graph);
-/// Why node 0, a matmul, cannot start a fusion; or "".
+/// The reason why node 0, a matmul, cannot start a fusion, or "" if it can.
 std::string matmul_obstacle(const sdk::Graph& graph, const kbay_target& target);
 /// The sets of nodes that could be fused to a matmul, the largest first.
 std::vector<sdk::Nodes> fusable_sets(const sdk::Graph& graph);
-/// Nothing, if a layout rules it out.
+/// Returns nullopt if cuDNN cannot handle a layout.
 std::optional<Fusion> lower(const sdk::Graph& graph, const sdk::Nodes& nodes);
 
 }  // namespace kbay::cuda::cudnn

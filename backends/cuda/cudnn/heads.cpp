@@ -12,7 +12,7 @@ using Index = std::int64_t;
 constexpr Index kWidestHead = 256;
 constexpr Index kLongestGridSide = 65535;
 
-/// PyTorch's issue 193893 shows wrong results there.
+/// Whether this cuDNN and GPU give wrong results for a single query (PyTorch issue 193893).
 bool decodes_wrongly(const kbay_device_info& device) {
   const int architecture = architecture_of(device);
   return architecture >= 100 && architecture < 120 && cudnnGetVersion() >= 91900 &&

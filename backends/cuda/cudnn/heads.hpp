@@ -1,4 +1,4 @@
-// What cuDNN asks of the operands of attention and of its gradient.
+// cuDNN's requirements for the operands of attention and its gradient.
 #pragma once
 
 #include <ops/sequence.hpp>
@@ -8,18 +8,18 @@
 
 namespace kbay::cuda::cudnn {
 
-constexpr std::int64_t kVector = kAlignment / 2;  ///< elements
+constexpr std::int64_t kVector = kAlignment / 2;  ///< f16 or bf16 elements per 16 bytes
 
 inline std::int64_t rounded_up(std::int64_t count, std::int64_t step) {
   return (count + step - 1) / step * step;
 }
 
-/// Such as 90.
+/// The SM version, such as 90.
 int architecture_of(const kbay_device_info& device);
-/// Or null. `heads` are tensors [B,H,S,D].
+/// The reason why cuDNN cannot run the op, or null. `heads` has the ids of its [B,H,S,D] tensors.
 const char* attention_obstacle(const sdk::Graph& graph, const sdk::Attention& op,
                                const std::vector<int>& heads, const kbay_device_info& device);
-/// Node 0, with a dense layout for each of `heads` whose rows are not aligned.
+/// An offer for node 0 that requests a dense layout for each of `heads` whose rows are misaligned.
 sdk::Offer offer_on_aligned_rows(RelayoutGraph& relayout, const std::vector<int>& heads,
                                  double flops, const kbay_device_info& device);
 

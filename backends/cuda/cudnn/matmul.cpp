@@ -5,12 +5,12 @@
 namespace kbay::cuda::cudnn {
 namespace {
 
-// cuDNN compiles a kernel for each shape, which takes about a second. These two keep heuristics
-// from choosing it unless the fusion saves a great deal of memory traffic.
+// cuDNN compiles a kernel for each shape, which takes about a second. These two penalties keep the
+// planner from choosing it unless the fusion saves a lot of memory traffic.
 constexpr double kSlowdown = 1.5;
 constexpr double kLaunches = 16;
 
-/// As a matmul, and one kernel that reads its result back.
+/// The estimated time without fusion: a matmul, and one kernel that reads its result back.
 double seconds_apart(const sdk::Graph& graph, const sdk::Nodes& nodes, double flops,
                      const kbay_device_info& device) {
   const kbay_tensor& product = graph.output(0);
@@ -29,7 +29,7 @@ void offer(const sdk::Proposal& proposal, const sdk::Nodes& nodes) {
   const double flops = weighted_flops(graph, tf32);
   const double seconds = sdk::estimate_seconds(graph, nodes, kSlowdown * flops, device) +
                          kLaunches * device.launch_seconds;
-  // Its heuristics take milliseconds, which is most of the time of planning.
+  // Decline early: cuDNN's heuristics take milliseconds, which would dominate the planning time.
   if (!proposal.wants_every_offer() && seconds > seconds_apart(graph, nodes, flops, device))
     return proposal.decline("fusing these ops would save too little");
 

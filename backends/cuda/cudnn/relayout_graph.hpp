@@ -29,7 +29,7 @@ class RelayoutGraph {
 
   [[nodiscard]] sdk::Graph graph() const { return sdk::Graph(raw_); }
 
-  /// Those that differ from the original, among the tensors that `nodes` have in memory.
+  /// The changed layouts of the tensors that a step of `nodes` would read or write.
   [[nodiscard]] std::vector<sdk::Layout> requests(const sdk::Nodes& nodes) const {
     std::vector<sdk::Layout> found = changes_;
     std::erase_if(found, [&](const sdk::Layout& layout) {

@@ -1,12 +1,12 @@
-// What goes before and after cuDNN's attention, which trusts its lengths, and does not say what a
-// query that sees no key gets.
+// Runs before and after cuDNN's attention. Before, it validates the lengths, which cuDNN does not
+// check. After, it zeroes the results of fully masked queries, which cuDNN leaves unspecified.
 
 enum { kResult, kBias, kBatch, kQuery };
 
 typedef struct {
   u64 length_step;
   u64 hidden;  // the bits of -inf
-  Axes rows;   // the batch before, and every query after
+  Axes rows;   // before: one per batch entry; after: one per query
   Index is_after;
   Index has_length;
   Index has_bias;
@@ -14,10 +14,10 @@ typedef struct {
   Index queries;
   Index keys;
   Index width;
-  Index counts_apart;  // from the queries' counts to the keys'
+  Index counts_apart;  // offset from the query lengths to the key lengths
 } Arguments;
 
-// `other` is the counts before, and the result after.
+// `other` is the int32 length buffers in the launch before, and the result in the launch after.
 KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* lengths, GLOBAL char* bias_or_fault,
              GLOBAL char* other) {
   const Index row = (Index)BLOCK * kThreads + THREAD;

@@ -1,4 +1,4 @@
-// CUDA's spelling of what the generated kernels need.
+// The CUDA dialect: the types, macros and intrinsics that the generated kernels use.
 
 typedef double f64;
 typedef float f32;
@@ -13,7 +13,7 @@ typedef signed char i8;
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 #define BY_VALUE(Type) const __grid_constant__ Type
-#define PLACE(buffer, index)  // a pointer arrives with its offset
+#define PLACE(buffer, index)  // CUDA pointers already include their offset
 #define CONSTANT const
 #define GLOBAL
 #define SHARED __shared__

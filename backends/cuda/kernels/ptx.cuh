@@ -1,4 +1,4 @@
-// Single instructions, so that NVRTC needs none of the toolkit's headers at run time.
+// Inline PTX, so that NVRTC needs none of the toolkit's headers at run time.
 
 INLINE f32 f32_of_f16(u16 bits) {
   f32 value;
@@ -7,7 +7,7 @@ INLINE f32 f32_of_f16(u16 bits) {
 }
 
 #if __CUDA_ARCH__ >= 800
-// The forms for pairs leave the upper half zero, and do not share a unit with exp2.
+// The x2 conversions leave the upper half zero, and do not compete with exp2 for a hardware unit.
 INLINE u32 f16_of_f32(f32 value) {
   u32 bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(0.0f), "f"(value));
@@ -32,7 +32,7 @@ INLINE u32 bf16_of_f32(f32 value) {
 }
 #endif
 
-// Within two units in the last place, with subnormal numbers taken as zero.
+// Accurate to 2 ULP. Subnormals are flushed to zero.
 INLINE f32 fast_exp2(f32 x) {
   f32 y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

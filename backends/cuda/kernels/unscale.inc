@@ -1,4 +1,5 @@
-// Divides many flat tensors of one type by the scale, and clears a flag if a result is not finite.
+// A multi-tensor unscale: divides flat tensors of one dtype by the loss scale, and clears a flag if
+// any result is not finite.
 
 enum { kWidth = 16 / kSize, kBlockElements = kThreads * kWidth * kSlots };
 

@@ -1,7 +1,7 @@
 add_library(cuda-model-driver SHARED driver.c)
 kbay_configure(cuda-model-driver)
 set_target_properties(cuda-model-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default)
-# cuDNN looks these up as it loads the driver, and builds plans without them.
+# cuDNN looks these symbols up when it loads the driver, but can build plans if they fail.
 foreach(name
     cuCtxGetCurrent cuCtxGetDevice cuCtxGetLimit cuCtxPopCurrent cuCtxPushCurrent cuDeviceGet
     cuDeviceGetAttribute cuDeviceGetCount cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset

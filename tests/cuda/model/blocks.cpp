@@ -15,7 +15,7 @@ ModelIndex threadIdx;
 
 namespace {
 
-// The compiler's own jumps cost nanoseconds, where swapcontext makes a system call.
+// __builtin_setjmp and __builtin_longjmp take nanoseconds, while swapcontext makes a system call.
 using Place = void* [5];
 
 [[gnu::noinline, noreturn]] void jump(Place to) { __builtin_longjmp(to, 1); }
@@ -57,7 +57,7 @@ Fiber& fiber_of(unsigned thread) {
   return (*fibers)[thread];
 }
 
-/// Takes every thread to its next barrier or its end, and returns how many have ended.
+/// Runs every thread to its next barrier or to its end, and returns how many have ended.
 unsigned run_phase(const model::Grid& grid) {
   unsigned finished = 0;
   for (unsigned i = 0; i < grid.threads; ++i) {

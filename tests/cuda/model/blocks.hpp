@@ -7,7 +7,7 @@ namespace model {
 struct Grid {
   unsigned blocks;
   unsigned threads;
-  bool backwards;  ///< the order of the blocks, and of the threads between two barriers
+  bool backwards;  ///< run blocks, and threads between barriers, in reverse order
   bool has_barriers;
 };
 

@@ -1,5 +1,5 @@
-// cuBLASLt's rules, and its arithmetic in column-major order. The descriptors are the real
-// library's, which accept nonsense.
+// Simulates cuBLASLt: checks its API rules, and computes in column-major order. The descriptors
+// come from the real library, which does not validate them.
 #include <cublasLt.h>
 
 #include <climits>
@@ -12,7 +12,7 @@ using namespace model;
 
 namespace {
 
-constexpr std::size_t kWorkspace = 4096;  // of every second algorithm
+constexpr std::size_t kWorkspace = 4096;  // bytes that every second algorithm needs
 
 void require(bool holds, const char* rule) {
   if (!holds) throw std::invalid_argument(rule);
@@ -154,12 +154,12 @@ struct Problem {
   }
 };
 
-/// What the model's algorithm remembers of the preferences that it was chosen under.
+/// A simulated algorithm records the preferences under which it was chosen.
 struct Algorithm {
   std::uint64_t alignment[5];  // of A, B, C, D, and the bias and the aux matrix
   std::uint64_t workspace;
   std::uint64_t gpu;
-  std::uint64_t splits;  // of K. The first in the ranking has two, and is wrong for an odd K.
+  std::uint64_t splits;  // split-K parts; the top-ranked algorithm has 2, and needs an even K
 };
 
 template <class Action>
@@ -167,7 +167,7 @@ cublasStatus_t checked(Action action) try {
   action();
   return CUBLAS_STATUS_SUCCESS;
 } catch (const std::invalid_argument& rule) {
-  // An error would only make the planner fall back on another engine.
+  // Abort, because on an error the planner would silently fall back to another engine.
   std::fprintf(stderr, "CUDA model: a rule of cuBLASLt is broken: %s\n", rule.what());
   std::abort();
 }

@@ -1,5 +1,5 @@
-// The real cuDNN validates, lowers and builds every plan, from a description of the GPU. The model
-// only notes what it is told, and takes over at execution.
+// The real cuDNN validates, lowers and builds every plan, from a description of the GPU. The
+// simulator only records the descriptors, and interprets them at execution.
 #include <dlfcn.h>
 
 #include <algorithm>

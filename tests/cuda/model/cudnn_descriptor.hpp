@@ -9,12 +9,12 @@
 
 namespace model {
 
-/// All that was set on one of cuDNN's descriptors.
+/// Every attribute that was set on a cuDNN backend descriptor.
 struct Descriptor {
   cudnnBackendDescriptorType_t type;
   std::map<cudnnBackendAttributeName_t, std::vector<char>> values{};
   std::map<cudnnBackendAttributeName_t, std::vector<std::shared_ptr<Descriptor>>> links{};
-  bool uses_tensor_cores = false;  ///< of an engine, by cuDNN's own notes
+  bool uses_tensor_cores = false;  ///< for an engine, according to cuDNN's numerical notes
 
   template <class T>
   [[nodiscard]] std::vector<T> list(cudnnBackendAttributeName_t name) const {
@@ -31,7 +31,7 @@ struct Descriptor {
   }
 };
 
-/// The work of an engine on the tensors in a variant pack.
+/// Returns a task that evaluates the engine's graph on the tensors of a variant pack.
 Work interpret(const Descriptor& engine, const Descriptor& pack);
 
 }  // namespace model

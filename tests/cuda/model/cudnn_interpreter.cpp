@@ -1,4 +1,4 @@
-// What cuDNN's manual says that an operation graph computes.
+// Evaluates an operation graph as cuDNN's manual specifies it.
 #include <cmath>
 
 #include "cudnn_tensors.hpp"
@@ -78,7 +78,7 @@ class Interpreter {
                                                            : tensor.read(place);
   }
 
-  // Neighbouring heads of a share one of b.
+  // Consecutive heads of a share one head of b, as in grouped-query attention.
   Work matmul() {
     const Tensor a = tensor(CUDNN_ATTR_OPERATION_MATMUL_ADESC);
     const Tensor b = tensor(CUDNN_ATTR_OPERATION_MATMUL_BDESC);
@@ -126,7 +126,7 @@ class Interpreter {
     };
   }
 
-  // Like an engine with atomics, a sum adds to what is in memory.
+  // Like a real engine that uses atomics, a sum accumulates into the existing output.
   Work reduction() {
     const auto kind = op_.link(CUDNN_ATTR_OPERATION_REDUCTION_DESC)
                           .list<cudnnReduceTensorOp_t>(CUDNN_ATTR_REDUCTION_OPERATOR)[0];
@@ -143,7 +143,8 @@ class Interpreter {
     };
   }
 
-  // Each product of the forward pass ties three elements together, and any one of them is the sum.
+  // One loop serves all three passes: each term links an element of x, w and y, and `result`
+  // selects the one that accumulates.
   Work convolution(Role result, Name description, std::array<Name, 3> names) {
     const Descriptor& how = op_.link(description);
     if (how.list<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE)[0] !=

@@ -10,13 +10,13 @@ namespace model {
 using Index = std::int64_t;
 using Place = std::array<Index, 4>;
 
-/// One of rank 3 has a first axis of size 1 here.
+/// A rank-3 tensor gets a leading axis of size 1.
 struct Tensor {
   cudnnDataType_t type = CUDNN_DATA_FLOAT;
   Place sizes{1, 1, 1, 1};
   Place strides{};
   void* memory = nullptr;
-  std::shared_ptr<std::vector<double>> own;  // of a virtual tensor, or of one passed by value
+  std::shared_ptr<std::vector<double>> own;  // storage for a virtual or pass-by-value tensor
 
   /// An axis of size 1 is broadcast, or reduced.
   [[nodiscard]] double read(const Place& place) const;

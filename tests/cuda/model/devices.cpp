@@ -1,4 +1,4 @@
-// The GPUs and their contexts. The figures are an H100's, as NVIDIA publishes them.
+// The simulated GPUs and their contexts, with NVIDIA's published figures for an H100.
 #include <cuda.h>
 
 #include <cstring>

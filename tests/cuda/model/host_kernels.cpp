@@ -33,7 +33,7 @@ fs::path place_for(const char* kind, const std::string& text) {
   return fs::path(root) / kind / std::to_string(std::hash<std::string>()(text));
 }
 
-/// The `number`th kernel's ModelKernel, named model_<number>.
+/// The source that defines kernel `number`'s ModelKernel, named model_<number>.
 std::string description(const std::string& text, std::size_t number) {
   const std::size_t entry = text.find("KERNEL ENTRY(");
   std::string parameters = text.substr(entry, text.find('{', entry) - entry);
@@ -62,7 +62,7 @@ std::string heading(const HostKernel& kernel) {
   return text.str();
 }
 
-/// A link to LIBRARY/SYMBOL, which lets other processes find a kernel whatever batch it was in.
+/// A symlink to LIBRARY/SYMBOL, with which other processes find a kernel in any compiled batch.
 fs::path signpost(const HostKernel& kernel) {
   return place_for("signposts", heading(kernel) + kernel.text);
 }

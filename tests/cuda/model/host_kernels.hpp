@@ -15,9 +15,9 @@ struct HostKernel {
   const ModelKernel* compiled = nullptr;
 };
 
-/// Also leaves the text in $KBAY_MODEL_FOLDER/kernels, for the real compiler.
+/// Also writes the source to $KBAY_MODEL_FOLDER/kernels, for the NVRTC test.
 HostKernel& add_kernel(const std::string& cubin);
-/// Compiles all that have been added so far.
+/// Compiles all kernels that have been added so far.
 void compile_kernels();
 
 }  // namespace model

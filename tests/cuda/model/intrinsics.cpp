@@ -1,4 +1,4 @@
-// The instructions of ptx.cuh.
+// Host implementations of the functions in ptx.cuh.
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 namespace {
 
-/// One unit in the last place off and flushed, as an approximation may be. Powers of two stay.
+/// Mimics an approximate instruction: 1 ULP off, with subnormals flushed. Powers of two stay exact.
 float approximate(float exact) {
   if (std::abs(exact) < FLT_MIN) return 0;
   const bool round = (std::bit_cast<unsigned>(exact) & 0x7fffff) == 0;

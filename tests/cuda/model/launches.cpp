@@ -12,7 +12,7 @@ thread_local bool backwards = false;
 
 }  // namespace
 
-/// For the launches of the calling thread.
+/// Reverses the order of blocks and threads in the calling thread's launches.
 extern "C" void kbay_model_run_backwards(bool reversed) { backwards = reversed; }
 
 cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* cubin, cudaJitOption*, void**,

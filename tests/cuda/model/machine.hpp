@@ -1,5 +1,6 @@
-// A model of a machine with two GPUs. Preloaded, it stands in for NVIDIA's libraries under the
-// plugin as it is shipped. Work runs as late as the rules allow, so a missing wait shows.
+// The GPU simulator: a machine with two GPUs. With LD_PRELOAD it replaces NVIDIA's libraries under
+// the unmodified plugin. Work runs as late as CUDA's rules allow, which exposes missing
+// synchronization.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -19,7 +20,7 @@ constexpr int kGpus = 2;
 using Work = std::function<void()>;
 using Lock = std::unique_lock<std::recursive_mutex>;
 
-/// Held by every call.
+/// The global lock that every simulated API call holds.
 Lock lock();
 /// The GPU whose context is current on this thread, or -1.
 int& current_gpu();
@@ -36,9 +37,9 @@ class Stream {
   explicit Stream(int gpu) : gpu_(gpu) {}
 
   [[nodiscard]] int gpu() const { return gpu_; }
-  /// Into the capture, if there is one.
+  /// Queues the work, or adds it to the active capture.
   void push(Work work);
-  /// The count of all that has been pushed.
+  /// The number of work items pushed so far.
   [[nodiscard]] std::size_t end() const { return done_ + queue_.size(); }
   void run_until(std::size_t mark);
   [[nodiscard]] bool is_capturing() const { return capture && !capture->ended; }
@@ -57,7 +58,7 @@ Stream& stream_at(cudaStream_t stream);
 /// Fails unless the stream's GPU is the current one.
 cudaError_t enqueue(cudaStream_t stream, Work work);
 
-/// Says why a call is refused, and returns `status`.
+/// Prints why a call is refused, and returns `status`.
 template <class Status>
 Status refuse(Status status, const std::string& reason) {
   std::fprintf(stderr, "CUDA model: %s\n", reason.c_str());
@@ -70,7 +71,7 @@ cudaError_t fail(cudaError_t status, const std::string& reason);
 double read_element(cudaDataType type, const void* memory, std::int64_t index);
 void write_element(cudaDataType type, void* memory, std::int64_t index, double value);
 std::int64_t size_of(cudaDataType type);
-/// With ten bits of mantissa.
+/// Reduces the mantissa to TF32's ten bits.
 double as_tf32(double value);
 
 }  // namespace model

@@ -8,7 +8,7 @@ using namespace model;
 
 namespace {
 
-constexpr int kNoGpu = -1;  // may use the pool
+constexpr int kNoGpu = -1;  // the owner of a host pool until a GPU is given access
 constexpr std::size_t kCapacity = std::size_t{80} << 30;
 
 std::map<const char*, std::size_t>& pinned() {

@@ -1,4 +1,4 @@
-// NCCL between processes that each have a model. As every other work, it runs as late as it may.
+// Simulates NCCL between processes that each run the simulator. Like all work, it runs lazily.
 #include <nccl.h>
 
 #include <algorithm>

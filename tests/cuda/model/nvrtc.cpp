@@ -1,4 +1,4 @@
-// The model's cubin is the kernel's text, with its includes resolved.
+// A simulated cubin is the kernel's source, with its includes resolved.
 #include <nvrtc.h>
 
 #include <cstring>
@@ -22,7 +22,7 @@ std::string resolved(std::string text, const std::map<std::string, std::string>&
 
 }  // namespace
 
-// No real cubin shares a cache entry with these.
+// Version 0.0 keeps simulated cubins from sharing cache entries with real ones.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = *minor = 0;
   return NVRTC_SUCCESS;

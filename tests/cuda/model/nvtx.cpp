@@ -1,4 +1,4 @@
-// A profiler that notes each thread's NVTX ranges.
+// A stub profiler that records each thread's NVTX ranges.
 #include <nvtx3/nvToolsExt.h>
 
 #include <string>

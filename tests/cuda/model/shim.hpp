@@ -1,4 +1,4 @@
-// Lets the host's compiler take CUDA kernel text as it is. It includes nothing, for speed.
+// Lets the host compiler build unmodified CUDA kernel source. It has no includes, to compile fast.
 #pragma once
 
 struct ModelIndex {
@@ -11,7 +11,7 @@ extern ModelIndex threadIdx;
 void __syncthreads();  // NOLINT(bugprone-reserved-identifier)
 }
 
-/// What the model needs to know of one kernel.
+/// What the simulator needs to launch one kernel.
 struct ModelKernel {
   void (*call)(const void* arguments, char* const* buffers);
   unsigned long argument_bytes;
@@ -56,8 +56,8 @@ OVERLOAD_BINARY(pow) OVERLOAD_BINARY(atan2) OVERLOAD_BINARY(fmod) OVERLOAD_BINAR
 OVERLOAD_BINARY(copysign)
     // clang-format on
 
-    // These replace ptx.cuh. The approximations are as far off as PTX allows, but for exact
-    // results.
+    // These replace ptx.cuh. The approximations are deliberately as inaccurate as PTX allows,
+    // except where the result is exact.
     extern "C" float f32_of_f16(unsigned short bits);
 extern "C" unsigned f16_of_f32(float value);
 extern "C" unsigned bf16_of_f32(float value);

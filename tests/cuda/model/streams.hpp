@@ -4,7 +4,8 @@
 
 namespace model {
 
-/// For a call that may wait or allocate. It spoils a global capture unless the thread is relaxed.
+/// For a call that may block or allocate. It invalidates any global-mode capture, unless this
+/// thread is in relaxed mode.
 cudaError_t risk_captures(const char* call);
 
 }  // namespace model

@@ -1,8 +1,9 @@
-// Nested loops as one count. It follows the definitions of Index and kOperands.
+// Maps a linear position in a loop nest to operand offsets. Index and kOperands must be defined
+// first.
 
 typedef struct {
   Index size;
-  Index multiplier;  // with the shift, divides by the size
+  Index multiplier;  // multiplier and shift give a fast division by `size`
   Index shift;
   Index stride[kOperands];
 } Axis;
@@ -18,7 +19,7 @@ INLINE Index quotient(Index position, CONSTANT Axis* axis) {
   return (multiply_high((u32)position, (u32)axis->multiplier) + (u32)position) >> axis->shift;
 }
 
-// Moves each operand's offset on by a position, and returns the place on the innermost axis.
+// Adds each operand's offset at `position` to `offset`, and returns the innermost axis's index.
 INLINE Index locate(CONSTANT Axes* axes, Index position, Index* offset) {
   Index innermost = position;
   int at = 0;

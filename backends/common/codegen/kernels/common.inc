@@ -1,10 +1,10 @@
-// What every generated kernel may call. It is in the subset of C that GPU languages share, and
-// follows a dialect, which defines the types, the names in capitals and the intrinsics.
-// Sizes and widths are constants at every call, so the branches on them fold away.
+// Helpers for all generated kernels, in the subset of C that GPU languages share. A dialect must
+// come first, to define the types, the upper-case macros and the intrinsics. Sizes and widths are
+// constants at every call, so the compiler removes the branches on them.
 
-enum { kThreads = 256, kBadIndex = 1 };  // KBAY_FAULT_BAD_INDEX
+enum { kThreads = 256, kBadIndex = 1 };  // kBadIndex equals KBAY_FAULT_BAD_INDEX
 
-// ---- Elements as bits, and in the types in which they are computed ----
+// ---- Conversions between stored bits and compute types ----
 
 INLINE f64 from_f64(u64 bits) { return f64_of_bits(bits); }
 INLINE f32 from_f32(u64 bits) { return f32_of_bits((u32)bits); }
@@ -39,22 +39,23 @@ INLINE void store_bits(GLOBAL char* at, int size, u64 bits) {
   if (size == 8) *(GLOBAL u64*)at = bits;
 }
 
-// ---- A thread's lanes ----
-// They stay packed in words until they are used, so that a load does not wait for the one before.
+// ---- Vector loads and stores ----
+// Elements stay packed in 32-bit words until they are used, so that loads can overlap.
 
-// Bits above the lane's own are not cleared.
+// Extracts element `index`. The bits above the element's own size are not cleared.
 INLINE u64 lane(const u32* words, int size, int index) {
   if (size == 8) return words[2 * index] | (u64)words[2 * index + 1] << 32;
   return words[index * size / 4] >> (index * size % 4 * 8);
 }
 
-// The words start as zeros.
+// ORs the element in, so `words` must start as zeros.
 INLINE void set_lane(u32* words, int size, int index, u64 bits) {
   words[index * size / 4] |= (u32)bits << (index * size % 4 * 8);
   if (size == 8) words[2 * index + 1] = (u32)(bits >> 32);
 }
 
-// `count` of `width` elements, `step` apart. `whole` promises all, adjacent and aligned.
+// Loads `count` of `width` elements, `step` apart. `whole` promises that all `width` are present,
+// contiguous and aligned, which allows a vector load.
 INLINE void load_lanes(u32* words, GLOBAL const char* first, int size, int width, i64 step,
                        int count, bool whole) {
   const int bytes = size * width;
@@ -112,7 +113,7 @@ INLINE i64 integer_power(i64 base, i64 exponent) {
   return (i64)result;
 }
 
-// Each GELU is 0 below its floor, which keeps -inf from meeting a factor of 0.
+// The GELUs clamp their input at -40, where the result is already 0, to avoid -inf * 0 = NaN.
 
 INLINE f32 gelu_f32(f32 x) {
   const f32 half_x = 0.5f * (x < -40.0f ? -40.0f : x);
@@ -124,7 +125,7 @@ INLINE f64 gelu_f64(f64 x) {
   return half_x * erfc(-1.4142135623730951 * half_x);
 }
 
-// 0.5 (1 + tanh u) is 1 / (1 + exp(-2u)), which does not cancel.
+// 0.5 (1 + tanh u) is computed as 1 / (1 + exp(-2u)), which avoids cancellation.
 INLINE f32 gelu_tanh_f32(f32 x) {
   const f32 t = x < -40.0f ? -40.0f : x;
   return t * fast_reciprocal(1.0f + fast_exp2(t * (-2.30220820f - 0.102943240f * t * t)));
@@ -135,7 +136,7 @@ INLINE f64 gelu_tanh_f64(f64 x) {
   return t / (1.0 + exp(-1.5957691216057308 * (t + 0.044715 * t * t * t)));
 }
 
-// Beyond 40 each slope is 0 or 1, and the clamp keeps an infinity from meeting a factor of 0.
+// Beyond +-40 each derivative is 0 or 1, and clamping there avoids inf * 0 = NaN.
 #define DEFINE_GELU_SLOPES(T)                                                                      \
   INLINE T gelu_slope_##T(T x) {                                                                   \
     const T t = x < -40 ? -40 : (x > 40 ? 40 : x);                                                 \

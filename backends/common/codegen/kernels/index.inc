@@ -1,13 +1,12 @@
-// Moves slices that an index picks, a piece of up to 16 bytes for each thread. Offsets are in
-// bytes.
+// index_select and index_copy. Each thread copies up to 16 bytes of a slice. Offsets are in bytes.
 
 enum { kFrom, kTo, kSlice };
 enum { kSelect, kCopy, kResolve, kCopyResolved };
 
 typedef struct {
   u64 limit;
-  u64 picked_step;  // between the slices that the index picks among
-  u64 index_step;   // in elements
+  u64 picked_step;  // stride of the indexed axis
+  u64 index_step;   // stride of the index tensor, in elements
   Axes pieces;
   Index task;
   Index bytes;
@@ -31,7 +30,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to, GLOBAL c
     index = a.task == kSelect ? 0 : -1;
   }
 
-  // Of equal indices, all but the last become -1, so that no two threads write to one place.
+  // Among duplicate indices, all but the last become -1, so that no two threads write one address.
   if (a.task == kResolve) {
     NO_UNROLL for (Index later = position + 1; later < a.pieces.count; ++later) {
       if (list[later * (i64)a.index_step] == index) index = -1;

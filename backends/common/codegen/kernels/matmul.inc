@@ -1,4 +1,5 @@
-// A block computes a tile of the result, for any strides. Each thread has kShare x kShare of it.
+// Tiled matmul for any strides. A block computes one tile of the result, and each thread kShare x
+// kShare elements of it.
 
 enum { kTile = 64, kDepth = 16, kShare = 4, kSpread = kTile / kShare };
 
@@ -7,7 +8,7 @@ typedef struct {
   Index tiles;
   Index stride;
   Index depth_stride;
-  Index depth_is_inner;  // so neighbouring threads should read along K
+  Index depth_is_inner;  // K has the smaller stride, so loads coalesce along K
   Index result_stride;
 } Side;
 
@@ -16,7 +17,7 @@ typedef struct {
   Side left;
   Side right;
   Index depth;
-  Index run;  // so many terms are added up before they join the total, to keep long sums accurate
+  Index run;  // K is summed in chunks of this size, which limits rounding error
 } Arguments;
 
 INLINE void fill(IN_SHARED Total (*tile)[kTile + 1], GLOBAL const char* matrix, CONSTANT Side* side,

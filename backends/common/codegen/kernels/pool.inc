@@ -1,15 +1,15 @@
-// A thread goes through one window. It follows Real, fetch and put.
+// Pooling, with one thread per output element. Real, `fetch` and `put` must be defined first.
 
 enum { kX, kResult, kDown, kAcross };
 
 typedef struct {
   Index size;
-  Index step;  // of x, in elements
+  Index step;  // stride of x along this axis, in elements
   Index kernel_size;
   Index stride;
   Index padding;
   Index dilation;
-  Index margin;  // the padding that an average counts
+  Index margin;  // padding that counts toward an average's divisor
 } Side;
 
 typedef struct {

@@ -1,5 +1,5 @@
-// A group of threads adds up the terms of one cell, in an order that depends only on the arguments.
-// A cell is one result if the row is reduced, and else a slot of results.
+// A group of threads reduces the terms of one cell, in a deterministic order. A cell is one result
+// if the innermost axis is reduced, and otherwise a slot (one vector) of results.
 
 typedef struct {
   u64 literal[kLiterals];
@@ -8,12 +8,12 @@ typedef struct {
   Axes cells;
   Axes terms;
   Index reduces_row;
-  Index group;         // a power of two
-  Index member_shift;  // where, in a thread's number, its place in its group is
-  Index cell_shift;    // and where its cell is
+  Index group;         // threads per cell, a power of two
+  Index member_shift;  // bit offset, in the thread index, of the position within the group
+  Index cell_shift;    // bit offset, in the thread index, of the cell
   Index block_cells;
   Index part_blocks;
-  Index parts;  // with more than one, each leaves its Totals for another pass
+  Index parts;  // if more than 1, each part writes partial totals for another pass
   Index part_stride;
 } Arguments;
 

@@ -1,11 +1,12 @@
-// The innermost loop is cut into slots of up to kWidth elements, and a thread takes one at a time.
+// The innermost loop is split into slots of up to kWidth elements. A thread processes one slot at a
+// time.
 
 typedef struct {
-  Index long_slots;  // the first so many have long_count elements, and the rest short_count
+  Index long_slots;  // this many slots have long_count elements, and the rest short_count
   Index long_count;
   Index short_count;
-  Index step[kOperands];     // between the elements of a slot
-  Index aligned[kOperands];  // a full slot may be moved as a whole
+  Index step[kOperands];     // stride between the elements of a slot
+  Index aligned[kOperands];  // whether a full slot can use vector loads and stores
 } Row;
 
 INLINE int count_in(CONSTANT Row* row, Index slot) {

@@ -1,4 +1,4 @@
-// The gradient of a norm or of cross-entropy, for one row. It follows row_statistics.inc.
+// The gradient of a norm or of cross-entropy, for one row. row_statistics.inc must come first.
 
 enum { kX, kDy, kDx, kOther };
 
@@ -51,7 +51,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* x, GLOBAL char* dy, GLOBAL char
     return;
   }
 
-  // The first pass finds how much of dy times the scale lies along the ones and along the row.
+  // Pass 0 computes the means of dy * scale and of dy * scale * normalized x. Pass 1 writes dx.
   Real along_ones = 0;
   Real along_unit = 0;
   NO_UNROLL for (int pass = 0; pass < 2; ++pass) {

@@ -1,9 +1,10 @@
-// A group of threads makes a few passes over one row, of which only the first waits for memory.
-// It follows Real, kKind, kIsGradient, kWidth, and the functions that read and write each operand.
+// Row statistics for softmax and the norms. A group of threads makes a few passes over one row, of
+// which all but the first hit the cache. Real, kKind, kIsGradient, kWidth and each operand's read
+// and write functions must be defined first.
 
 enum { kSoftmax, kLogSoftmax, kCrossEntropy, kLayerNorm, kRmsNorm };
 
-// Gives every thread the sum or the maximum over its group.
+// All-reduce through shared memory: every thread gets the sum or the maximum over its group.
 INLINE Real across(IN_SHARED Real* exchange, Real own, int group, bool adds) {
   const int member = THREAD & (group - 1);
   exchange[THREAD] = own;
@@ -25,7 +26,7 @@ INLINE int count_from(Index start, Index length) {
   return length - start < kWidth ? (int)(length - start) : kWidth;
 }
 
-// Whether it is true on any thread of the block.
+// Whether `own` is true on any thread of the block.
 INLINE bool on_any_thread(IN_SHARED Real* exchange, bool own) {
   if (THREAD == 0) exchange[0] = 0;
   BARRIER();
@@ -36,17 +37,17 @@ INLINE bool on_any_thread(IN_SHARED Real* exchange, bool own) {
   return found;
 }
 
-// An element becomes (x * prescale - shift - rest) * factor, with an exponential for a softmax's
-// weight.
+// A row is normalized as (x * prescale - shift - rest) * factor. Softmax applies exp before
+// `factor`.
 typedef struct {
-  Real prescale;  // a power of two that keeps a norm's squares in range
+  Real prescale;  // a power of two that keeps a norm's squares from overflow and underflow
   Real shift;
   Real rest;
   Real factor;
-  Real inverse_deviation;  // of a norm's row as it is stored
+  Real inverse_deviation;  // 1 / standard deviation of the row without `prescale`
 } Statistics;
 
-// Every thread of the block calls this, with a length of 0 if it has no row.
+// This has barriers, so every thread of the block must call it, with length 0 if it has no row.
 INLINE Statistics measure(IN_SHARED Real* exchange, GLOBAL char* x, Index offset,
                           CONSTANT Line* line, Index first, Index length, int group, Real eps) {
   Real values[kWidth];
@@ -62,7 +63,7 @@ INLINE Statistics measure(IN_SHARED Real* exchange, GLOBAL char* x, Index offset
     Real variance = 0;
     NO_UNROLL for (int attempt = 0; attempt < 2; ++attempt) {
       shift = 0;
-      // Far from zero the mean's own rounding is large, and the second pass finds what it left.
+      // A large mean has a large rounding error, so the second pass computes the residual mean.
       NO_UNROLL for (int pass = kKind == kLayerNorm ? 0 : 1; pass < 2; ++pass) {
         Real sum = 0;
         Real squares = 0;
@@ -88,7 +89,7 @@ INLINE Statistics measure(IN_SHARED Real* exchange, GLOBAL char* x, Index offset
         prescale = 1 / down;
       if (!on_any_thread(exchange, prescale != 1)) break;
     }
-    // A constant row has only eps left, which scaling could turn into 0.
+    // A constant row has variance 0, and its eps is not prescaled because that could underflow.
     factor = 1 / sqrt(variance <= 0 ? eps : variance + eps * prescale * prescale);
     inverse_deviation = variance <= 0 ? factor : factor * prescale;
   } else {

@@ -1,4 +1,4 @@
-// Softmax, a norm or cross-entropy, for one row. It follows row_statistics.inc.
+// Softmax, a norm or cross-entropy, for one row. row_statistics.inc must come first.
 
 enum { kX, kResult, kIds };
 
@@ -12,7 +12,7 @@ typedef struct {
   Line bias;
   Index has_bias;
   Index length;
-  Index group_shift;  // a group has two to the power of this many threads
+  Index group_shift;  // log2 of the number of threads per row
 } Arguments;
 
 KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* x, GLOBAL char* result, GLOBAL char* scale_or_ids,

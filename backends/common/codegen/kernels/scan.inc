@@ -1,5 +1,6 @@
-// A thread takes one chunk of a line. It either writes the chunk's total, or writes the running
-// totals, starting from the total of the chunks before. Offsets are in elements.
+// cumsum, with one thread per chunk of the scanned axis. A launch either writes each chunk's total,
+// or writes the running totals, starting from the sum of the earlier chunks. Offsets are in
+// elements.
 
 enum { kFrom, kTo, kTotal, kChunkIndex };
 enum { kChunk = 32 };
@@ -7,7 +8,7 @@ enum { kChunk = 32 };
 typedef struct {
   u64 from_step;
   u64 to_step;
-  u64 length;  // of a line
+  u64 length;  // size of the scanned axis
   Axes chunks;
   Index only_totals;
 } Arguments;

@@ -1,20 +1,21 @@
-// index_add, with no atomics. A first launch links the slices that have equal indices, and in a
-// second one thread adds up each chain for each element. It follows Real, `fetch` and `put`.
+// index_add without atomics. The first launch builds a linked list of the slices that share an
+// index. In the second, one thread per element sums each list. Real, `fetch` and `put` must be
+// defined first.
 
 enum { kFrom, kTo, kSlice };
 enum { kNone = -1, kRun = 64 };
 
 typedef struct {
-  i64 target;  // for the first slice of a chain, its index
+  i64 target;  // the destination index at the head of a list, and kNone elsewhere
   i64 next;
 } Link;
 
 typedef struct {
   u64 limit;
   u64 index_step;
-  u64 from_step;  // between slices, in elements
+  u64 from_step;  // stride between source slices, in elements
   u64 to_step;
-  Axes elements;  // only the slices, while it links
+  Axes elements;  // in the linking launch, this covers only the slices
   Index is_linking;
 } Arguments;
 
@@ -34,7 +35,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from_or_indices, GLOBAL char* t
       *(GLOBAL i32*)to_or_fault = kBadIndex;
       link.target = kNone;
     }
-    // Backwards, so that the nearest later one is found last.
+    // Iterate backwards, so that `next` ends up as the nearest later slice.
     for (Index other = a.elements.count; other-- > 0;) {
       if (list[other * (i64)a.index_step] != index) continue;
       if (other > position) link.next = other;
@@ -50,7 +51,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from_or_indices, GLOBAL char* t
   const i64 place = offset[kTo] + target * (i64)a.to_step;
   Real total = fetch(to_or_fault, place);
   NO_UNROLL for (i64 slice = offset[kSlice]; slice != kNone;) {
-    Real recent = 0;  // one long sum would round too much
+    Real recent = 0;  // summing in chunks limits rounding error
     NO_UNROLL for (int i = 0; i < kRun && slice != kNone; ++i, slice = links[slice].next) recent +=
         fetch(from_or_indices, offset[kFrom] + slice * (i64)a.from_step);
     total += recent;

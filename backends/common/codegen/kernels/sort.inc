@@ -1,25 +1,25 @@
-// A merge sort, with a thread for each element and a launch for each round. An element finds its
-// place in the merged run by a binary search of the other run. Only the first `count` elements of a
-// run are kept.
+// A merge sort, with one thread per element and one launch per round. An element finds its position
+// in the merged run by a binary search of the other run. Only the first `count` elements of a run
+// are kept.
 
 enum { kInput, kOutput, kLine, kPlace };
 enum { kStart, kMerge, kFinish };
 
 typedef struct {
-  u64 key;  // unsigned, in the wanted order
+  u64 key;  // its unsigned order is the requested sort order
   i64 place;
 } Item;
 
 typedef struct {
   u64 flip;
-  u64 length;  // of a line
+  u64 length;  // size of the sorted axis
   u64 count;
   u64 run;  // the length of the sorted runs so far
   Axes elements;
   Index task;
 } Arguments;
 
-// Both zeros have one key, and NaN has the largest.
+// -0 and +0 get the same key, and NaN gets the largest.
 INLINE u64 key_of(Element value) {
   const u64 sign = (u64)1 << 63;
   if (!kIsFloat) return (u64)(i64)value ^ sign;
@@ -54,7 +54,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to) {
     return;
   }
 
-  // Of equal keys, those of the earlier run come first.
+  // For a stable sort, equal keys from the earlier run come first.
   const i64 other = (place - own) ^ run;
   i64 low = 0;
   i64 high = (i64)a.length - other < run ? (i64)a.length - other : run;

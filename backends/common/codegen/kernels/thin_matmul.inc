@@ -1,6 +1,6 @@
-// f32 rows times half weights, which are read in their own dtype. A block computes kRows rows of a
-// few columns. Its threads lie along whichever axis of the weights is adjacent in memory, and those
-// that share a column divide K among them.
+// An f32 matrix with few rows times f16 or bf16 weights, which are converted as they are read. A
+// block computes kRows rows of a few columns. Its threads are laid out along the weights'
+// contiguous axis, so that loads coalesce, and the threads that share a column split K.
 
 enum { kRows = 4, kRun = 32 };
 
@@ -9,7 +9,7 @@ typedef struct {
   Index rows;
   Index columns;
   Index depth;
-  Index left_row;  // strides
+  Index left_row;  // this and the next five fields are strides
   Index left_depth;
   Index right_depth;
   Index right_column;
@@ -34,7 +34,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* left, GLOBAL char* right, GLOBA
   locate(&a.batch, (Index)BLOCK / a.column_blocks / a.row_blocks, offset);
   GLOBAL const f32* const rows = (GLOBAL const f32*)left + offset[0] + first_row * a.left_row;
 
-  // kRun terms are added up before they join the total, to keep long sums accurate.
+  // K is summed in chunks of kRun terms, which limits rounding error.
   f32 total[kRows] = {0};
   NO_UNROLL for (Index k = part; column < a.columns && k < a.depth;) {
     f32 recent[kRows] = {0};
@@ -49,7 +49,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* left, GLOBAL char* right, GLOBA
   UNROLL for (int i = 0; i < kRows; ++i) partial[i][THREAD] = total[i];
   BARRIER();
 
-  // Each of a column's first threads finishes one row.
+  // The first kRows threads of each column reduce the partial sums, one row each.
   if (part >= kRows || first_row + part >= a.rows || column >= a.columns) return;
   const int step = a.depth_is_inner ? 1 : 32;
   f32 sum = 0;
