@@ -53,6 +53,7 @@ struct GraphData {
   std::unordered_map<std::string, ValueId> input_names;
   std::unordered_set<std::string> output_names;
   std::unordered_set<ValueId> overwritten;
+  std::vector<int> never_packed;  ///< constant inputs that engines have to read in place
   int current_line = 0;  ///< given to new nodes, while text is being parsed
   Marks marks;           ///< given to new nodes
   /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of too high

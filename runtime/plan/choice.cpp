@@ -36,6 +36,7 @@ class Chooser {
         advisor_(advisor) {
     if (purpose == Purpose::estimate) return;
     plan_ = std::make_shared<PlanData>();
+    plan_->steps.reserve(graph.nodes.size() / 2);
     plan_->backend = planner.backend;
     plan_->device = planner.backend->device;
     // Set here so that it also applies to trial plans.
@@ -153,8 +154,6 @@ class Chooser {
     const Region& neighbourhood = decision.neighbourhood;
     const Answer& answer = planner_.engines.propose(neighbourhood);
     const bool composite = neighbourhood.nodes[0].op->decompose != nullptr;
-    decision.reasons.insert(decision.reasons.begin(), answer.refusals.begin(),
-                            answer.refusals.end());
     std::vector<const Offer*> queue;
     for (const Offer& offer : answer.offers) queue.push_back(&offer);
 
@@ -181,7 +180,10 @@ class Chooser {
         return;
       replace_fusion(offer, next + 1);
     }
-    if (!composite || !try_choice(decision, {})) give_up(decision);
+    if (composite && try_choice(decision, {})) return;
+    decision.reasons.insert(decision.reasons.begin(), answer.refusals.begin(),
+                            answer.refusals.end());
+    give_up(decision);
   }
 
   [[noreturn]] void give_up(const Decision& decision) const {
@@ -256,7 +258,7 @@ class Chooser {
   int remember(const Decision& decision, const Choice& choice) {
     if (purpose_ != Purpose::plan) return kNone;
     const auto [entry, added] =
-        remembered_.emplace(decision.neighbourhood.key(), plan_->choices.size());
+        remembered_.try_emplace(decision.neighbourhood.key(), plan_->choices.size());
     if (added) plan_->choices.emplace_back(decision.neighbourhood, choice);
     return entry->second;
   }
@@ -289,6 +291,7 @@ class Chooser {
 
   void commit(PendingStep pending, std::shared_ptr<const Kernel> kernel) {
     std::vector<Placement> places;
+    places.reserve(pending.moved.size());
     for (std::size_t i = 0; i < pending.moved.size(); ++i) places.push_back(place(pending, i));
     for (const NodeId node : pending.nodes) graph_.nodes[node].done = true;
     for (std::size_t i = 0; i < places.size(); ++i) {

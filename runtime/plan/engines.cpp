@@ -88,7 +88,7 @@ Engines::Engines(const BackendData& backend, const PlanOptions& options)
 }
 
 const Answer& Engines::ask(const Region& region, const std::string& engine) {
-  std::string key = cat(engine, '\0', region.key());
+  std::string key = region.key() + engine;
   if (const auto known = answers_.find(key); known != answers_.end()) return known->second;
   Answer answer;
 

@@ -1,6 +1,8 @@
 #include "plan/region.hpp"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 
 #include "base/key.hpp"
 #include "base/layout.hpp"
@@ -68,7 +70,7 @@ Strides free_strides(const Shape& shape, const Node& node,
 }
 
 RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const NodeId> members,
-                           const Strides& free) {
+                           Strides free) {
   const WorkValue& value = graph.values[id];
   const auto outside = [&](NodeId consumer) {
     return !graph.nodes[consumer].done &&
@@ -77,7 +79,7 @@ RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const N
   // Unused results of a multi-output op still get memory, so that engines need no special case.
   const bool several = graph.nodes[value.producer].outputs.size() > 1;
   return {.value = id,
-          .spec = {value.type.dtype, value.type.shape, value.home ? value.home.strides : free,
+          .spec = {value.type.dtype, value.type.shape, value.home ? Strides(value.home.strides) : std::move(free),
                    value.home ? graph.alignment_at(value.home) : kMaxAlignment},
           .escapes = value.home || value.consumers.empty() || several ||
                      std::any_of(value.consumers.begin(), value.consumers.end(), outside)};
@@ -86,11 +88,19 @@ RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const N
 }  // namespace
 
 Region::Region(const WorkGraph& graph, std::span<const NodeId> members) {
-  std::unordered_map<ValueId, std::int32_t> local;
+  std::size_t operands = 0;
+  for (const NodeId id : members)
+    operands += graph.nodes[id].inputs.size() + graph.nodes[id].outputs.size();
+  nodes.reserve(members.size());
+  tensors.reserve(operands + 1 - members.size());
+  // The usual region fits in the buffer.
+  std::array<std::byte, 4096> buffer;
+  std::pmr::monotonic_buffer_resource arena(buffer.data(), buffer.size());
+  std::pmr::unordered_map<ValueId, std::int32_t> local(&arena);
   for (const NodeId id : members) {
     Node& node = nodes.emplace_back(graph.nodes[id]);
     for (ValueId& input : node.inputs) {
-      const auto [entry, added] = local.emplace(input, tensors.size());
+      const auto [entry, added] = local.try_emplace(input, tensors.size());
       if (added) tensors.push_back(input_tensor(graph, input));
       input = entry->second;
     }
@@ -145,6 +155,7 @@ Region Region::subset(const std::vector<int>& members) const {
 
 std::string Region::key() const {
   std::string key;
+  key.reserve(64 * nodes.size() + 96 * tensors.size());
   append_key(key, nodes.size());
   for (const Node& node : nodes) {
     append_call_key(key, node);
@@ -206,6 +217,7 @@ std::string Region::describe(std::size_t index) const {
 
 std::vector<kbay_tensor> Region::abi_tensors() const {
   std::vector<kbay_tensor> all;
+  all.reserve(tensors.size());
   for (const RegionTensor& tensor : tensors) {
     all.push_back(abi_tensor(tensor.spec, tensor.producer, flags_of(tensor)));
     all.back().literal = tensor.literal ? &*tensor.literal : nullptr;

@@ -33,6 +33,7 @@ void add_step(PlanData& plan, WorkGraph& graph, PendingStep pending,
             .info = std::move(pending.info),
             .region = std::move(pending.region),
             .operands = {}};
+  step.operands.reserve(places.size());
   for (std::size_t i = 0; i < places.size(); ++i) {
     step.operands.push_back({places[i].storage, places[i].offset});
     if (step.region.tensors[i].packed)

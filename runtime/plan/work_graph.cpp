@@ -47,6 +47,10 @@ Graph decomposition_of(const Node& node, const std::vector<TensorSpec>& inputs) 
 }
 
 WorkGraph::WorkGraph(const GraphData& graph, std::int64_t preferred_alignment) {
+  // Broadcasts and copies add to these.
+  values.reserve(graph.values.size() * 3 / 2);
+  nodes.reserve(graph.nodes.size() * 3 / 2);
+  inputs.reserve(graph.inputs.size());
   // Input i is value i and storage i.
   std::vector<ValueId> ids(graph.values.size(), kNone);
   for (const auto& [port, value] : graph.inputs) {
@@ -56,6 +60,7 @@ WorkGraph::WorkGraph(const GraphData& graph, std::int64_t preferred_alignment) {
     ids[value] = add_value({spec.dtype, spec.shape});
     values[index].place = {index, 0, spec.strides};
   }
+  for (const int input : graph.never_packed) storages[input].constant = false;
   append(graph, ids, 0);
   for (const auto& [port, value] : graph.outputs) {
     const auto index = static_cast<int>(outputs.size());
@@ -116,7 +121,7 @@ void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int li
     }
     for (ValueId& input : node.inputs) {
       if (node.op->operand_shape == nullptr) break;
-      const Type type = values[input].type;
+      const Type& type = values[input].type;
       const Shape shape = node.op->operand_shape(type.shape, values[node.outputs[0]].type.shape);
       if (shape != type.shape)
         input = add_node("broadcast", input, {type.dtype, shape}, {{"shape", shape}}, node.line);
@@ -195,10 +200,10 @@ void WorkGraph::resolve_view(NodeId id, std::vector<ValueId>& settled) {
 
 void WorkGraph::settle(ValueId value, Placement place) {
   values[value].place = std::move(place);
-  for (std::vector<ValueId> settled{value}; !settled.empty();) {
-    const ValueId next = settled.back();
-    settled.pop_back();
-    for (const NodeId consumer : values[next].consumers) resolve_view(consumer, settled);
+  for (std::vector<ValueId> settled;; settled.pop_back()) {
+    for (const NodeId consumer : values[value].consumers) resolve_view(consumer, settled);
+    if (settled.empty()) return;
+    value = settled.back();
   }
 }
 

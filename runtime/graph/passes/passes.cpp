@@ -24,6 +24,7 @@ constexpr Pass kPasses[] = {
     {"sink_views", sink_views},
     {"merge_duplicates", merge_duplicates},
     {"fold_constants", fold_constants},
+    {"share_tables", share_tables},
 };
 
 void require_known(const std::string& name) {

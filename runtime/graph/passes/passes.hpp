@@ -34,5 +34,6 @@ int match_attention(Rewriter& rewriter);
 int half_weights(Rewriter& rewriter);
 int sink_views(Rewriter& rewriter);
 int fold_constants(Rewriter& rewriter);
+int share_tables(Rewriter& rewriter);
 
 }  // namespace kbay::detail
