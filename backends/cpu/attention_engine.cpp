@@ -40,13 +40,13 @@ class Attention : public sdk::Kernel {
       : Attention(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return shares_.workers() * scratch_floats() * Index{sizeof(float)};
+    return partition_.workers() * scratch_floats() * Index{sizeof(float)};
   }
 
   void run(const kbay_run& run) const override {
     // A peaked softmax gives tiny weights, whose subnormal products are very slow on a CPU.
     const auto mode = detail::SubnormalMode::flushing_results();
-    shares_.run([&](Index first, Index last, int worker) {
+    partition_.run([&](Index first, Index last, int worker) {
       float* const scratch = sdk::address<float>(run.workspace) + worker * scratch_floats();
       for (Index unit = first; unit < last; ++unit) {
         Job job = job_for(run, unit, scratch);
@@ -82,9 +82,9 @@ class Attention : public sdk::Kernel {
                    ? 1
                    : kBlockQueries),
         blocks_(ceil_div(queries_, block_)),
-        shares_(q_.tensor.shape[0] * q_.tensor.shape[1] * blocks_,
-                std::clamp<Index>(queries_, 8, kBlockQueries) * keys_ * (depth_ + width_) / 2,
-                host) {}
+        partition_(q_.tensor.shape[0] * q_.tensor.shape[1] * blocks_,
+                   std::clamp<Index>(queries_, 8, kBlockQueries) * keys_ * (depth_ + width_) / 2,
+                   host) {}
 
   [[nodiscard]] Index scratch_floats() const {
     return kBlockQueries *
@@ -151,7 +151,7 @@ class Attention : public sdk::Kernel {
   [[nodiscard]] Index sum_rows(Index key) const { return (key < kRunKeys ? 1 : 2) * (width_ + 1); }
 
   // Every kRunKeys keys, moves the sums to a second accumulator to limit rounding error.
-  void set_run_aside(const Job& job, Index key, Index pitch) const {
+  void flush_partial_sums(const Job& job, Index key, Index pitch) const {
     if (key % kRunKeys != 0) return;
     const Index count = (width_ + 1) * pitch;
     float* const earlier = job.totals + count;
@@ -160,7 +160,7 @@ class Attention : public sdk::Kernel {
     std::fill_n(job.totals, count, 0.0F);
   }
 
-  void attend(const Job& job) const { block_ == 1 ? attend_alone(job) : attend_together(job); }
+  void attend(const Job& job) const { block_ == 1 ? attend_single_query(job) : attend_block(job); }
 
   /// The slow path, which adds only the unmasked values of a tile. Returns false if it is not
   /// needed.
@@ -181,7 +181,7 @@ class Attention : public sdk::Kernel {
 
   // All buffers are transposed, with one query per SIMD lane. So the softmax needs no horizontal
   // reduction, and neither keys nor values need packing.
-  void attend_together(const Job& job) const {
+  void attend_block(const Job& job) const {
     const Index pitch = round_up(job.count, matrix_.vector);
     float largest[kBlockQueries];
     float* const sums = job.totals + pitch;
@@ -203,7 +203,7 @@ class Attention : public sdk::Kernel {
     const Index end = job.end + (op_.causal ? job.count - 1 : 0);
     for (Index key = 0; key < end; key += kTileKeys) {
       const Index count = std::min(kTileKeys, end - key);
-      set_run_aside(job, key, pitch);
+      flush_partial_sums(job, key, pitch);
       Product keys = with_rows_of(k_, job, key, count);
       for (Index d = 0; d == 0 || d < depth_; d += kDepthSlice) {
         keys.depth = std::min(kDepthSlice, depth_ - d);
@@ -215,7 +215,7 @@ class Attention : public sdk::Kernel {
                  pitch);
       for (Index row = std::max<Index>(job.end - key, 0); row < count; ++row)
         std::fill_n(job.scores + row * pitch, key + row - job.end + 1, -HUGE_VALF);
-      passes_.weigh(
+      passes_.online_softmax(
           {job.scores, count, pitch, job.count, largest, job.totals, sums, sum_rows(key) - 1});
 
       if (adds_seen_values(job, key, count, pitch)) continue;
@@ -245,7 +245,7 @@ class Attention : public sdk::Kernel {
 
   // The single-query path, for decoding. It vectorizes along the head dimension, and reads each key
   // and value once, in place.
-  void attend_alone(const Job& job) const {
+  void attend_single_query(const Job& job) const {
     float largest = -FLT_MAX;
 
     q_.load(job.queries, depth_, q_.at(job.run, job.batch, job.head, job.first),
@@ -253,14 +253,14 @@ class Attention : public sdk::Kernel {
     passes_.affine(job.queries, job.queries, depth_, 0, static_cast<float>(op_.scale), 0, nullptr);
     for (Index key = 0; key < job.end; key += kLoneKeys) {
       const Index count = std::min(kLoneKeys, job.end - key);
-      set_run_aside(job, key, 1);
+      flush_partial_sums(job, key, 1);
       matrix_.dot({1, count, depth_, job.queries, 0, 1, shared_row(k_, job, key), 1,
                    k_.tensor.strides[2], job.scores, 0, false});
       apply_mask(job, key, {1, count, 0, mask_.tensor.strides[3]}, count);
       const float before =
           std::exchange(largest, std::max(largest, passes_.largest(job.scores, count, nullptr)));
-      const float fading = before == largest ? 1 : std::exp(before - largest);
-      passes_.affine(job.totals, job.totals, sum_rows(key), 0, fading, 0, nullptr);
+      const float rescale = before == largest ? 1 : std::exp(before - largest);
+      passes_.affine(job.totals, job.totals, sum_rows(key), 0, rescale, 0, nullptr);
       *job.totals +=
           static_cast<float>(passes_.exponentiate(job.scores, job.scores, count, largest, nullptr));
       if (adds_seen_values(job, key, count, 1)) continue;
@@ -288,12 +288,12 @@ class Attention : public sdk::Kernel {
   Index width_;
   Index block_;  // queries per block
   Index blocks_;
-  WorkPartition shares_;
+  WorkPartition partition_;
 };
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!sdk::Attention::is_at(graph, 0) || lane_of(graph.input(0).dtype) != KBAY_F32)
+  if (!sdk::Attention::is_at(graph, 0) || compute_dtype_of(graph.input(0).dtype) != KBAY_F32)
     return proposal.decline("it runs attention on f32 and the half types");
   const sdk::Attention op(graph);
   proposal.offer(

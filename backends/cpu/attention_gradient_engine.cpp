@@ -53,12 +53,12 @@ class AttentionGradient : public sdk::Kernel {
       : AttentionGradient(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return shares_.workers() * scratch_floats_ * Index{sizeof(float)};
+    return partition_.workers() * scratch_floats_ * Index{sizeof(float)};
   }
 
   void run(const kbay_run& run) const override {
     const auto mode = detail::SubnormalMode::flushing_results();  // subnormal products are slow
-    shares_.run([&](Index first, Index last, int worker) {
+    partition_.run([&](Index first, Index last, int worker) {
       const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, keys_,
                         depth_, width_);
       for (Index unit = first; unit < last; ++unit) {
@@ -103,7 +103,8 @@ class AttentionGradient : public sdk::Kernel {
         depth_(q_.tensor.shape[3]),
         width_(v_.tensor.shape[3]),
         scratch_floats_(Scratch(nullptr, keys_, depth_, width_).floats),
-        shares_(q_.tensor.shape[0] * heads_, group_ * queries_ * keys_ * (depth_ + width_), host) {}
+        partition_(q_.tensor.shape[0] * heads_, group_ * queries_ * keys_ * (depth_ + width_),
+                   host) {}
 
   static Block block_of(const Heads& tensor, Index rows) {
     return {rows, tensor.tensor.shape[3], tensor.tensor.strides[2], tensor.tensor.strides[3]};
@@ -167,7 +168,7 @@ class AttentionGradient : public sdk::Kernel {
     dy_.load(own.dy.data, own.dy.pitch, rows_of(dy_), block_of(dy_, count));
     scale(own.q, count);
     multiply(own.q.data, {count, depth_, own.q.pitch, 1}, own.turned_k, seen, own.weights);
-    for (Index row = 0; row < count; ++row) weigh(run, own, block, row, seen);
+    for (Index row = 0; row < count; ++row) online_softmax(run, own, block, row, seen);
     multiply(own.dy.data, {count, width_, own.dy.pitch, 1}, own.turned_v, seen, own.slopes);
     if (block.skips_hidden) {
       for (Index row = 0; row < count; ++row) add_seen_terms(run, own, block, row);
@@ -206,8 +207,8 @@ class AttentionGradient : public sdk::Kernel {
   }
 
   /// Applies the mask and the softmax to one row of scores.
-  void weigh(const kbay_run& run, const Scratch& own, const Queries& block, Index row,
-             Index seen) const {
+  void online_softmax(const kbay_run& run, const Scratch& own, const Queries& block, Index row,
+                      Index seen) const {
     float* const scores = own.weights.row(row);
     const Index count = keys_seen(block, row);
     if (op_.mask != sdk::kAbsent && count > 0) {
@@ -241,12 +242,13 @@ class AttentionGradient : public sdk::Kernel {
   Index depth_;
   Index width_;
   Index scratch_floats_;
-  WorkPartition shares_;
+  WorkPartition partition_;
 };
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!sdk::Attention::is_gradient_at(graph, 0) || lane_of(graph.input(0).dtype) != KBAY_F32)
+  if (!sdk::Attention::is_gradient_at(graph, 0) ||
+      compute_dtype_of(graph.input(0).dtype) != KBAY_F32)
     return proposal.decline("it runs attention_grad on f32 and the half types");
   const sdk::Attention op(graph);
   for (const int id : {op.q, op.k, op.v}) {

@@ -43,7 +43,7 @@ class Conv : public sdk::Kernel {
     const kbay_tensor& y = graph.tensor(op_.y);
     GemmProblem problem{y.dtype, {}, {}, {}, {}, {}, (weights_.flags & KBAY_TENSOR_PACKED) != 0};
     tensors_ = {op_.x, op_.w, op_.y};
-    if (graph.node_count() > 1 || y.dtype != lane_of(y.dtype) || y.strides[1] != 1) {
+    if (graph.node_count() > 1 || y.dtype != compute_dtype_of(y.dtype) || y.strides[1] != 1) {
       tensors_.pop_back();
       for (const Program::Operand& operand :
            problem.epilogue.emplace(graph, 1, graph.node_count(), kernels, op_.y, -1).operands())

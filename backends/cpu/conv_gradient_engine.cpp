@@ -52,7 +52,7 @@ class InputGradient : public sdk::Kernel {
         outputs_(w_.shape[0] / op_.groups),
         channels_(w_.shape[1]),
         element_(sdk::size_of(dx_.dtype)),
-        lane_(sdk::size_of(lane_of(dx_.dtype))),
+        lane_(sdk::size_of(compute_dtype_of(dx_.dtype))),
         is_staged_(element_ != lane_ || op_.window.stride != sdk::Pair{1, 1} ||
                    !sdk::has_strides(dx_, sdk::channels_last(graph, op_.x))) {
     for (Index down = 0; down < phases_along(graph, op_, 0); ++down) {
@@ -173,7 +173,7 @@ class WeightGradient : public sdk::Kernel {
         outputs_(dw_.shape[0] / op_.groups),
         channels_(dw_.shape[1]),
         element_(sdk::size_of(dw_.dtype)),
-        lane_(sdk::size_of(lane_of(dw_.dtype))),
+        lane_(sdk::size_of(compute_dtype_of(dw_.dtype))),
         rows_(op_.window.taps() * channels_),
         stage_bytes_(room_for(rows_ * outputs_ * lane_)),
         patches_(x_, op_.window, {dy_.shape[2], dy_.shape[3]}, op_.groups, kernels),

@@ -22,7 +22,7 @@ class Pairing {
         channels(a.shape[1]),
         group(graph.tensor(op.w).shape[1]),
         element(sdk::size_of(a.dtype)),
-        lane(sdk::size_of(lane_of(a.dtype))),
+        lane(sdk::size_of(compute_dtype_of(a.dtype))),
         a_id_(graph.node(0).inputs[0]),
         b_id_(graph.node(0).inputs[1]),
         sum_(kernels.depthwise(a.dtype)) {
@@ -98,20 +98,20 @@ class Lines : public sdk::Kernel {
         pixels_(std::clamp<Index>(Program::kTile / in_.channels, 1, in_.result.shape[3])),
         sums_bytes_(round_up(pixels_ * in_.channels * in_.lane, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(sums_bytes_ + epilogue_.reserve(Program::kTile)),
-        shares_(in_.result.shape[0] * in_.result.shape[2],
-                in_.result.shape[3] * in_.channels * in_.group * in_.op.window.taps(), host) {
+        partition_(in_.result.shape[0] * in_.result.shape[2],
+                   in_.result.shape[3] * in_.channels * in_.group * in_.op.window.taps(), host) {
     for (const Program::Operand& operand : epilogue_.operands())
       operands_.push_back(graph.tensor(operand.tensor));
   }
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return shares_.workers() * scratch_bytes_;
+    return partition_.workers() * scratch_bytes_;
   }
 
   void run(const kbay_run& run) const override {
     const Index height = in_.result.shape[2];
     const Index width = in_.result.shape[3];
-    shares_.run([&](Index first, Index last, int worker) {
+    partition_.run([&](Index first, Index last, int worker) {
       char* const sums = sdk::address(run.workspace) + worker * scratch_bytes_;
       Cursor cursors[Program::kMaxOperands];
       point_at(run, {}, cursors);
@@ -148,7 +148,7 @@ class Lines : public sdk::Kernel {
   Index pixels_;                       // pixels per tile
   Index sums_bytes_;
   Index scratch_bytes_;
-  WorkPartition shares_;
+  WorkPartition partition_;
 };
 
 /// The weight gradient. The rows of dy are partitioned by shape alone, so the summation order does
@@ -157,19 +157,19 @@ class Filters : public sdk::Kernel {
  public:
   Filters(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : in_(graph, kernels),
-        add_(kernels.map("add", lane_of(in_.a.dtype))),
+        add_(kernels.map("add", compute_dtype_of(in_.a.dtype))),
         store_(kernels.store(in_.a.dtype)),
         lines_(in_.b.shape[0] * in_.b.shape[2]),
         parts_(std::min(lines_, kMostParts)),
         sums_(in_.group * in_.op.window.taps() * in_.channels),
         part_bytes_(round_up(sums_ * in_.lane, KBAY_BUFFER_ALIGNMENT)),
-        shares_(parts_, lines_ / parts_ * in_.b.shape[3] * sums_, host) {}
+        partition_(parts_, lines_ / parts_ * in_.b.shape[3] * sums_, host) {}
 
   [[nodiscard]] Index workspace_bytes() const override { return parts_ * part_bytes_; }
 
   void run(const kbay_run& run) const override {
     char* const total = sdk::address(run.workspace);
-    shares_.run([&](Index first, Index last, int) {
+    partition_.run([&](Index first, Index last, int) {
       for (Index part = first; part < last; ++part) {
         char* const sums = total + part * part_bytes_;
         std::fill_n(sums, part_bytes_, 0);
@@ -208,7 +208,7 @@ class Filters : public sdk::Kernel {
   Index parts_;
   Index sums_;
   Index part_bytes_;
-  WorkPartition shares_;
+  WorkPartition partition_;
 };
 
 void propose(const sdk::Proposal& proposal) {
@@ -222,7 +222,8 @@ void propose(const sdk::Proposal& proposal) {
   const Kernels& kernels = kernels_for(proposal.target);
   const Index group = w.shape[1];
   if (op.groups == 1 || w.shape[0] != op.groups * group || sdk::element_count(y) == 0 ||
-      (group & (group - 1)) != 0 || group * sdk::size_of(lane_of(w.dtype)) > kernels.vector_bytes)
+      (group & (group - 1)) != 0 ||
+      group * sdk::size_of(compute_dtype_of(w.dtype)) > kernels.vector_bytes)
     return proposal.decline(
         "it needs groups with as many outputs as inputs: a power of two, up to a vector");
   if ((for_weights ? y.shape[3] : group * op.window.taps()) > kLongestSum ||

@@ -34,7 +34,7 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
       load_a_(kernels.load(problem_.a_dtype)),
       load_b_(kernels.load(problem_.dtype)),
       element_(sdk::size_of(problem_.dtype)),
-      lane_(sdk::size_of(lane_of(problem_.dtype))),
+      lane_(sdk::size_of(compute_dtype_of(problem_.dtype))),
       element_bytes_{sdk::size_of(problem_.a_dtype), element_} {
   const GemmMethod method = choose_method(problem_, matrix_);
   source_ = method.source;
@@ -157,7 +157,7 @@ void Gemm::lay_out_scratch(const Kernels& kernels) {
   if (copies_a_) a_offset_ = take((keeps_a_transposed_ ? slice_ : chunk_rows_) * a_pitch_);
   if (parts_ > 1) {
     sums_pitch_ = padded(problem_.cols.size);
-    add_ = kernels.map("add", lane_of(problem_.dtype));
+    add_ = kernels.map("add", compute_dtype_of(problem_.dtype));
   }
   if (!problem_.epilogue) return;
 

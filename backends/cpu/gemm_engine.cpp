@@ -89,7 +89,8 @@ class GemmKernel : public sdk::Kernel {
     const bool transposes = !problem.b_is_packed && turned.cycles < 0.9 * straight.cycles;
     const bool reaches_c = (transposes ? turned : straight).source == Source::dot ||
                            (transposes ? problem.rows : problem.cols).strides[kC] == 1;
-    if (graph.node_count() > 1 || problem.a_dtype != lane_of(problem.a_dtype) || !reaches_c) {
+    if (graph.node_count() > 1 || problem.a_dtype != compute_dtype_of(problem.a_dtype) ||
+        !reaches_c) {
       Program epilogue(graph, 1, graph.node_count(), kernels, node.outputs[0], -1);
       tensors_.resize(kC);
       for (const Program::Operand& operand : epilogue.operands())
@@ -109,7 +110,7 @@ class GemmKernel : public sdk::Kernel {
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"matmul", "mixed_matmul"}) || !sdk::is_float(graph.output(0).dtype) ||
-      lane_of(graph.input(0, 0).dtype) != lane_of(graph.input(0, 1).dtype))
+      compute_dtype_of(graph.input(0, 0).dtype) != compute_dtype_of(graph.input(0, 1).dtype))
     return proposal.decline("it runs matmul on floats");
   const Kernels& kernels = kernels_for(proposal.target);
   sdk::Offer offer{.nodes = sdk::fusable_nodes(

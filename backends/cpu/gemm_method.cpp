@@ -42,7 +42,7 @@ double vectors_in_tiles(const GemmProblem& problem, const MatrixKernels& matrix)
 }
 
 Source source_for_tiles(const GemmProblem& problem, const MatrixKernels& matrix) {
-  const bool is_lanes = problem.dtype == lane_of(problem.dtype);
+  const bool is_lanes = problem.dtype == compute_dtype_of(problem.dtype);
   const bool few_rows = problem.rows.size <= 2 * matrix.strip_rows;
   if (problem.b_is_packed) return few_rows || is_lanes ? Source::prepacked : Source::widened;
   if (problem.cols.strides[GemmProblem::kB] != 1) return Source::copied;

@@ -25,7 +25,7 @@ class Indexing : public sdk::Kernel {
     load_ = kernels.load(result.dtype);
     store_ = kernels.store(result.dtype);
     if (graph.op(0) == "index_add") {
-      fold_ = kernels.fold(Reduction::sum, lane_of(result.dtype));
+      fold_ = kernels.fold(Reduction::sum, compute_dtype_of(result.dtype));
       narrow_ = kernels.cast(KBAY_F64, result.dtype);
     }
     limit_ = graph.input(0).shape[axis];

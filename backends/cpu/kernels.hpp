@@ -11,7 +11,7 @@ namespace kbay::cpu {
 using Index = std::int64_t;
 
 /// The compute dtype (the type of a SIMD lane) for values stored as `dtype`: f64, f32, i64 or i32.
-constexpr kbay_dtype lane_of(kbay_dtype dtype) {
+constexpr kbay_dtype compute_dtype_of(kbay_dtype dtype) {
   if (dtype == KBAY_F16 || dtype == KBAY_BF16) return KBAY_F32;
   return dtype == KBAY_U8 || dtype == KBAY_I8 || dtype == KBAY_BOOL ? KBAY_I32 : dtype;
 }
@@ -150,7 +150,7 @@ struct RowKernels {
   void (*softmax_back)(float* gradient, const float* weights, Index count);
   /// Sets a score to -inf where the flag is 0.
   void (*hide)(float* scores, const std::int32_t* flags, Index count);
-  void (*weigh)(const ScoreBlock& block);
+  void (*online_softmax)(const ScoreBlock& block);
 };
 
 /// f32 pooling windows that do not touch the padding. Result `i` of a run reads `step * i` elements

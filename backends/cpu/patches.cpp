@@ -11,7 +11,7 @@ Patches::Patches(const kbay_tensor& image, const sdk::Window& window, Positions 
       positions_(positions),
       channels_(x_.shape[1] / groups),
       element_(sdk::size_of(x_.dtype)),
-      lane_(sdk::size_of(lane_of(x_.dtype))),
+      lane_(sdk::size_of(compute_dtype_of(x_.dtype))),
       load_(kernels.load(x_.dtype)),
       taps_are_adjacent_(window_.dilation[1] * x_.strides[3] == channels_ * x_.strides[1]) {}
 

@@ -9,9 +9,10 @@ namespace {
 
 using sdk::is_reduction;
 
-Closing closing_of(const sdk::Graph& graph, int node) {
+FinalReduction closing_of(const sdk::Graph& graph, int node) {
   const std::string_view op = graph.op(node);
-  Closing closing{Reduction::sum, lane_of(graph.input(node).dtype), graph.output(node).dtype};
+  FinalReduction closing{Reduction::sum, compute_dtype_of(graph.input(node).dtype),
+                         graph.output(node).dtype};
   if (op == "max" || op == "any") closing.reduction = Reduction::max;
   if (op == "min" || op == "all") closing.reduction = Reduction::min;
   if (op != "mean") return closing;
@@ -92,7 +93,7 @@ void propose(const sdk::Proposal& proposal) {
   const sdk::Nodes chain =
       sdk::fusable_nodes(graph, [&](int node) { return Program::supports(graph, node, kernels); });
   offer(proposal, chain);
-  if (const sdk::Nodes closed = sdk::closed_by_reduction(graph, chain); !closed.empty())
+  if (const sdk::Nodes closed = sdk::with_final_reduction(graph, chain); !closed.empty())
     offer(proposal, closed);
 }
 

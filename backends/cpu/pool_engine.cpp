@@ -19,7 +19,7 @@ class Pool : public sdk::Kernel {
       : Pool(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
 
   void run(const kbay_run& run) const override {
-    shares_.run([&](Index first, Index last, int) {
+    partition_.run([&](Index first, Index last, int) {
       for (Index unit = first; unit < last;) {
         const Index down = unit % y_.shape[2];
         const Index channel = unit / y_.shape[2] % channel_tiles_ * tile_channels_;
@@ -69,8 +69,8 @@ class Pool : public sdk::Kernel {
         streams_(exceeds_l3((sdk::element_count(x_) + sdk::element_count(y_)) * element_)),
         tile_channels_(x_.strides[1] == 1 ? std::min(x_.shape[1], kTile) : 1),
         channel_tiles_(ceil_div(x_.shape[1], tile_channels_)),
-        shares_(y_.shape[0] * channel_tiles_ * y_.shape[2],
-                2 * op_.window.taps() * y_.shape[3] * tile_channels_, host) {
+        partition_(y_.shape[0] * channel_tiles_ * y_.shape[2],
+                   2 * op_.window.taps() * y_.shape[3] * tile_channels_, host) {
     const int adjacent = tile_channels_ > 1 ? 1 : 3;
     if (x_.dtype != KBAY_F32 || y_.strides[adjacent] != 1 || op_.window.taps() > kTile) return;
     inside_ = kernels.pool(op_.averages,
@@ -187,7 +187,7 @@ class Pool : public sdk::Kernel {
   bool streams_;
   Index tile_channels_;
   Index channel_tiles_;
-  WorkPartition shares_;
+  WorkPartition partition_;
   // The fast path for windows that do not touch the padding. Null if the layout does not allow it.
   PoolRun inside_ = nullptr;
   Range inner_[2];

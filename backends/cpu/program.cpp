@@ -24,11 +24,12 @@ void prefetch_next_tile(const Cursor& cursor, Index rows, Index cols, Index elem
 bool Program::is_one_loop() const {
   if (whole_[0] != nullptr) return true;
   if (kept_ != kNone)
-    return instructions_.empty() && stores_.empty() && loads_.size() == 1 && loads_[0].in_lanes;
+    return instructions_.empty() && stores_.empty() && loads_.size() == 1 &&
+           loads_[0].is_compute_dtype;
   return instructions_.size() == 1 && stores_.size() == 1 && direct_store_ != kNone &&
          streaming_last_ != nullptr && uniforms_.empty() &&
          std::all_of(loads_.begin(), loads_.end(),
-                     [](const Transfer& load) { return load.in_lanes; });
+                     [](const Transfer& load) { return load.is_compute_dtype; });
 }
 
 Index Program::reserve(Index tile) {
@@ -72,7 +73,7 @@ const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* re
     // Prefetching a large tile at once would stall, so its load issues the prefetches gradually.
     const bool spreads = tile_ > kTile;
     if (from.ahead != 0 && !spreads) prefetch_next_tile(from, rows, cols, load.bytes);
-    if (load.in_lanes && is_dense(from, rows, cols)) {
+    if (load.is_compute_dtype && is_dense(from, rows, cols)) {
       values[load.value] = from.data;
     } else {
       load.load(own(load.value), cols, from.data,

@@ -65,8 +65,8 @@ class Program {
   struct Transfer {
     int operand;
     int value;
-    bool in_lanes;    // already in the compute dtype
-    Index bytes = 0;  // element size, for a load
+    bool is_compute_dtype;  // already in the compute dtype
+    Index bytes = 0;        // element size, for a load
     Load load = nullptr;
     Store store = nullptr;
     Store stream = nullptr;

@@ -11,7 +11,7 @@ bool is_move(std::string_view op) { return op == "cast" || op == "copy"; }
 
 // Uses the last input's compute dtype, since the first input of `where` is the condition.
 kbay_dtype working_lane(const sdk::Graph& graph, int node) {
-  return lane_of(graph.input(node, graph.node(node).input_count - 1).dtype);
+  return compute_dtype_of(graph.input(node, graph.node(node).input_count - 1).dtype);
 }
 
 bool is_uniform(const kbay_tensor& tensor) {
@@ -50,7 +50,7 @@ class Program::Compiler {
         value_of_(graph.tensor_count(), kNone) {}
 
   void compile(int first, int last, int given, int kept) {
-    if (given != kNone) read(given, lane_of(graph_.tensor(given).dtype), false);
+    if (given != kNone) read(given, compute_dtype_of(graph_.tensor(given).dtype), false);
     for (int node = first; node < last; ++node) translate(node, last, kept);
     if (kept != kNone) program_.kept_ = value(kept);
     for (int id = 0; id < graph_.tensor_count(); ++id) {
@@ -83,16 +83,16 @@ class Program::Compiler {
   }
 
   void read(int id, kbay_dtype dtype, bool uniform) {
-    value_of_[id] = new_value(lane_of(dtype));
+    value_of_[id] = new_value(compute_dtype_of(dtype));
     (uniform ? program_.uniforms_ : program_.loads_)
-        .push_back({add_operand(id, dtype, false), value_of_[id], dtype == lane_of(dtype),
+        .push_back({add_operand(id, dtype, false), value_of_[id], dtype == compute_dtype_of(dtype),
                     sdk::size_of(dtype), kernels_.load(dtype)});
   }
 
   void write(int id) {
     const kbay_dtype dtype = graph_.tensor(id).dtype;
     program_.stores_.push_back({add_operand(id, dtype, true), value_of_[id],
-                                dtype == lane_of(dtype), 0, nullptr, kernels_.store(dtype),
+                                dtype == compute_dtype_of(dtype), 0, nullptr, kernels_.store(dtype),
                                 kernels_.streaming_store(dtype)});
   }
 
@@ -109,7 +109,8 @@ class Program::Compiler {
 
   int emit_cast(int input, kbay_dtype lane, kbay_dtype to) {
     return ops_
-        .emplace_back(Op{"cast", lane, kernels_.cast(lane, to), {input}, new_value(lane_of(to))})
+        .emplace_back(
+            Op{"cast", lane, kernels_.cast(lane, to), {input}, new_value(compute_dtype_of(to))})
         .result;
   }
 
@@ -153,7 +154,7 @@ class Program::Compiler {
     if (program_.stores_.size() + (program_.kept_ != kNone ? 1 : 0) < 2) return;
     const auto protect = [&](int& value) {
       for (const Transfer& load : program_.loads_) {
-        if (load.value == value && load.in_lanes)
+        if (load.value == value && load.is_compute_dtype)
           value = emit("copy", program_.operands_[load.operand].dtype, {value});
       }
     };
@@ -226,7 +227,7 @@ class Program::Compiler {
     }
     for (std::size_t i = 0; i < program_.stores_.size(); ++i) {
       Transfer& store = program_.stores_[i];
-      if (!ops_.empty() && store.value == ops_.back().result && store.in_lanes)
+      if (!ops_.empty() && store.value == ops_.back().result && store.is_compute_dtype)
         program_.direct_store_ = static_cast<int>(i);
       store.value = register_of[store.value];
     }
@@ -258,11 +259,11 @@ Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& ke
 
 Program::Program(kbay_dtype dtype, const Kernels& kernels)
     : operands_{{kNone, dtype, false}, {kNone, dtype, true}},
-      loads_{{0, 0, dtype == lane_of(dtype), sdk::size_of(dtype), kernels.load(dtype)}},
-      stores_{{1, 0, dtype == lane_of(dtype), 0, nullptr, kernels.store(dtype),
+      loads_{{0, 0, dtype == compute_dtype_of(dtype), sdk::size_of(dtype), kernels.load(dtype)}},
+      stores_{{1, 0, dtype == compute_dtype_of(dtype), 0, nullptr, kernels.store(dtype),
                kernels.streaming_store(dtype)}},
       register_count_(1),
-      widest_lane_(sdk::size_of(lane_of(dtype))) {
+      widest_lane_(sdk::size_of(compute_dtype_of(dtype))) {
   find_whole("copy", kernels);
 }
 

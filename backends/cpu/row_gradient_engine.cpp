@@ -28,7 +28,7 @@ class RowGradients : public sdk::Kernel {
       : RowGradients(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return (shares_.workers() * kRowsOfScratch + 1) * pitch_ * Index{sizeof(float)};
+    return (partition_.workers() * kRowsOfScratch + 1) * pitch_ * Index{sizeof(float)};
   }
 
   void run(const kbay_run& run) const override {
@@ -36,7 +36,7 @@ class RowGradients : public sdk::Kernel {
     const float* const scale = scale_.read(run, 0, shared);
     // The gradients of unlikely classes would be subnormal, and slow down the following matmuls.
     const auto mode = detail::SubnormalMode::flushing_results(scale == nullptr);
-    shares_.run([&](Index first, Index last, int worker) {
+    partition_.run([&](Index first, Index last, int worker) {
       float* const scratch = shared + (1 + worker * kRowsOfScratch) * pitch_;
       for (Index row = first; row < last; ++row) {
         const float* const x = x_.read(run, offset_at(loops_, row, kX), scratch);
@@ -60,7 +60,7 @@ class RowGradients : public sdk::Kernel {
         dy_(graph, op_.ids == sdk::kAbsent ? op_.dy : sdk::kAbsent, op_.axis, kernels),
         terms_(graph, op_.terms, op_.axis, kernels),
         scale_(graph, op_.scale, 0, kernels),
-        shares_(iterations(loops_), count_ * kWorkPerElement, host) {}
+        partition_(iterations(loops_), count_ * kWorkPerElement, host) {}
 
   void of_norm(const kbay_run& run, Index row, const float* x, const float* scale, float* dx,
                float* scratch) const {
@@ -96,12 +96,12 @@ class RowGradients : public sdk::Kernel {
   Line dy_;
   Line terms_;
   Line scale_;
-  WorkPartition shares_;
+  WorkPartition partition_;
 };
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!sdk::RowGradient::is_at(graph, 0) || lane_of(graph.output(0).dtype) != KBAY_F32)
+  if (!sdk::RowGradient::is_at(graph, 0) || compute_dtype_of(graph.output(0).dtype) != KBAY_F32)
     return proposal.decline(
         "it runs the gradients of the norms and of cross-entropy, on f32 and the half types");
   const sdk::RowGradient op(graph);

@@ -27,21 +27,21 @@ class Rows : public sdk::Kernel {
   explicit Rows(const kbay_step& step) : Rows(sdk::Graph(*step.graph), *step.target) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return (shares_.workers() + (op_.scale == sdk::kAbsent ? 0 : 2)) * pitch_ *
+    return (partition_.workers() + (op_.scale == sdk::kAbsent ? 0 : 2)) * pitch_ *
            Index{sizeof(float)};
   }
 
   void run(const kbay_run& run) const override {
     auto* const scratch = sdk::address<float>(run.workspace);
-    float* const shared = scratch + shares_.workers() * pitch_;
+    float* const shared = scratch + partition_.workers() * pitch_;
     const float* scale = scale_.read(run, 0, shared);
     const float* bias = bias_.read(run, 0, shared + pitch_);
     // Subnormal probabilities would slow down this step and the matmul that follows it.
     const auto mode = detail::SubnormalMode::flushing_results(op_.kind == Kind::softmax);
-    shares_.run([&](Index first, Index last, int worker) {
+    partition_.run([&](Index first, Index last, int worker) {
       for (Index row = first; row < last; ++row)
         run_row(run, row, scale, bias, scratch + worker * pitch_);
-      if (is_far_) kernels_.finish_streaming();
+      if (is_dram_bound_) kernels_.finish_streaming();
     });
   }
 
@@ -57,9 +57,9 @@ class Rows : public sdk::Kernel {
         result_(graph, op_.ids == sdk::kAbsent ? op_.result : sdk::kAbsent, op_.axis, kernels_),
         scale_(graph, op_.scale, 0, kernels_),
         bias_(graph, op_.bias, 0, kernels_),
-        shares_(iterations(loops_), count_ * kWorkPerElement, *target.host),
-        is_far_(exceeds_l3(2 * sdk::element_count(graph.input(0)) *
-                           sdk::size_of(graph.input(0).dtype))),
+        partition_(iterations(loops_), count_ * kWorkPerElement, *target.host),
+        is_dram_bound_(exceeds_l3(2 * sdk::element_count(graph.input(0)) *
+                                  sdk::size_of(graph.input(0).dtype))),
         vectors_(ceil_div(count_ * 4, kernels_.vector_bytes) *
                  (op_.kind == Kind::cross_entropy || op_.kind == Kind::rms_norm ? 2 : 3)) {}
 
@@ -68,8 +68,8 @@ class Rows : public sdk::Kernel {
     const float* in = x_.read(run, offset_at(loops_, row, 0), scratch);
     const Index place = offset_at(loops_, row, 1);
     MemoryHints far;
-    MemoryHints* const hints = is_far_ ? &far : nullptr;
-    if (is_far_)
+    MemoryHints* const hints = is_dram_bound_ ? &far : nullptr;
+    if (is_dram_bound_)
       far = x_.fetching(run, offset_at(loops_, std::min(row + 1, iterations(loops_) - 1), 0),
                         vectors_);
     if (op_.kind == Kind::cross_entropy) {
@@ -78,7 +78,7 @@ class Rows : public sdk::Kernel {
     }
     float* const out = result_.room(run, place, scratch);
     far.streams =
-        is_far_ && result_.is_plain() && out != in &&
+        is_dram_bound_ && result_.is_plain() && out != in &&
         (reinterpret_cast<std::uintptr_t>(out) | count_ * sizeof(float)) % kCacheLine == 0;
     if (scale != nullptr) {
       passes_.normalize(out, in, count_, scale, bias, op_.eps, op_.kind == Kind::layer_norm, hints);
@@ -91,7 +91,7 @@ class Rows : public sdk::Kernel {
       const double total = passes_.exponentiate(nullptr, in, count_, largest, hints);
       passes_.affine(out, in, count_, largest, 1, static_cast<float>(-std::log(total)), hints);
     }
-    result_.write(run, place, out, is_far_);
+    result_.write(run, place, out, is_dram_bound_);
   }
 
   [[nodiscard]] float loss(const kbay_run& run, Index row, const float* logits,
@@ -118,14 +118,14 @@ class Rows : public sdk::Kernel {
   Line result_;
   Line scale_;
   Line bias_;
-  WorkPartition shares_;
-  bool is_far_;
+  WorkPartition partition_;
+  bool is_dram_bound_;
   Index vectors_;  // vector iterations over all passes of one row
 };
 
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!sdk::RowOp::is_at(graph, 0) || lane_of(graph.input(0).dtype) != KBAY_F32)
+  if (!sdk::RowOp::is_at(graph, 0) || compute_dtype_of(graph.input(0).dtype) != KBAY_F32)
     return proposal.decline(
         "it runs softmax, the norms and cross-entropy on f32 and the half types");
   const sdk::RowOp op(graph);

@@ -20,7 +20,7 @@ class Scan : public sdk::Kernel {
     is_float_ = total == KBAY_F64;
     load_ = kernels.load(x.dtype);
     store_ = kernels.store(x.dtype);
-    widen_ = kernels.cast(lane_of(x.dtype), total);
+    widen_ = kernels.cast(compute_dtype_of(x.dtype), total);
     narrow_ = kernels.cast(total, x.dtype);
     add_ = kernels.map("add", total);
     along_ = {x.shape[axis], {x.strides[axis], graph.output(0).strides[axis]}};

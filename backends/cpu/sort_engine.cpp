@@ -77,7 +77,7 @@ class Sort : public sdk::Kernel {
         axis_(sdk::attribute(graph.node(0), "axis")[0]),
         count_(graph.output(0).shape[axis_]),
         element_(sdk::size_of(graph.input(0).dtype)),
-        lane_(lane_of(graph.input(0).dtype)),
+        lane_(compute_dtype_of(graph.input(0).dtype)),
         flip_(sdk::attribute(graph.node(0), "descending")[0] != 0 ? ~std::uint64_t{0} : 0),
         load_(kernels_for(target).load(graph.input(0).dtype)),
         along_{graph.input(0).shape[axis_],

@@ -56,8 +56,9 @@ std::vector<Loop>::iterator transposed_loop(std::vector<Loop>& loops, const Loop
 
 }  // namespace
 
-TiledLoop::TiledLoop(Program program, std::vector<Loop> loops, std::optional<Closing> closing,
-                     const Kernels& kernels, const kbay_host& host)
+TiledLoop::TiledLoop(Program program, std::vector<Loop> loops,
+                     std::optional<FinalReduction> closing, const Kernels& kernels,
+                     const kbay_host& host)
     : program_(std::move(program)), closing_(closing), kernels_(kernels), host_(host) {
   for (const Program::Operand& operand : program_.operands())
     element_bytes_.push_back(sdk::size_of(operand.dtype));
@@ -67,9 +68,9 @@ TiledLoop::TiledLoop(Program program, std::vector<Loop> loops, std::optional<Clo
     spans.push_back(span_of(loops, tensor) * element_bytes_[tensor]);
   const Index moved = std::reduce(spans.begin(), spans.end());
   exceeds_cache_ = !closing && exceeds_l3(moved);
-  is_far_ = moved >= kLeastFarBytes;
+  is_dram_bound_ = moved >= kLeastFarBytes;
   cut_into_tiles(std::move(loops), spans);
-  choose_fetches(spans);
+  choose_prefetch(spans);
   share_out();
   scratch_bytes_ = register_bytes_ =
       uses_registers_ ? program_.reserve(tile_rows_ * tile_cols_) : 0;
@@ -116,8 +117,8 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
   loops.erase(rows);
 
   Index tile = program_.best_tile();
-  if (is_far_ && !transposed) tile = kFarTile;
-  if (is_far_ && transposed && rows_.size * cols_.size >= kFarTransposedTile &&
+  if (is_dram_bound_ && !transposed) tile = kFarTile;
+  if (is_dram_bound_ && transposed && rows_.size * cols_.size >= kFarTransposedTile &&
       reads_only_down(spans))
     tile = program_.best_tile(kFarTransposedTile, kFarRoom);
   const Index side = tile > Program::kTile ? kFarTransposedSide : kTransposedSide;
@@ -127,7 +128,7 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
       !program_.is_one_loop() || cols_.size < kLongRow || transposed ||
       std::any_of(cols_.strides.begin(), last_operand, [](Index stride) { return stride != 1; });
   const Index longest =
-      closing_ && !cols_.reduced ? (is_far_ ? kLongestRun / 2 : tile) : kLongestRun;
+      closing_ && !cols_.reduced ? (is_dram_bound_ ? kLongestRun / 2 : tile) : kLongestRun;
   tile_cols_ = std::clamp<Index>(cols_.size, 1, uses_registers_ ? widest : longest);
   tile_rows_ = !transposed && tile_cols_ >= kLongRow
                    ? 1
@@ -145,9 +146,9 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
                         [](const Axis& axis) { return axis.loop.reduced; });
 }
 
-void TiledLoop::choose_fetches(const std::vector<Index>& spans) {
+void TiledLoop::choose_prefetch(const std::vector<Index>& spans) {
   aheads_.resize(spans.size());
-  if (!is_far_ || !uses_registers_ || axes_.empty()) return;
+  if (!is_dram_bound_ || !uses_registers_ || axes_.empty()) return;
   for (std::size_t i = 0; i < spans.size(); ++i) {
     if (spans[i] < l2_bytes() || (cols_.strides[i] != 1 && rows_.strides[i] != 1)) continue;
     const Index tiles = ceil_div(kPrefetchBytes, tile_rows_ * tile_cols_ * element_bytes_[i]);

@@ -8,7 +8,7 @@
 namespace kbay::cpu {
 
 /// The reduction that ends a fused chain. It reduces the Program's `kept` value.
-struct Closing {
+struct FinalReduction {
   Reduction reduction;
   kbay_dtype lane;    ///< compute dtype of the reduced value
   kbay_dtype result;  ///< dtype of the stored result
@@ -21,7 +21,7 @@ class TiledLoop {
  public:
   /// The loops have a stride for each of the program's operands, and then one for the reduction's
   /// result.
-  TiledLoop(Program program, std::vector<Loop> loops, std::optional<Closing> closing,
+  TiledLoop(Program program, std::vector<Loop> loops, std::optional<FinalReduction> closing,
             const Kernels& kernels, const kbay_host& host);
 
   [[nodiscard]] const Program& program() const { return program_; }
@@ -52,7 +52,7 @@ class TiledLoop {
   void share_out();
   void locate(Tile& tile, char* const* bases, Index kept, Index reduced) const;
   bool advance(Tile& tile) const;
-  void choose_fetches(const std::vector<Index>& spans);
+  void choose_prefetch(const std::vector<Index>& spans);
   void run_task(Index task, char* const* bases, char* scratch, char* partials, bool streams) const;
   [[nodiscard]] bool works_in_place(char* const* bases) const;
   void clear(void* totals) const;
@@ -60,12 +60,12 @@ class TiledLoop {
   void combine_splits(char* const* bases, char* scratch, char* partials) const;
 
   Program program_;
-  std::optional<Closing> closing_;
+  std::optional<FinalReduction> closing_;
   const Kernels& kernels_;
   const kbay_host& host_;
   bool exceeds_cache_ = false;
-  bool is_far_ = false;        // the data is too large for L2, so prefetch it
-  std::vector<Index> aheads_;  // each operand's prefetch distance in bytes
+  bool is_dram_bound_ = false;  // the data is too large for L2, so prefetch it
+  std::vector<Index> aheads_;   // each operand's prefetch distance in bytes
   bool uses_registers_ = true;
   std::vector<Index> element_bytes_;
   std::vector<Axis> axes_;  // the innermost first, and the reduced ones before the others

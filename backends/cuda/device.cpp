@@ -50,14 +50,14 @@ cudaMemPool_t create_pool(cudaMemLocation location) {
   check(cudaMemPoolCreate(&pool, &properties), "cudaMemPoolCreate");
   // Otherwise every synchronization would hand the free memory back to the driver.
   std::uint64_t keep = UINT64_MAX;
-  forget(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep));
+  clear_error(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep));
   return pool;
 }
 
 kbay_status open(const kbay_host* host, std::int32_t index, kbay_device** device,
                  kbay_device_info* info, kbay_error* error) {
   return sdk::guarded(error, [&] {
-    const Gpu& gpu = kept_for<Gpu>(index, index);
+    const Gpu& gpu = per_gpu<Gpu>(index, index);
     const Gpu::Scope scope(gpu);
     describe(index, *info);
     std::string details;

@@ -28,7 +28,7 @@ kbay_status on_device(kbay_device* device, kbay_error* error, Action action) noe
 template <class Release>
 void release_on(kbay_device* device, Release release) noexcept {
   kbay_error ignored{};
-  on_device(device, &ignored, [&] { forget(release()); });
+  on_device(device, &ignored, [&] { clear_error(release()); });
 }
 
 inline bool is_capturing(cudaStream_t stream) {

@@ -42,7 +42,7 @@ cudaKernel_t load(const std::string& cubin, const std::string& name) {
 }  // namespace
 
 Function::Function(const codegen::Source& source, const kbay_target& target) {
-  Loaded& loaded = kept_for<Library>(target.device->index).entry(source.text);
+  Loaded& loaded = per_gpu<Library>(target.device->index).entry(source.text);
   const std::scoped_lock lock(loaded.mutex);
   if (loaded.cubin.empty())
     loaded.cubin = cached_cubin(source, target.device->architecture, *target.host);

@@ -48,9 +48,9 @@ int gpu_count() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess) return count;
-  forget(status);
+  clear_error(status);
   int version = 0;
-  forget(cudaDriverGetVersion(&version));
+  clear_error(cudaDriverGetVersion(&version));
   std::string reason = cudaGetErrorString(status);
   if (status == cudaErrorInsufficientDriver) {
     reason = version == 0
@@ -80,7 +80,7 @@ std::intptr_t Gpu::enter() const {
 
 void Gpu::leave(std::intptr_t saved) const noexcept {
   auto mode = static_cast<cudaStreamCaptureMode>(saved & kModeBits);
-  forget(cudaThreadExchangeStreamCaptureMode(&mode));
+  clear_error(cudaThreadExchangeStreamCaptureMode(&mode));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   auto* const before = reinterpret_cast<CUcontext>(saved & ~kModeBits);
   if (before != context_) select_(before);

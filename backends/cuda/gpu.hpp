@@ -46,7 +46,7 @@ class Gpu {
 
 /// A per-GPU singleton, created on first use and never destroyed.
 template <class T, class... Arguments>
-T& kept_for(int gpu, Arguments... arguments) {
+T& per_gpu(int gpu, Arguments... arguments) {
   static auto* const mutex = new std::mutex;
   static auto* const kept = new std::vector<T*>;
   const std::scoped_lock lock(*mutex);

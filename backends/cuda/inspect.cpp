@@ -11,7 +11,7 @@
 namespace kbay::cuda {
 namespace {
 
-struct Typical {
+struct GpuSpec {
   const char* name;
   int version;
   int multiprocessors;
@@ -24,12 +24,12 @@ struct Typical {
 };
 
 // Published figures. They only steer heuristics and rank offers.
-constexpr Typical kTypical[] = {{"A100", 80, 108, 1410, 1593, 163, 40, 312e12, 2.0e12},
+constexpr GpuSpec kTypical[] = {{"A100", 80, 108, 1410, 1593, 163, 40, 312e12, 2.0e12},
                                 {"H100", 90, 132, 1980, 2619, 227, 50, 989e12, 3.35e12},
                                 {"B200", 100, 148, 1965, 3996, 227, 126, 2250e12, 7.7e12}};
 
 /// Device properties in the JSON format of cudnn::describe_device.
-std::string details_of(const Typical& gpu) {
+std::string details_of(const GpuSpec& gpu) {
   return fmt::format(
       R"({{"deviceName":"{}","deviceVer":{}0,"driverVer":13000,"cudaDeviceId":0,"pciDeviceId":0,)"
       R"("isTccDriver":0,"supportCoopLaunch":1,"multiProcessorCount":{},"warpSize":32,)"
@@ -66,7 +66,7 @@ void list_program(const codegen::Program& program, const kbay_step& step,
 void describe_typical_gpu(std::string_view architecture, kbay_device_info& info) {
   static const auto* const details =
       new std::array{details_of(kTypical[0]), details_of(kTypical[1]), details_of(kTypical[2])};
-  for (const Typical& gpu : kTypical) {
+  for (const GpuSpec& gpu : kTypical) {
     if (architecture != fmt::format("sm_{}", gpu.version)) continue;
     info.flags = KBAY_DEVICE_POINTERS;
     info.alignment = 16;

@@ -63,7 +63,7 @@ const char* libraries() {
     int driver = 0;
     int major = 0;
     int minor = 0;
-    forget(cudaDriverGetVersion(&driver));
+    clear_error(cudaDriverGetVersion(&driver));
     nvrtcVersion(&major, &minor);
     return new std::string(
         fmt::format("driver={},kernel_module={},cublaslt={},cudnn={},nvrtc={}.{}", driver,

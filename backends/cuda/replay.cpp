@@ -27,7 +27,7 @@ const kbay_replay_api kReplayApi{
             check(cudaStreamEndCapture(stream_of(stream), &graph), "cudaStreamEndCapture");
             cudaGraphExec_t made = nullptr;
             const cudaError_t status = cudaGraphInstantiate(&made, graph, 0);
-            forget(cudaGraphDestroy(graph));
+            clear_error(cudaGraphDestroy(graph));
             check(status, "cudaGraphInstantiate");
             *recording = made;
           });

@@ -9,14 +9,14 @@ namespace kbay::cuda {
 
 /// Clears an error that cannot be reported, so that the application's cudaGetLastError never sees
 /// it.
-inline void forget(cudaError_t status) {
+inline void clear_error(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
 }
 
 inline void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) [[likely]]
     return;
-  forget(status);
+  clear_error(status);
   const kbay_status other = status == cudaErrorCudartUnloading ? KBAY_UNAVAILABLE : KBAY_FAILED;
   throw sdk::Failure(status == cudaErrorMemoryAllocation ? KBAY_OUT_OF_MEMORY : other,
                      std::string(call) + ": " + cudaGetErrorString(status));

@@ -42,7 +42,7 @@ struct StagingPool {
 };
 
 std::shared_ptr<Staging> borrow(const Gpu& gpu) {
-  auto& pool = kept_for<StagingPool>(gpu.index());
+  auto& pool = per_gpu<StagingPool>(gpu.index());
   Staging* staging = nullptr;
   if (const std::scoped_lock lock(pool.mutex); !pool.idle.empty()) {
     staging = pool.idle.back();

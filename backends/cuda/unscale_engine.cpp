@@ -34,12 +34,12 @@ struct Arguments {
 
 codegen::Source source_for(kbay_dtype dtype) {
   const std::string name = fmt::format("kbay_unscale_{}", codegen::name_of(dtype));
-  return {name,
-          fmt::format("#define ENTRY {0}\n#define DECODE from_{1}\n#define ENCODE to_{1}\n"
-                      "typedef {2} Lane;\n"
-                      "enum {{ kSize = {3}, kSlots = {4}, kMostGradients = {5} }};\n\n{6}",
-                      name, codegen::name_of(dtype), codegen::name_of(codegen::lane_of(dtype)),
-                      sdk::size_of(dtype), kSlots, kMostGradients, texts::unscale)};
+  return {name, fmt::format("#define ENTRY {0}\n#define DECODE from_{1}\n#define ENCODE to_{1}\n"
+                            "typedef {2} Lane;\n"
+                            "enum {{ kSize = {3}, kSlots = {4}, kMostGradients = {5} }};\n\n{6}",
+                            name, codegen::name_of(dtype),
+                            codegen::name_of(codegen::compute_dtype_of(dtype)), sdk::size_of(dtype),
+                            kSlots, kMostGradients, texts::unscale)};
 }
 
 class Unscale : public sdk::Kernel {

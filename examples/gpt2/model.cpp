@@ -52,7 +52,7 @@ class Builder {
   }
 
   /// Writes the new keys or values into the KV cache in place, and returns the whole cache.
-  Value remember(const std::string& name, const Value& fresh) {
+  Value update_kv_cache(const std::string& name, const Value& fresh) {
     Shape shape = fresh.shape();
     shape[2] = pass_.capacity;
     const Value cache = graph_.input(name, {precision_, shape});
@@ -63,8 +63,8 @@ class Builder {
     auto [q, k, v] = split_heads(linear(name + ".c_attn", x, 3 * config_.width), config_.heads);
     AttentionOptions options{.causal = true, .scale = config_.attention_scale(layer)};
     if (pass_.capacity > 0) {
-      k = remember(name + ".keys", k);
-      v = remember(name + ".values", v);
+      k = update_kv_cache(name + ".keys", k);
+      v = update_kv_cache(name + ".values", v);
       options.length = length_;
     }
     return linear(name + ".c_proj", merge_heads(attention(q, k, v, options)), config_.width);

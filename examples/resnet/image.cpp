@@ -45,7 +45,7 @@ Image decode_png(const std::string& bytes) {
 }
 
 /// Applies the EXIF orientation, a number from 1 to 8.
-Image upright(Image image, const std::string& jpeg) {
+Image apply_exif_orientation(Image image, const std::string& jpeg) {
   const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(
       exif_data_new_from_data(reinterpret_cast<const unsigned char*>(jpeg.data()), jpeg.size()),
       exif_data_unref);
@@ -85,11 +85,11 @@ Image decode_jpeg(const std::string& bytes) {
   Image image =
       blank(tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT), tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH));
   const int space = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
-  const bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
+  const bool is_cmyk = space == TJCS_CMYK || space == TJCS_YCCK;
   require(tj3Decompress8(jpeg.get(), data, bytes.size(), image.pixels.data(), 0,
-                         inks ? TJPF_CMYK : TJPF_RGBX));
+                         is_cmyk ? TJPF_CMYK : TJPF_RGBX));
   // Convert CMYK to RGB. The channels are stored inverted, with K in the last byte.
-  for (std::size_t i = 0; inks && i < image.pixels.size(); ++i)
+  for (std::size_t i = 0; is_cmyk && i < image.pixels.size(); ++i)
     image.pixels[i] =
         static_cast<std::uint8_t>((image.pixels[i] * image.pixels[i | 3] + 127) / 255);
   return image;
@@ -101,7 +101,7 @@ Image read_image(const Path& path) {
   const std::string bytes = read_file(path);
   try {
     if (bytes.starts_with("\x89PNG")) return decode_png(without_colour_chunks(bytes));
-    if (bytes.starts_with("\xff\xd8")) return upright(decode_jpeg(bytes), bytes);
+    if (bytes.starts_with("\xff\xd8")) return apply_exif_orientation(decode_jpeg(bytes), bytes);
     throw std::runtime_error("it is neither JPEG nor PNG");
   } catch (const std::runtime_error& error) {
     refuse("cannot read '" + path.string() + "': " + error.what());

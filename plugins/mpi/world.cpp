@@ -25,7 +25,7 @@ struct World {
   int thread_level = MPI_THREAD_SINGLE;
   double timeout_seconds = 0;
   std::int64_t rounds = 0;  ///< the number of rounds started
-  std::int64_t rounds_of_leaver = INT64_MAX;
+  std::int64_t peer_final_rounds = INT64_MAX;
   bool is_broken = false;
   /// If we initialized MPI, the thread that did so. Only that thread may call MPI_Finalize, while
   /// the application may join on one thread and exit on another.
@@ -62,12 +62,12 @@ bool is_finalized() {
 void leave(int status, void*) {
   World& all = world();
   if (status != 0 || all.is_broken || all.process != getpid() || is_finalized()) return;
-  MPI_Request farewell = MPI_REQUEST_NULL;
-  MPI_Isend(&all.rounds, 1, MPI_INT64_T, all.neighbour(1), kFarewellTag, all.ranks, &farewell);
-  if (all.rounds_of_leaver == INT64_MAX)
-    MPI_Recv(&all.rounds_of_leaver, 1, MPI_INT64_T, all.neighbour(-1), kFarewellTag, all.ranks,
+  MPI_Request exit_message = MPI_REQUEST_NULL;
+  MPI_Isend(&all.rounds, 1, MPI_INT64_T, all.neighbour(1), kFarewellTag, all.ranks, &exit_message);
+  if (all.peer_final_rounds == INT64_MAX)
+    MPI_Recv(&all.peer_final_rounds, 1, MPI_INT64_T, all.neighbour(-1), kFarewellTag, all.ranks,
              MPI_STATUS_IGNORE);
-  MPI_Wait(&farewell, MPI_STATUS_IGNORE);
+  MPI_Wait(&exit_message, MPI_STATUS_IGNORE);
   all.may_finalize.set_value();
   all.main_thread.join();
 }
@@ -104,10 +104,10 @@ void fail_if_a_rank_has_left() {
   check(MPI_Iprobe(all.neighbour(-1), kFarewellTag, all.ranks, &has_come, MPI_STATUS_IGNORE),
         "MPI_Iprobe");
   if (has_come != 0)
-    check(MPI_Recv(&all.rounds_of_leaver, 1, MPI_INT64_T, all.neighbour(-1), kFarewellTag,
+    check(MPI_Recv(&all.peer_final_rounds, 1, MPI_INT64_T, all.neighbour(-1), kFarewellTag,
                    all.ranks, MPI_STATUS_IGNORE),
           "MPI_Recv");
-  if (all.rounds_of_leaver < all.rounds)
+  if (all.peer_final_rounds < all.rounds)
     fail("rank " + to_string(all.neighbour(-1)) + " has ended, and this one still needs it");
 }
 
@@ -232,7 +232,7 @@ void Round::finish() {
 // Sleeps briefly when there is no progress, since it may share a core with the compute thread.
 void Round::wait(Pending& pending) {
   constexpr std::chrono::duration<double> kEager = std::chrono::microseconds(200);
-  constexpr std::chrono::duration<double> kLongestNap = std::chrono::microseconds(500);
+  constexpr std::chrono::duration<double> kMaxSleep = std::chrono::microseconds(500);
   for (std::size_t i = 0; i < pending.requests.size(); ++i) {
     for (const Clock::time_point start = Clock::now();;) {
       int is_done = 0;
@@ -244,7 +244,7 @@ void Round::wait(Pending& pending) {
       if (idle.count() > world().timeout_seconds)
         fail("rank " + to_string(pending.peers[i]) + " has not answered for " +
              to_string(static_cast<std::int64_t>(idle.count())) + " s");
-      std::this_thread::sleep_for(std::min(idle / 4, kLongestNap));
+      std::this_thread::sleep_for(std::min(idle / 4, kMaxSleep));
     }
   }
   pending = {};

@@ -102,7 +102,7 @@ Comparison compare_as(const Tensor& actual_tensor, const Expected& expected, boo
                         " the value is ", actual[worst], " and should be ", exact[worst],
                         " within ", bounds == nullptr ? 0.0 : bounds[worst]);
   } else if (one_op && is_float(expected.dtype) &&
-             allowed.over(size) <= kOrdinary * limit * expected.pessimism &&
+             allowed.over(size) <= kOrdinary * limit * expected.worst_case_factor &&
              errors_above_underflow.over(size) > limit) {
     result.worst = place(position_of(furthest, actual_host.shape()));
     result.reason = cat("the relative L2 error is ", result.relative_error, ", and the limit for ",

@@ -81,10 +81,10 @@ class BackendPair {
   /// Returns nullopt if the two results are identical.
   [[nodiscard]] std::optional<StepChecker> checker_for(const Region& region, const StepData& data,
                                                        const HostTensors& others) const {
-    const std::vector<Element> suspects = furthest_apart(region, data.outputs, others);
-    if (suspects.empty()) return std::nullopt;
+    const std::vector<Element> fault_sources = furthest_apart(region, data.outputs, others);
+    if (fault_sources.empty()) return std::nullopt;
     Sample sample(region);
-    sample.thin_out(suspects);
+    sample.subsample(fault_sources);
     return StepChecker(oracle_, region, sample, data.inputs);
   }
 

@@ -84,7 +84,7 @@ std::vector<Tensor> probes(const Node& node, const std::vector<Expected>& inputs
 /// Widens `worst`, the largest changes at the probed points, for a periodic op, which may have an
 /// extremum, a jump or a pole between those points. A change as large as the result itself makes
 /// the bound infinite.
-void allow_turns(const Expected& input, const Tensor& exact, std::span<double> worst) {
+void widen_for_periodic(const Expected& input, const Tensor& exact, std::span<double> worst) {
   const std::span<const double> values = elements(exact);
   const std::span<const double> moves = elements(input.bound);
   for (std::size_t i = 0; i < worst.size(); ++i) {
@@ -255,7 +255,7 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node,
   for (const GraphPort& output : graph.outputs) outputs.push_back(values[output.value]);
   for (const Expected& value : values) {
     outputs[0].tf32 = outputs[0].tf32 || value.tf32;
-    outputs[0].pessimism = std::max(outputs[0].pessimism, value.pessimism);
+    outputs[0].worst_case_factor = std::max(outputs[0].worst_case_factor, value.worst_case_factor);
   }
   return outputs;
 }
@@ -267,7 +267,7 @@ void Oracle::add_error_of_parts(ReferenceOp& op, const std::vector<Expected>& in
   std::vector<Expected> parts = evaluate_parts(node, inputs);
   for (std::size_t which = 0; which < outputs.size(); ++which) {
     outputs[which].tf32 = parts[which].tf32;
-    outputs[which].pessimism = parts[which].pessimism;
+    outputs[which].worst_case_factor = parts[which].worst_case_factor;
     const std::span<const double> own = elements(outputs[which].values);
     const std::span<const double> rounded = elements(parts[which].values);
     const std::span<const double> slack = bound_of(parts[which]);
@@ -322,11 +322,11 @@ void Oracle::add_accumulation_error(ReferenceOp& op, const std::vector<Expected>
   constexpr double kMostRoundings = 160;
   const double worst = std::min(8 + terms, kMostRoundings);
   add(total, worst * format.roundoff);
-  output.pessimism = std::max(1.0, worst / (8 + 2 * std::sqrt(terms))) * (winograd ? 3 : 1);
+  output.worst_case_factor = std::max(1.0, worst / (8 + 2 * std::sqrt(terms))) * (winograd ? 3 : 1);
   output.tf32 = declared_.tf32 && output.dtype == DType::f32 && inputs.size() == 2;
   if (output.tf32) {
     add(total, 0x1p-9);  // TF32 keeps 10 mantissa bits, and may truncate them
-    output.pessimism = std::max(1.0, std::sqrt(terms) / 4);
+    output.worst_case_factor = std::max(1.0, std::sqrt(terms) / 4);
   }
   const std::span<const double> totals = elements(total);
   for (std::size_t i = 0; i < bound.size(); ++i) {
@@ -375,7 +375,7 @@ void Oracle::add_propagated_error(ReferenceOp& op, const std::vector<Expected>& 
       operands[index] = probe;
       widen(worst, operands);
     }
-    if (node.op->rounding == Rounding::periodic) allow_turns(inputs[index], exact, worst);
+    if (node.op->rounding == Rounding::periodic) widen_for_periodic(inputs[index], exact, worst);
     for (std::size_t i = 0; i < bound.size(); ++i) bound[i] += worst[i];
   }
 

@@ -11,11 +11,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// A tensor's reference values, and the error bounds that a correct engine must meet.
 struct Expected {
-  DType dtype = DType::f64;  ///< its dtype in the graph
-  Tensor values{};           ///< contiguous; f64 for every floating-point dtype
-  Tensor bound{};            ///< per element, in f64; empty if the values are exact
-  bool tf32 = false;         ///< its op may round its inputs to TF32
-  double pessimism = 1;      ///< the bound divided by the bound for independent rounding errors
+  DType dtype = DType::f64;      ///< its dtype in the graph
+  Tensor values{};               ///< contiguous; f64 for every floating-point dtype
+  Tensor bound{};                ///< per element, in f64; empty if the values are exact
+  bool tf32 = false;             ///< its op may round its inputs to TF32
+  double worst_case_factor = 1;  ///< the bound divided by the bound for independent rounding errors
 
   static Expected exactly(const Tensor& tensor);
 };

@@ -32,8 +32,8 @@ class Axes {
         for (std::size_t axis = 0; axis < input_rank; ++axis) {
           std::optional<std::size_t> to;
           if (node.op->kind == OpKind::pointwise) to = axis;
-          if (node.op->carries != nullptr)
-            to = node.op->carries(input, axis, shapes, node.attributes);
+          if (node.op->output_axis_of != nullptr)
+            to = node.op->output_axis_of(input, axis, shapes, node.attributes);
           parents_[root(node.inputs[input], axis)] = to ? root(output, *to) : mixed();
           if (to) carried[*to] = true;
         }
@@ -90,7 +90,7 @@ Sample::Sample(const Region& region) : region_(&region) {
   }
 }
 
-void Sample::thin_out(const std::vector<Element>& suspects) {
+void Sample::subsample(const std::vector<Element>& fault_sources) {
   const auto room = [](const Dimension& dimension) {
     return dimension.mixed ? 0 : dimension.count();
   };
@@ -107,7 +107,7 @@ void Sample::thin_out(const std::vector<Element>& suspects) {
       indices.insert(static_cast<std::int64_t>(random() % longest->size));
     longest->indices.assign(indices.begin(), indices.end());
   }
-  for (const Element& suspect : suspects) {
+  for (const Element& suspect : fault_sources) {
     for (std::size_t axis = 0; axis < suspect.position.size(); ++axis) {
       Indices& indices = kept_[dimension_of_[suspect.tensor][axis]].indices;
       const auto place = std::ranges::lower_bound(indices, suspect.position[axis]);

@@ -24,8 +24,8 @@ class Sample {
   /// Starts with all indices.
   explicit Sample(const Region& region);
 
-  /// Drops indices until the sample is cheap to evaluate. Keeps both ends, and the `suspects`.
-  void thin_out(const std::vector<Element>& suspects);
+  /// Drops indices until the sample is cheap to evaluate. Keeps both ends, and the `fault_sources`.
+  void subsample(const std::vector<Element>& fault_sources);
   [[nodiscard]] int dimensions() const { return static_cast<int>(kept_.size()); }
   /// Keeps the half of a dimension that contains `element`. Returns false if it cannot be halved.
   bool halve(int dimension, const Element& element);

@@ -15,9 +15,9 @@ StepData run_step(Execution& execution, const Step& step) {
     if (tensors[i].is_input()) data.inputs[i] = host_copy(tensor_at(i));
   }
   // 0xff bytes are NaN in every float dtype, so a step that reads uninitialized workspace fails.
-  const std::string dirt(step.kernel->workspace_bytes, '\xff');
-  if (!dirt.empty())
-    device->upload(execution.locate({step.scratch}), dirt.data(), std::ssize(dirt),
+  const std::string poison(step.kernel->workspace_bytes, '\xff');
+  if (!poison.empty())
+    device->upload(execution.locate({step.scratch}), poison.data(), std::ssize(poison),
                    device->own_stream());
   {
     const Device::Scope scope(*device);

@@ -104,8 +104,8 @@ struct EngineReport::Data {
   std::deque<ComparedOps> comparisons{};
   std::vector<Entry> entries{};
 
-  Data(const Backend& backend, const Graph& graph, PlanOptions wishes)
-      : options(std::move(wishes)),
+  Data(const Backend& backend, const Graph& graph, PlanOptions plan_options)
+      : options(std::move(plan_options)),
         plan(backend.plan(graph, options)),
         planner(Access::data(backend), every_offer()) {
     for (const auto& [neighbourhood, choice] : Access::data(plan)->choices)

@@ -54,8 +54,8 @@ struct GraphData {
   std::unordered_set<std::string> output_names;
   std::unordered_set<ValueId> overwritten;
   std::vector<int> never_packed;  ///< constant inputs that engines have to read in place
-  int current_line = 0;  ///< given to new nodes, while text is being parsed
-  Marks marks;           ///< given to new nodes
+  int current_line = 0;           ///< given to new nodes, while text is being parsed
+  Marks marks;                    ///< given to new nodes
   /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of too high
   /// a loss scale, so every engine must propagate it.
   bool needs_exact_specials = false;

@@ -128,8 +128,8 @@ OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<Attribute
           .expand = expand};
 }
 
-std::optional<std::size_t> carries_all_but_axis(std::size_t, std::size_t axis, const Shapes&,
-                                                const Attributes& attributes) {
+std::optional<std::size_t> same_axis_unless_scanned(std::size_t, std::size_t axis, const Shapes&,
+                                                    const Attributes& attributes) {
   if (std::cmp_equal(axis, attributes.get<std::int64_t>("axis"))) return std::nullopt;
   return axis;
 }
@@ -168,7 +168,7 @@ Type Call::floating(std::size_t input) const {
   return found;
 }
 
-void Call::convert_beside(std::size_t input, DType dtype) {
+void Call::convert_to_match(std::size_t input, DType dtype) {
   const DType own = floating(input).dtype;
   convert(input, own == dtype ? dtype : compute_type(dtype));
 }

@@ -87,7 +87,7 @@ struct Call {
   /// Returns an input's Type, and throws if its dtype is not floating-point.
   [[nodiscard]] Type floating(std::size_t input) const;
   /// Converts a float input to the compute dtype of `dtype`, unless it already has `dtype`.
-  void convert_beside(std::size_t input, DType dtype);
+  void convert_to_match(std::size_t input, DType dtype);
   /// Converts an integer input to i64, and throws for any other dtype.
   void convert_indices(std::size_t input, std::string_view name);
   /// Converts a number attribute to a double. If it is `false` (not given), it becomes `otherwise`.
@@ -175,8 +175,8 @@ struct OpDef {
   std::int64_t (*terms)(const Shapes& inputs, const Shape& output, const Attributes&) = nullptr;
   /// The axis of the first output that this input axis maps to one-to-one, as a batch axis does, if
   /// there is one. The correctness check samples along such axes. Not needed for pointwise ops.
-  std::optional<std::size_t> (*carries)(std::size_t input, std::size_t axis, const Shapes& inputs,
-                                        const Attributes&) = nullptr;
+  std::optional<std::size_t> (*output_axis_of)(std::size_t input, std::size_t axis,
+                                               const Shapes& inputs, const Attributes&) = nullptr;
   std::optional<IndexInput> (*indices)(const Shapes& inputs, const Attributes&) = nullptr;
   double flops_per_term = 1;
   Rounding rounding = Rounding::exact;
@@ -236,9 +236,10 @@ std::vector<OpDef> gather_ops();
 OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,
                 decltype(OpDef::expand) expand);
 
-/// An OpDef::carries for an op that combines elements only along its attribute `axis`.
-std::optional<std::size_t> carries_all_but_axis(std::size_t input, std::size_t axis,
-                                                const Shapes& inputs, const Attributes& attributes);
+/// An OpDef::output_axis_of for an op that combines elements only along its attribute `axis`.
+std::optional<std::size_t> same_axis_unless_scanned(std::size_t input, std::size_t axis,
+                                                    const Shapes& inputs,
+                                                    const Attributes& attributes);
 
 /// Adds a node to `graph`.
 std::vector<Value> apply(const std::shared_ptr<GraphData>& graph, const OpDef& op,

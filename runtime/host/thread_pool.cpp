@@ -88,18 +88,19 @@ void ThreadPool::parallel_for(std::int64_t count, kbay_task task, void* closure)
     shares_[share].next.store(boundary(share), std::memory_order_relaxed);
     shares_[share].end = boundary(share + 1);
   }
-  door_.store(kOpen, std::memory_order_release);
+  active_workers_.store(kOpen, std::memory_order_release);
   ++job_;
   job_.notify_all();
 
   drain(0);
-  for (int inside = door_ -= kOpen; inside != 0;) inside = await_change(door_, inside);
+  for (int inside = active_workers_ -= kOpen; inside != 0;)
+    inside = await_change(active_workers_, inside);
   busy_.store(false, std::memory_order_release);
 }
 
 bool ThreadPool::enter() {
-  for (int door = door_.load(); (door & kOpen) != 0;) {
-    if (door_.compare_exchange_weak(door, door + 1)) return true;
+  for (int door = active_workers_.load(); (door & kOpen) != 0;) {
+    if (active_workers_.compare_exchange_weak(door, door + 1)) return true;
   }
   return false;
 }
@@ -111,7 +112,7 @@ void ThreadPool::serve(int worker) {
     if (stopping_) return;
     if (!enter()) continue;
     drain(worker);
-    if (--door_ == 0) door_.notify_one();
+    if (--active_workers_ == 0) active_workers_.notify_one();
   }
 }
 

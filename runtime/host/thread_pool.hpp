@@ -41,7 +41,7 @@ class ThreadPool {
   std::atomic<bool> busy_{false};
 
   alignas(128) std::atomic<int> job_{0};  // counts jobs; workers sleep on it
-  std::atomic<int> door_{0};              // kOpen, plus the number of workers in the job
+  std::atomic<int> active_workers_{0};    // kOpen, plus the number of workers in the job
   std::atomic<bool> stopping_{false};
   kbay_task task_ = nullptr;
   void* closure_ = nullptr;

@@ -20,6 +20,6 @@ struct BackendData {
 
 /// Like Runtime::backend, but a name without an index selects device `turn` modulo the device
 /// count.
-Backend backend_in_turn(const Runtime& runtime, std::string_view name, int turn);
+Backend backend_round_robin(const Runtime& runtime, std::string_view name, int turn);
 
 }  // namespace kbay::detail

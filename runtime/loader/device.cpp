@@ -184,12 +184,13 @@ void* Device::allocate_fault_word() {
   return word;
 }
 
-void* Device::thread_fault_word(const std::string& suspects) {
+void* Device::thread_fault_word(const std::string& fault_sources) {
   constexpr std::size_t kLongestText = 2000;
   const std::scoped_lock lock(mutex_);
   ThreadFault& own = fault_words_[std::this_thread::get_id()];
-  if (own.suspects.size() < kLongestText && own.suspects.find(suspects) == std::string::npos)
-    own.suspects += suspects;
+  if (own.fault_sources.size() < kLongestText &&
+      own.fault_sources.find(fault_sources) == std::string::npos)
+    own.fault_sources += fault_sources;
   if (own.word == nullptr) own.word = allocate_fault_word();
   return own.word;
 }
@@ -202,7 +203,8 @@ void Device::synchronize_thread(const DescribeFault& describe) {
   if (entry.empty() || entry.mapped().word == nullptr) return;
   const Handle word(entry.mapped().word,
                     [this](void* owned) { api_.release(device_, owned, kFaultBytes, stream_); });
-  raise_fault(word.get(), stream_, [&] { return describe ? describe() : entry.mapped().suspects; });
+  raise_fault(word.get(), stream_,
+              [&] { return describe ? describe() : entry.mapped().fault_sources; });
 }
 
 // A driver may be unavailable during exit or after fork, and then there is nothing to release.

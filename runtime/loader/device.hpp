@@ -62,8 +62,8 @@ class Device : public std::enable_shared_from_this<Device> {
   /// Throws, and clears the flag, if a kernel has set it. The stream must already be synchronized.
   void raise_fault(void* word, kbay_stream stream, const DescribeFault& describe) const;
   /// The error flag for this thread's work on the device's own stream, until it next synchronizes.
-  /// `suspects` lists the possible sources of a fault in that work, for the error message.
-  void* thread_fault_word(const std::string& suspects);
+  /// `fault_sources` lists the possible sources of a fault in that work, for the error message.
+  void* thread_fault_word(const std::string& fault_sources);
   /// Waits for the device's own stream, and throws if this thread's error flag is set.
   void synchronize_thread(const DescribeFault& describe = {});
 
@@ -106,7 +106,7 @@ class Device : public std::enable_shared_from_this<Device> {
   Mutex mutex_;
   struct ThreadFault {
     void* word = nullptr;
-    std::string suspects;
+    std::string fault_sources;
   };
   std::map<std::thread::id, ThreadFault> fault_words_;
 };

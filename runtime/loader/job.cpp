@@ -42,7 +42,7 @@ std::vector<std::string> Job::exchange(const std::string& own) const {
   return texts;
 }
 
-std::unique_lock<std::mutex> Job::take_turn() {
+std::unique_lock<std::mutex> Job::lock_collectives() {
   static std::mutex running;
   std::unique_lock lock(running, std::try_to_lock);
   if (!lock) refuse("another thread is running collectives, and only one at a time may");

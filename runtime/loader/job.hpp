@@ -29,7 +29,7 @@ class Job {
 
   /// A lock to hold while launching a plan's collectives. It throws for a second thread, because
   /// the collectives of two threads could be matched in a different order on each rank.
-  static std::unique_lock<std::mutex> take_turn();
+  static std::unique_lock<std::mutex> lock_collectives();
 
  private:
   const kbay_job* table_;

@@ -21,14 +21,14 @@ namespace {
 
 /// Restores the application's signal handlers, which MPI and its dependencies replace when they
 /// load and initialize.
-class HandlersKept {
+class SignalHandlerGuard {
  public:
-  HandlersKept() {
+  SignalHandlerGuard() {
     for (auto& [signal, action] : saved_) sigaction(signal, nullptr, &action);
   }
-  HandlersKept(const HandlersKept&) = delete;
-  HandlersKept& operator=(const HandlersKept&) = delete;
-  ~HandlersKept() {
+  SignalHandlerGuard(const SignalHandlerGuard&) = delete;
+  SignalHandlerGuard& operator=(const SignalHandlerGuard&) = delete;
+  ~SignalHandlerGuard() {
     for (const auto& [signal, action] : saved_) sigaction(signal, &action, nullptr);
   }
 
@@ -45,7 +45,7 @@ bool is_usable(Plugin& plugin, std::vector<std::string>& reasons) {
 }
 
 Job join_job(std::vector<Plugin>& plugins, double timeout_seconds) {
-  const HandlersKept handlers;
+  const SignalHandlerGuard handlers;
   std::vector<std::string> reasons;
   for (Plugin& plugin : plugins) {
     if (!is_usable(plugin, reasons) || plugin.ranks_api->join == nullptr) continue;
@@ -93,13 +93,13 @@ int Ranks::size() const { return data_->job.size(); }
 int Ranks::local_rank() const { return data_->local_rank; }
 
 Backend Ranks::backend(std::string_view name) const {
-  const Backend plain = backend_in_turn(data_->runtime, name, local_rank());
+  const Backend plain = backend_round_robin(data_->runtime, name, local_rank());
   const auto joint = std::make_shared<BackendData>(*Access::data(plain));
   const Job& job = joint->job.emplace(data_->job);
   const std::string device = plain.name().substr(0, plain.name().find(':'));
   job.agree("the backend " + device);
 
-  const HandlersKept handlers;
+  const SignalHandlerGuard handlers;
   const Device::Scope scope(*joint->device);
   const std::size_t others = joint->plugins.size();
   std::vector<std::string> reasons;

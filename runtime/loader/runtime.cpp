@@ -232,7 +232,7 @@ Backend Runtime::backend(std::string_view name) const { return data_->backend(na
 std::vector<BackendStatus> Runtime::backends() const { return data_->backends(); }
 std::vector<PluginStatus> Runtime::plugins() const { return data_->plugins(); }
 
-Backend detail::backend_in_turn(const Runtime& runtime, std::string_view name, int turn) {
+Backend detail::backend_round_robin(const Runtime& runtime, std::string_view name, int turn) {
   return Access::data(runtime)->backend(name, turn);
 }
 

@@ -67,8 +67,9 @@ class Chooser {
       }
     }
     for (ValueId value = 0; value < std::ssize(graph_.values); ++value) {
-      const Placement home = graph_.values[value].home;
-      if (home && graph_.values[value].place.storage != home.storage) copy_to(value, home);
+      const Placement destination = graph_.values[value].destination;
+      if (destination && graph_.values[value].place.storage != destination.storage)
+        copy_to(value, destination);
     }
     return estimate_;
   }
@@ -116,7 +117,7 @@ class Chooser {
     for (const Choice& choice : advice.ranking) {
       if (try_choice(decision, choice)) return;
     }
-    if (advice.binding) give_up(decision);
+    if (advice.mandatory) give_up(decision);
     decision.banned = advice.banned;
     choose_by_estimate(decision);
   }
@@ -125,9 +126,10 @@ class Chooser {
     graph_.nodes[id].done = true;
     for (const ValueId output : graph_.nodes[id].outputs) {
       const WorkValue& value = graph_.values[output];
-      graph_.settle(output,
-                    value.home ? value.home
-                               : graph_.new_temporary(value.type, dense_strides(value.type.shape)));
+      graph_.assign_placement(
+          output, value.destination
+                      ? value.destination
+                      : graph_.new_temporary(value.type, dense_strides(value.type.shape)));
     }
   }
 
@@ -138,13 +140,13 @@ class Chooser {
     copy_to(node.inputs[0], dense, node.line);
     dense.strides = dense_strides(graph_.values[node.outputs[0]].type.shape);
     graph_.nodes[id].done = true;
-    graph_.settle(node.outputs[0], std::move(dense));
+    graph_.assign_placement(node.outputs[0], std::move(dense));
   }
 
   void copy_to(ValueId source, const Placement& destination, int line = 0) {
     if (element_count(graph_.values[source].type.shape) == 0) return;
     const ValueId copy = graph_.add_copy(source, line);
-    graph_.values[copy].home = destination;
+    graph_.values[copy].destination = destination;
     Decision decision(graph_, {graph_.values[copy].producer});
     decision.is_copy = true;
     decide(decision);
@@ -280,8 +282,9 @@ class Chooser {
     if (!pending.moved[index]) {
       const WorkValue& value = graph_.values[tensor.value];
       if (tensor.is_input()) return value.place;
-      if (value.home && pending.may_write_home(graph_, index)) return value.home;
-      if (const Placement spent = pending.spent_operand(graph_)) return spent;
+      if (value.destination && pending.may_write_destination(graph_, index))
+        return value.destination;
+      if (const Placement spent = pending.reusable_operand(graph_)) return spent;
     }
     Placement temporary =
         graph_.new_temporary({tensor.spec.dtype, tensor.spec.shape}, tensor.spec.strides);
@@ -296,7 +299,7 @@ class Chooser {
     for (const NodeId node : pending.nodes) graph_.nodes[node].done = true;
     for (std::size_t i = 0; i < places.size(); ++i) {
       if (pending.region.tensors[i].escapes)
-        graph_.settle(pending.region.tensors[i].value, places[i]);
+        graph_.assign_placement(pending.region.tensors[i].value, places[i]);
     }
     estimate_.seconds += pending.offer.seconds;
     estimate_.priority = std::max(estimate_.priority, pending.offer.priority);
@@ -332,8 +335,8 @@ class Chooser {
 
 }  // namespace
 
-Planner::Planner(std::shared_ptr<const BackendData> target, const PlanOptions& wishes)
-    : backend(std::move(target)), options(wishes), engines(*backend, options) {}
+Planner::Planner(std::shared_ptr<const BackendData> target, const PlanOptions& plan_options)
+    : backend(std::move(target)), options(plan_options), engines(*backend, options) {}
 
 std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor) {
   warn_of_idle_exclusions(*this);

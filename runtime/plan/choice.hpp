@@ -12,7 +12,7 @@ class Planner;
 struct Advice {
   /// Choices to try first, before falling back on cost estimates.
   std::vector<Choice> ranking{};
-  bool binding = false;               ///< if true, fail instead of falling back on cost estimates
+  bool mandatory = false;             ///< if true, fail instead of falling back on cost estimates
   std::vector<std::string> banned{};  ///< engines that the fallback must not choose
 };
 
@@ -32,7 +32,7 @@ struct Estimate {
 /// Makes one plan, and the trial plans that it needs, which all share offers and kernels.
 class Planner {
  public:
-  Planner(std::shared_ptr<const BackendData> target, const PlanOptions& wishes);
+  Planner(std::shared_ptr<const BackendData> target, const PlanOptions& plan_options);
 
   /// Runs the graph passes first.
   std::shared_ptr<PlanData> plan(const GraphData& graph, Advisor* advisor = nullptr);

@@ -115,7 +115,7 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
       offer.saving = -offer.seconds;
       for (const int node : offer.nodes)
         offer.saving += region.ideal_seconds(node, *target_.device);
-      const std::string reason = objection(offer, region, backend_, options_);
+      const std::string reason = rejection_reason(offer, region, backend_, options_);
       if (!reason.empty()) answer.refusals.push_back(cat(offer.selector(), ": ", reason));
       (reason.empty() ? answer.offers : answer.filtered).push_back(std::move(offer));
     }

@@ -205,7 +205,7 @@ void Execution::launch(const Step& step, kbay_stream stream, std::span<kbay_buff
 void Execution::launch_all() {
   std::unique_lock<std::mutex> turn;
   if (!plan_->collectives.empty()) {
-    turn = Job::take_turn();
+    turn = Job::lock_collectives();
     plan_->backend->job->agree(plan_->collectives);
   }
   const Device::Scope scope(device_);

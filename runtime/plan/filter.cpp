@@ -98,8 +98,8 @@ bool selects(std::string_view selector, std::string_view engine, std::string_vie
       [&](std::string_view knob) { return has_knob(knobs, knob); });
 }
 
-std::string objection(const Offer& offer, const Region& region, const BackendData& backend,
-                      const PlanOptions& options) {
+std::string rejection_reason(const Offer& offer, const Region& region, const BackendData& backend,
+                             const PlanOptions& options) {
   if (options.deterministic && offer.has(KBAY_NOTE_NONDETERMINISTIC))
     return "it is not deterministic";
   if (!options.allow_tf32 && offer.has(KBAY_NOTE_TF32)) return "TF32 is not allowed";

@@ -9,7 +9,7 @@ namespace kbay::detail {
 bool selects(std::string_view selector, std::string_view engine, std::string_view knobs);
 
 /// Why the offer may not be used, or "".
-std::string objection(const Offer& offer, const Region& region, const BackendData& backend,
-                      const PlanOptions& options);
+std::string rejection_reason(const Offer& offer, const Region& region, const BackendData& backend,
+                             const PlanOptions& options);
 
 }  // namespace kbay::detail

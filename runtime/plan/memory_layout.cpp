@@ -98,7 +98,7 @@ struct Extents {
   std::int64_t most_alive = 0;  ///< the most bytes live at once: a lower bound for any layout
 };
 
-Extents place_in_order_of_birth(std::vector<Block>& blocks) {
+Extents place_by_first_use(std::vector<Block>& blocks) {
   Arena arena;
   std::multimap<int, const Block*> alive;
   std::int64_t bytes = 0;
@@ -142,7 +142,7 @@ void lay_out_memory(PlanData& plan, const std::vector<int>& running_until) {
   constexpr std::size_t kMostToSearch = 8192;  // keeps planning linear
   constexpr std::int64_t kWasteWorthSearching = std::int64_t{64} << 10;
   std::vector<Block> blocks = blocks_of(plan, running_until);
-  const auto [peak, most_alive] = place_in_order_of_birth(blocks);
+  const auto [peak, most_alive] = place_by_first_use(blocks);
   plan.workspace_bytes = peak;
   if (peak - most_alive > kWasteWorthSearching && blocks.size() <= kMostToSearch) {
     std::vector<Block> tighter = blocks;

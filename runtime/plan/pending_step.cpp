@@ -46,7 +46,7 @@ void PendingStep::apply(const LayoutRequest& request, std::size_t index) {
   moved[index] = true;
 }
 
-bool PendingStep::may_write_home(const WorkGraph& graph, std::size_t output) const {
+bool PendingStep::may_write_destination(const WorkGraph& graph, std::size_t output) const {
   const RegionTensor& result = region.tensors[output];
   const ValueId state = graph.state_of(result.value);
   if (state == kNone) return true;
@@ -68,7 +68,7 @@ bool PendingStep::may_write_home(const WorkGraph& graph, std::size_t output) con
   return std::all_of(first, last, is_harmless);
 }
 
-Placement PendingStep::spent_operand(const WorkGraph& graph) const {
+Placement PendingStep::reusable_operand(const WorkGraph& graph) const {
   const Node& node = region.nodes[0];
   if (!offer.has(KBAY_NOTE_IN_PLACE) || nodes.size() > 1 || node.outputs.size() > 1 ||
       node.op->indices == nullptr || moved[node.inputs[0]])
@@ -78,8 +78,8 @@ Placement PendingStep::spent_operand(const WorkGraph& graph) const {
   const WorkValue& value = graph.values[operand.value];
   // Exclude views, because other views may alias the same storage.
   const bool is_alone = graph.storages[value.place.storage].kind == Storage::Kind::temporary &&
-                        graph.nodes[value.producer].op->kind != OpKind::view && !value.home &&
-                        reads_.count(value.place.storage) == 1 &&
+                        graph.nodes[value.producer].op->kind != OpKind::view &&
+                        !value.destination && reads_.count(value.place.storage) == 1 &&
                         graph.pending_readers(operand.value) == nodes;
   return is_alone && operand.spec == result ? value.place : Placement{};
 }

@@ -12,11 +12,11 @@ class PendingStep {
 
   /// Whether an output can be written in place over the state that it replaces, without corrupting
   /// a read of the old state.
-  [[nodiscard]] bool may_write_home(const WorkGraph& graph, std::size_t output) const;
+  [[nodiscard]] bool may_write_destination(const WorkGraph& graph, std::size_t output) const;
 
   /// For a one-op step that updates a few elements of its first operand, such as index_copy: that
   /// operand's memory if the result can reuse it, or else an empty placement.
-  [[nodiscard]] Placement spent_operand(const WorkGraph& graph) const;
+  [[nodiscard]] Placement reusable_operand(const WorkGraph& graph) const;
 
   const Offer& offer;
   StepInfo info;

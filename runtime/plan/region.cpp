@@ -79,9 +79,10 @@ RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const N
   // Unused results of a multi-output op still get memory, so that engines need no special case.
   const bool several = graph.nodes[value.producer].outputs.size() > 1;
   return {.value = id,
-          .spec = {value.type.dtype, value.type.shape, value.home ? Strides(value.home.strides) : std::move(free),
-                   value.home ? graph.alignment_at(value.home) : kMaxAlignment},
-          .escapes = value.home || value.consumers.empty() || several ||
+          .spec = {value.type.dtype, value.type.shape,
+                   value.destination ? Strides(value.destination.strides) : std::move(free),
+                   value.destination ? graph.alignment_at(value.destination) : kMaxAlignment},
+          .escapes = value.destination || value.consumers.empty() || several ||
                      std::any_of(value.consumers.begin(), value.consumers.end(), outside)};
 }
 

@@ -24,9 +24,9 @@ void Replayer::run(const std::vector<kbay_buffer>& addresses, kbay_stream stream
 }
 
 Device::Handle Replayer::record(const Launch& launch) try {
-  if (!studio_) studio_ = device_.create_stream();
+  if (!capture_stream_) capture_stream_ = device_.create_stream();
   device_.host().log(LogLevel::debug, "recording a plan for replay");
-  return device_.record_work(studio_.get(), [&] { launch(studio_.get()); });
+  return device_.record_work(capture_stream_.get(), [&] { launch(capture_stream_.get()); });
 } catch (const Error& error) {
   device_.host().log(--attempts_left_ == 0 ? LogLevel::warning : LogLevel::info,
                      cat("a plan runs step by step, since it cannot be recorded: ", error.what()));

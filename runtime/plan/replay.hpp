@@ -30,9 +30,9 @@ class Replayer {
   Device::Handle record(const Launch& launch);
 
   Device& device_;
-  Device::Handle studio_;     // a private stream, so no other thread's work is captured
-  std::list<Entry> entries_;  // most recently used first
-  int attempts_left_ = 3;     // another thread may invalidate a capture by chance
+  Device::Handle capture_stream_;  // a private stream, so no other thread's work is captured
+  std::list<Entry> entries_;       // most recently used first
+  int attempts_left_ = 3;          // another thread may invalidate a capture by chance
 };
 
 }  // namespace kbay::detail

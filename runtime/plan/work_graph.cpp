@@ -67,7 +67,8 @@ WorkGraph::WorkGraph(const GraphData& graph, std::int64_t preferred_alignment) {
     const TensorSpec& spec = outputs.emplace_back(with_alignment(port, preferred_alignment)).spec;
     if (port.overwrites != kNone) continue;
     storages.push_back({Storage::Kind::output, index, spec.alignment});
-    send_home(ids[value], {static_cast<StorageId>(storages.size()) - 1, 0, spec.strides}, 0);
+    route_to_destination(ids[value], {static_cast<StorageId>(storages.size()) - 1, 0, spec.strides},
+                         0);
   }
 }
 
@@ -84,8 +85,8 @@ NodeId WorkGraph::add_node(Node node) {
   }
   for (const ValueId output : node.outputs) values[output].producer = id;
   nodes.push_back({std::move(node)});
-  std::vector<ValueId> settled;
-  resolve_view(id, settled);
+  std::vector<ValueId> placed;
+  resolve_view(id, placed);
   return id;
 }
 
@@ -108,7 +109,8 @@ void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int li
     if (line != 0) node.line = line;
     for (ValueId& input : node.inputs) input = ids[input];
     if (node.op->kind == OpKind::overwrite) {
-      ids[node.outputs[0]] = send_home(node.inputs[1], values[node.inputs[0]].place, node.line);
+      ids[node.outputs[0]] =
+          route_to_destination(node.inputs[1], values[node.inputs[0]].place, node.line);
       continue;
     }
     for (ValueId& output : node.outputs) {
@@ -155,13 +157,13 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
   values[value].place = {entry->second};
 }
 
-// Makes `value` end up in `home`, an output or state buffer. A node's result is written there
-// directly, even through reshapes and permutations. Anything else gets a copy, which is then
+// Makes `value` end up in `destination`, an output or state buffer. A node's result is written
+// there directly, even through reshapes and permutations. Anything else gets a copy, which is then
 // ordered like any other reader.
-ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
+ValueId WorkGraph::route_to_destination(ValueId value, Placement destination, int line) {
   constexpr int kMostViews = 8;  // keeps planning linear
   ValueId source = value;
-  Strides strides = home.strides;
+  Strides strides = destination.strides;
   for (int hop = 0; hop < kMostViews; ++hop) {
     const NodeId producer = values[source].producer;
     if (producer == kNone || !only_reorders(nodes[producer])) break;
@@ -174,16 +176,16 @@ ValueId WorkGraph::send_home(ValueId value, Placement home, int line) {
     strides = normalized({viewed.dtype, viewed.shape, layout->strides}).strides;
   }
   if (values[source].producer == kNone || !nodes[values[source].producer].op->computes() ||
-      values[source].home) {
+      values[source].destination) {
     value = source = add_copy(value, line);
   } else {
-    home.strides = std::move(strides);
+    destination.strides = std::move(strides);
   }
-  values[source].home = std::move(home);
+  values[source].destination = std::move(destination);
   return value;
 }
 
-void WorkGraph::resolve_view(NodeId id, std::vector<ValueId>& settled) {
+void WorkGraph::resolve_view(NodeId id, std::vector<ValueId>& placed) {
   WorkNode& node = nodes[id];
   if (node.done || node.op->kind != OpKind::view || !values[node.inputs[0]].place) return;
   const WorkValue& from = values[node.inputs[0]];
@@ -195,15 +197,15 @@ void WorkGraph::resolve_view(NodeId id, std::vector<ValueId>& settled) {
       element_count(to.type.shape) == 0 ? 0 : layout->offset * size_of(to.type.dtype);
   to.place = {from.place.storage, from.place.offset + shift, std::move(layout->strides)};
   node.done = true;
-  settled.push_back(node.outputs[0]);
+  placed.push_back(node.outputs[0]);
 }
 
-void WorkGraph::settle(ValueId value, Placement place) {
+void WorkGraph::assign_placement(ValueId value, Placement place) {
   values[value].place = std::move(place);
-  for (std::vector<ValueId> settled;; settled.pop_back()) {
-    for (const NodeId consumer : values[value].consumers) resolve_view(consumer, settled);
-    if (settled.empty()) return;
-    value = settled.back();
+  for (std::vector<ValueId> placed;; placed.pop_back()) {
+    for (const NodeId consumer : values[value].consumers) resolve_view(consumer, placed);
+    if (placed.empty()) return;
+    value = placed.back();
   }
 }
 
@@ -236,8 +238,10 @@ std::vector<NodeId> WorkGraph::decompose(NodeId id) {
 }
 
 ValueId WorkGraph::state_of(ValueId value) const {
-  const Placement& home = values[value].home;
-  return home && storages[home.storage].kind == Storage::Kind::input ? home.storage : kNone;
+  const Placement& destination = values[value].destination;
+  return destination && storages[destination.storage].kind == Storage::Kind::input
+             ? destination.storage
+             : kNone;
 }
 
 std::vector<NodeId> WorkGraph::pending_readers(ValueId value) const {

@@ -28,8 +28,8 @@ struct WorkValue {
   Type type;
   NodeId producer = kNone;
   std::vector<NodeId> consumers{};
-  Placement place{};  ///< where the value is stored; set once its producer is planned
-  Placement home{};   ///< the output or state buffer that it must end up in
+  Placement place{};        ///< where the value is stored; set once its producer is planned
+  Placement destination{};  ///< the output or state buffer that it must end up in
 };
 
 struct WorkNode : Node {
@@ -50,7 +50,7 @@ class WorkGraph {
   std::vector<Port> outputs;
 
   /// Assigns `place` to a value, and resolves every view of it that strides can express.
-  void settle(ValueId value, Placement place);
+  void assign_placement(ValueId value, Placement place);
   Placement new_temporary(const Type& type, const Strides& strides);
   /// Adds a node that copies `source`, and returns its output.
   ValueId add_copy(ValueId source, int line = 0);
@@ -72,8 +72,8 @@ class WorkGraph {
   void append(const GraphData& graph, std::vector<ValueId>& ids, int line);
   void place_iota(ValueId value);
   void place_literal(ValueId value, const Node& node);
-  ValueId send_home(ValueId value, Placement home, int line);
-  void resolve_view(NodeId node, std::vector<ValueId>& settled);
+  ValueId route_to_destination(ValueId value, Placement destination, int line);
+  void resolve_view(NodeId node, std::vector<ValueId>& placed);
 
   std::unordered_map<std::uint64_t, StorageId> literal_storages_;
   StorageId iota_storage_ = kNone;

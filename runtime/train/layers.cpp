@@ -17,7 +17,7 @@ const Value& only(const std::vector<Value>& inputs, std::string_view module) {
 }
 
 /// Initialization for a fan-in of `terms`, with the variance of PyTorch's default uniform one.
-Initial for_sums_of(std::int64_t terms) {
+Initial init_for_fan_in(std::int64_t terms) {
   return {0, 1 / std::sqrt(3 * static_cast<double>(std::max<std::int64_t>(terms, 1)))};
 }
 
@@ -32,7 +32,7 @@ Shape filters(std::int64_t inputs, std::int64_t outputs, const Shape& kernel, st
 
 Initial for_filters(const Shape& shape) {
   validate_shape(shape);
-  return for_sums_of(shape[1] * shape[2] * shape[3]);
+  return init_for_fan_in(shape[1] * shape[2] * shape[3]);
 }
 
 /// Attention with the weight matrix materialized, so that dropout can be applied to it.
@@ -52,8 +52,8 @@ Value attend_with_dropout(const Value& q, const Value& k, const Value& v,
 }  // namespace
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, bool has_bias)
-    : weight(add_parameter("weight", {outputs, inputs}, for_sums_of(inputs))),
-      bias(has_bias ? std::optional(add_parameter("bias", {outputs}, for_sums_of(inputs)))
+    : weight(add_parameter("weight", {outputs, inputs}, init_for_fan_in(inputs))),
+      bias(has_bias ? std::optional(add_parameter("bias", {outputs}, init_for_fan_in(inputs)))
                     : std::nullopt) {}
 
 Value Linear::forward(Trace& trace, const std::vector<Value>& inputs) const {
@@ -133,7 +133,7 @@ Value BatchNorm::forward(Trace& trace, const std::vector<Value>& inputs) const {
 
 SelfAttention::SelfAttention(std::int64_t width, std::int64_t heads,
                              const SelfAttentionOptions& options)
-    : in_proj_weight(add_parameter("in_proj_weight", {3 * width, width}, for_sums_of(width))),
+    : in_proj_weight(add_parameter("in_proj_weight", {3 * width, width}, init_for_fan_in(width))),
       in_proj_bias(options.has_bias ? std::optional(add_parameter("in_proj_bias", {3 * width}))
                                     : std::nullopt),
       out_proj(add_module("out_proj", std::make_shared<Linear>(width, width, options.has_bias))),

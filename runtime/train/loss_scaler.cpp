@@ -57,7 +57,7 @@ struct LossScaler::Data {
   Tensor finite{};
   std::vector<Tensor> unscaled{};
   std::set<MemoryRange> unscaled_at{};
-  CollapseWarning warning{};
+  MinScaleWarning warning{};
 
   template <class T>
   void store(const Tensor& tensor, T value) const {

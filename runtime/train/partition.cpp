@@ -93,7 +93,7 @@ Partition::Partition(const nn::Module& model, const ShardingOptions& options, DT
   }
 }
 
-Value Partition::gather(const Flat& flat, const Values& values, DType type) const {
+Value Partition::gather(const FlatParameter& flat, const Values& values, DType type) const {
   Operands operands(type);
   for (const int member : flat.members) {
     const Weight& weight = weights[member];
@@ -102,7 +102,7 @@ Value Partition::gather(const Flat& flat, const Values& values, DType type) cons
   return all_gather(operands.fill_to(flat.part), ranks, &flat - flats.data());
 }
 
-Value Partition::reduce(const Flat& flat, const Values& values, DType type) const {
+Value Partition::reduce(const FlatParameter& flat, const Values& values, DType type) const {
   Operands operands(type);
   // The tag also hashes which weights have no gradient, so that ranks that disagree are detected.
   // Their zero fill would otherwise look like any other part.

@@ -8,7 +8,7 @@
 namespace kbay::detail {
 
 /// Consecutive elements of a weight, in row-major order.
-struct Piece {
+struct ShardRange {
   std::int64_t first = 0;
   std::int64_t count = 0;
 };
@@ -21,7 +21,7 @@ struct Weight {
   int unit = 0;
   int flat = -1;            ///< index into Partition::flats; -1 for a buffer, which is replicated
   std::int64_t offset = 0;  ///< in elements, within the flat
-  Piece own{};              ///< the elements in this rank's shard
+  ShardRange own{};         ///< the elements in this rank's shard
   DType type = DType::f32;
 
   [[nodiscard]] bool is_buffer() const { return flat < 0; }
@@ -29,7 +29,7 @@ struct Weight {
 
 /// A flat buffer of weights, like FSDP's FlatParameter, padded so that all ranks have equal shards.
 /// A unit's frozen weights have a separate flat, so they take no space in the gradient reduction.
-struct Flat {
+struct FlatParameter {
   int unit = 0;
   bool trainable = false;
   bool is_sharded = false;
@@ -52,10 +52,12 @@ struct Partition {
   // These add ops to a graph. `values` has an entry for each weight of the model.
 
   /// All-gathers the full flat from the ranks' shards.
-  [[nodiscard]] Value gather(const Flat& flat, const std::vector<Value>& values, DType type) const;
+  [[nodiscard]] Value gather(const FlatParameter& flat, const std::vector<Value>& values,
+                             DType type) const;
   /// Reduce-scatters unsharded values, and returns this rank's shard. An empty Value counts as
   /// zeros.
-  [[nodiscard]] Value reduce(const Flat& flat, const std::vector<Value>& values, DType type) const;
+  [[nodiscard]] Value reduce(const FlatParameter& flat, const std::vector<Value>& values,
+                             DType type) const;
   [[nodiscard]] static Value whole_in(const Value& flat, const Weight& weight);
   [[nodiscard]] Value piece_in(const Value& part, const Weight& weight) const;
 
@@ -63,7 +65,7 @@ struct Partition {
   int ranks = 1;
   std::vector<Weight> weights;  ///< in the order of the model's parameters
   std::vector<ShardUnit> units;
-  std::vector<Flat> flats;
+  std::vector<FlatParameter> flats;
   Precisions precisions;
 };
 

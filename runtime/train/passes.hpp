@@ -12,7 +12,7 @@ namespace kbay::detail {
 /// loss scale.
 class Passes {
  public:
-  Passes(const Recipe& recipe, const NamedValues& state) : recipe_(recipe), state_(state) {}
+  Passes(const TrainerConfig& recipe, const NamedValues& state) : recipe_(recipe), state_(state) {}
 
   void predict(const Values& inputs);
   void forward(Values batch);
@@ -29,7 +29,7 @@ class Passes {
   Value loss_of(nn::Trace& trace, Values batch) const;
   Values in_precision(const Values& results);
 
-  const Recipe& recipe_;
+  const TrainerConfig& recipe_;
   const NamedValues& state_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace kbay::detail {
 
-void Recipe::complete(int rank, int ranks) {
+void TrainerConfig::complete(int rank, int ranks) {
   if (!model || !optimizer) refuse("a trainer needs a model and an optimizer");
   require_training_type("precision", options.precision);
   if (options.accumulation_steps < 1) refuse("accumulation_steps has to be 1 or more");
@@ -26,12 +26,12 @@ void Recipe::complete(int rank, int ranks) {
   const bool has_f16 =
       std::ranges::any_of(partition.precisions,
                           [](const auto& entry) { return entry.second == DType::f16; }) ||
-      std::ranges::count(partition.flats, DType::f16, &Flat::reduction_type) > 0;
+      std::ranges::count(partition.flats, DType::f16, &FlatParameter::reduction_type) > 0;
   options.loss_scaling =
       validated(options.loss_scaling.value_or(has_f16 ? LossScalerOptions{} : kFixed));
 }
 
-std::string Recipe::description() const {
+std::string TrainerConfig::description() const {
   std::string text;
   for (const Weight& weight : partition.weights) {
     text +=
@@ -49,21 +49,21 @@ std::string Recipe::description() const {
                     join(optimizer->state_names(), ", "));
 }
 
-std::vector<std::string> Recipe::optimizer_state(const Weight& weight) const {
+std::vector<std::string> TrainerConfig::optimizer_state(const Weight& weight) const {
   std::vector<std::string> names = optimizer->state_names();
   for (std::string& name : names) name = cat(state::kOptimizer, weight.name, "/", name);
   return names;
 }
 
-bool Recipe::accumulates_locally(const Flat& flat) const {
+bool TrainerConfig::accumulates_locally(const FlatParameter& flat) const {
   return partition.ranks > 1 && options.accumulation_steps > 1 &&
          (!flat.is_sharded || options.sharding->accumulate_locally);
 }
 
-std::vector<ShardUnit> Recipe::units() const {
+std::vector<ShardUnit> TrainerConfig::units() const {
   constexpr std::int64_t kBytes = sizeof(float);
   std::vector<ShardUnit> units = partition.units;
-  for (const Flat& flat : partition.flats) {
+  for (const FlatParameter& flat : partition.flats) {
     ShardUnit& unit = units[flat.unit];
     const std::int64_t whole = flat.part * partition.ranks;
     const std::int64_t held = flat.is_sharded ? flat.part : whole;

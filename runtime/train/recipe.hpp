@@ -26,7 +26,7 @@ constexpr const char* kAtFloor = "scaler/overflows_at_floor";
 
 using NamedValues = std::map<std::string, Value>;
 
-struct Recipe {
+struct TrainerConfig {
   std::shared_ptr<const nn::Module> model;
   MixedPrecisionTrainer::Loss loss;
   std::shared_ptr<const Optimizer> optimizer;
@@ -42,7 +42,7 @@ struct Recipe {
   [[nodiscard]] std::vector<std::string> optimizer_state(const Weight& weight) const;
   /// Whether each rank accumulates its own unsharded gradients, instead of its shard of the reduced
   /// ones.
-  [[nodiscard]] bool accumulates_locally(const Flat& flat) const;
+  [[nodiscard]] bool accumulates_locally(const FlatParameter& flat) const;
   [[nodiscard]] std::vector<ShardUnit> units() const;
 };
 

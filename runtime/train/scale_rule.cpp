@@ -37,7 +37,7 @@ ScaleState advance(const ScaleState& state, const Value& finite, const LossScale
           overwrite(at_floor, where(stuck, at_floor + 1, 0))};
 }
 
-void CollapseWarning::notice(bool collapsed, float floor, const Host& host) {
+void MinScaleWarning::notice(bool collapsed, float floor, const Host& host) {
   if (warned_.exchange(collapsed) || !collapsed) return;
   host.log(LogLevel::warning, cat("the loss scale is at its floor of ", static_cast<double>(floor),
                                   " and the gradients still overflow, so steps are being skipped"));

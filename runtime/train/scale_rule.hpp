@@ -21,7 +21,7 @@ struct ScaleState {
 ScaleState advance(const ScaleState& state, const Value& finite, const LossScalerOptions& options);
 
 /// Warns once per streak of steps that overflow at the minimum scale.
-class CollapseWarning {
+class MinScaleWarning {
  public:
   void notice(bool collapsed, float floor, const Host& host);
 

@@ -11,7 +11,7 @@ namespace {
 /// order in which this emits nodes determines both the communication schedule and the peak memory.
 class Sharder {
  public:
-  Sharder(const Recipe& recipe, const NamedValues& state)
+  Sharder(const TrainerConfig& recipe, const NamedValues& state)
       : recipe_(recipe),
         partition_(recipe.partition),
         options_(*recipe.options.sharding),
@@ -94,7 +94,7 @@ class Sharder {
     for (const auto& [id, weight] : sources_) flat_of_[id] = weight->flat;
     times_.resize(draft_.nodes.size());
     std::iota(times_.begin(), times_.end(), 0);
-    hasten_sums(gradients);
+    schedule_sums_early(gradients);
 
     std::vector<NodeId> order;
     const std::vector<bool> live = draft_.live_nodes();
@@ -110,7 +110,7 @@ class Sharder {
 
   /// The draft sums the gradients of a weight with several uses at its very end. This moves those
   /// sums earlier, or all the unsharded terms would stay in memory until then.
-  void hasten_sums(const Values& gradients) {
+  void schedule_sums_early(const Values& gradients) {
     std::vector<ValueId> totals;
     for (const Value& gradient : gradients) {
       if (is_tensor(gradient)) totals.push_back(Access::id(gradient));
@@ -146,7 +146,7 @@ class Sharder {
   }
 
   void gather(int flat) {
-    const Flat& own = partition_.flats[flat];
+    const FlatParameter& own = partition_.flats[flat];
     if (!is_tensor(gathered_[flat]))
       gathered_[flat] = partition_.gather(own, held_, own.gather_type);
   }
@@ -154,7 +154,7 @@ class Sharder {
   void prefetch() {
     std::int64_t room = options_.max_prefetch_bytes.value_or(INT64_MAX);
     for (int ahead = 0; ahead < std::min<std::int64_t>(depth_, std::ssize(queue_)); ++ahead) {
-      const Flat& flat = partition_.flats[queue_[ahead]];
+      const FlatParameter& flat = partition_.flats[queue_[ahead]];
       room -= flat.part * partition_.ranks * size_of(flat.gather_type);
       if (room < 0) return;
       gather(queue_[ahead]);
@@ -220,8 +220,8 @@ class Sharder {
 
   void write_backward(const std::vector<NodeId>& nodes, const Values& drafted,
                       const GradientSink& sink) {
-    std::multimap<NodeId, const Flat*> due;
-    for (const Flat& flat : partition_.flats) {
+    std::multimap<NodeId, const FlatParameter*> due;
+    for (const FlatParameter& flat : partition_.flats) {
       NodeId time = kNone;
       for (const int member : flat.members) {
         if (sink && is_tensor(drafted[member]))
@@ -232,7 +232,7 @@ class Sharder {
     Values gradients(drafted.size());
     const auto deliver_before = [&](NodeId time) {
       for (; !due.empty() && due.begin()->first < time; due.erase(due.begin())) {
-        const Flat& flat = *due.begin()->second;
+        const FlatParameter& flat = *due.begin()->second;
         for (const int member : flat.members) {
           if (is_tensor(drafted[member])) gradients[member] = written(Access::id(drafted[member]));
         }
@@ -246,7 +246,7 @@ class Sharder {
     deliver_before(INT32_MAX);
   }
 
-  const Recipe& recipe_;
+  const TrainerConfig& recipe_;
   const Partition& partition_;
   const ShardingOptions& options_;
   const NamedValues& state_;
@@ -270,8 +270,8 @@ class Sharder {
 
 }  // namespace
 
-ShardedPasses write_sharded(const Recipe& recipe, const NamedValues& state, const Values& batch,
-                            const GradientSink& sink) {
+ShardedPasses write_sharded(const TrainerConfig& recipe, const NamedValues& state,
+                            const Values& batch, const GradientSink& sink) {
   return Sharder(recipe, state).write(batch, sink);
 }
 

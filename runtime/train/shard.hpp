@@ -13,10 +13,10 @@ struct ShardedPasses {
 };
 
 /// Called as soon as all gradients of a flat are ready, with an entry for each weight of the model.
-using GradientSink = std::function<void(const Flat&, const Values& gradients)>;
+using GradientSink = std::function<void(const FlatParameter&, const Values& gradients)>;
 
 /// Without a sink, only the forward pass is built, for prediction.
-ShardedPasses write_sharded(const Recipe& recipe, const NamedValues& state, const Values& batch,
-                            const GradientSink& sink);
+ShardedPasses write_sharded(const TrainerConfig& recipe, const NamedValues& state,
+                            const Values& batch, const GradientSink& sink);
 
 }  // namespace kbay::detail

@@ -13,7 +13,7 @@ Tensor zeros(const Shape& shape) {
 
 }  // namespace
 
-TrainerState::TrainerState(Backend backend, const Recipe& recipe)
+TrainerState::TrainerState(Backend backend, const TrainerConfig& recipe)
     : backend_(std::move(backend)), recipe_(recipe), uploader_(backend_) {
   const Partition& partition = recipe.partition;
   if (partition.ranks > 1) job_ = Access::data(backend_)->job;
@@ -66,7 +66,7 @@ void TrainerState::add_low_copy(const std::string& weight) {
   uploader_.fill(entries_.at(state::kLow + weight).held, master.held);
 }
 
-Piece TrainerState::wanted_of(const std::string& name) const {
+ShardRange TrainerState::wanted_of(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   if (entry.spread == Spread::pieces) return entry.weight->own;
   return {0,
@@ -93,7 +93,7 @@ std::vector<Tensor> TrainerState::gather_flat(const std::vector<std::string>& na
   std::vector<Tensor> held;
   for (const std::string& name : names) held.push_back(entries_.at(name).held);
   const Tensor whole = backend_.compile([&](const std::vector<Value>& inputs) {
-    const Flat& flat = partition.flats[first.weight->flat];
+    const FlatParameter& flat = partition.flats[first.weight->flat];
     std::vector<Value> values(partition.weights.size());
     for (std::size_t i = 0; i < names.size(); ++i)
       values[entries_.at(names[i]).weight - partition.weights.data()] = inputs[i];

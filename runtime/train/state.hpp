@@ -27,7 +27,7 @@ class TrainerState {
   using Filter = std::function<bool(const std::string& name)>;
 
   /// Does not set the weights' values.
-  TrainerState(Backend backend, const Recipe& recipe);
+  TrainerState(Backend backend, const TrainerConfig& recipe);
 
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
   /// Set if there are other ranks to work with.
@@ -41,7 +41,7 @@ class TrainerState {
     set(name, Tensor::from<T>({number}, {}));
   }
   /// The range of a full tensor that this rank needs. `set_wanted` stores the values of that range.
-  [[nodiscard]] Piece wanted_of(const std::string& name) const;
+  [[nodiscard]] ShardRange wanted_of(const std::string& name) const;
   void set_wanted(const std::string& name, const Tensor& values);
 
   /// Calls `use` with a device copy of each full tensor, keeping at most one unit's tensors in
@@ -57,7 +57,7 @@ class TrainerState {
   [[nodiscard]] std::vector<Tensor> gather_flat(const std::vector<std::string>& names) const;
 
   Backend backend_;
-  const Recipe& recipe_;
+  const TrainerConfig& recipe_;
   std::optional<Job> job_;
   std::map<std::string, Entry> entries_;
   BatchUploader uploader_;

@@ -10,7 +10,7 @@ namespace {
 
 class StepBuilder {
  public:
-  StepBuilder(const Recipe& recipe, const NamedValues& state, bool updates)
+  StepBuilder(const TrainerConfig& recipe, const NamedValues& state, bool updates)
       : recipe_(recipe),
         options_(recipe.options),
         partition_(recipe.partition),
@@ -37,7 +37,7 @@ class StepBuilder {
  private:
   /// A pending reduction of a flat's gradients across ranks.
   struct Transfer {
-    const Flat* flat;
+    const FlatParameter* flat;
     Value sum;
     std::vector<int> members;
   };
@@ -66,7 +66,7 @@ class StepBuilder {
     squares_.push_back(copies > 1 ? squares / copies : squares);
   }
 
-  void send(const Flat& flat, Values gradients) {
+  void send(const FlatParameter& flat, Values gradients) {
     const bool is_local = partition_.ranks == 1 || recipe_.accumulates_locally(flat);
     std::vector<int> members = flat.members;
     std::erase_if(members, [&](int member) { return !is_tensor(gradients[member]); });
@@ -167,7 +167,7 @@ class StepBuilder {
     }
   }
 
-  const Recipe& recipe_;
+  const TrainerConfig& recipe_;
   const TrainerOptions& options_;
   const Partition& partition_;
   const NamedValues& state_;
@@ -181,12 +181,13 @@ class StepBuilder {
 
 }  // namespace
 
-Value write_step(const Recipe& recipe, const NamedValues& state, const Values& batch,
+Value write_step(const TrainerConfig& recipe, const NamedValues& state, const Values& batch,
                  bool updates) {
   return StepBuilder(recipe, state, updates).write(batch);
 }
 
-Value write_prediction(const Recipe& recipe, const NamedValues& state, const Values& inputs) {
+Value write_prediction(const TrainerConfig& recipe, const NamedValues& state,
+                       const Values& inputs) {
   if (recipe.options.sharding) return write_sharded(recipe, state, inputs, {}).result;
   Passes passes(recipe, state);
   passes.predict(inputs);

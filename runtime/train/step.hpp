@@ -9,9 +9,9 @@ namespace kbay::detail {
 enum class Metric { loss, scale, finite, norm, overflows_at_floor };
 
 /// Overwrites the state and returns the metrics. Without `updates`, it only accumulates gradients.
-Value write_step(const Recipe& recipe, const NamedValues& state, const std::vector<Value>& batch,
-                 bool updates);
-Value write_prediction(const Recipe& recipe, const NamedValues& state,
+Value write_step(const TrainerConfig& recipe, const NamedValues& state,
+                 const std::vector<Value>& batch, bool updates);
+Value write_prediction(const TrainerConfig& recipe, const NamedValues& state,
                        const std::vector<Value>& inputs);
 
 }  // namespace kbay::detail

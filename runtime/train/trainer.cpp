@@ -20,7 +20,7 @@ struct detail::StepReport {
   Tensor on_device;
   float floor;
   std::shared_ptr<Device> device;
-  std::shared_ptr<CollapseWarning> warning;
+  std::shared_ptr<MinScaleWarning> warning;
   std::vector<float> metrics{};
 
   float read(Metric metric) {
@@ -34,7 +34,7 @@ struct detail::StepReport {
 
 namespace {
 
-Recipe completed(Recipe recipe, const Backend& backend) {
+TrainerConfig completed(TrainerConfig recipe, const Backend& backend) {
   const std::optional<Job>& job = Access::data(backend)->job;
   const bool is_joint = job && recipe.options.sharding;
   recipe.complete(is_joint ? job->rank() : 0, is_joint ? job->size() : 1);
@@ -45,7 +45,7 @@ Recipe completed(Recipe recipe, const Backend& backend) {
 
 class detail::Trainer {
  public:
-  Trainer(const Backend& backend, Recipe recipe)
+  Trainer(const Backend& backend, TrainerConfig recipe)
       : backend_(backend),
         recipe_(completed(std::move(recipe), backend)),
         state_(backend, recipe_) {
@@ -237,14 +237,14 @@ class detail::Trainer {
   }
 
   Backend backend_;
-  Recipe recipe_;
+  TrainerConfig recipe_;
   const TrainerOptions& options_ = recipe_.options;
   TrainerState state_;
   Tensor empty_ = backend_.empty(DType::u8, {0});
   Function<Tensor> function_ =
       backend_.compile([this](const std::vector<Value>& arguments) { return trace(arguments); },
                        for_training(options_.plan));
-  std::shared_ptr<CollapseWarning> warning_ = std::make_shared<CollapseWarning>();
+  std::shared_ptr<MinScaleWarning> warning_ = std::make_shared<MinScaleWarning>();
   std::int64_t steps_ = 0;
   std::int64_t pending_ = 0;  // steps since the last update
   bool has_low_copies_ = false;

@@ -19,7 +19,7 @@ class SavedPlanAdvisor : public Advisor {
   const Advice& advise(Planner& planner, const Region& neighbourhood, double progress) override {
     const auto [advice, added] = advice_.try_emplace(neighbourhood.key());
     if (added) advice->second = saved_choice(planner, neighbourhood);
-    return !advice->second.binding && otherwise_ != nullptr
+    return !advice->second.mandatory && otherwise_ != nullptr
                ? otherwise_->advise(planner, neighbourhood, progress)
                : advice->second;
   }
@@ -30,7 +30,7 @@ class SavedPlanAdvisor : public Advisor {
   Advice saved_choice(Planner& planner, const Region& neighbourhood) {
     const auto found = saved_.find(digest(text_of(neighbourhood)));
     if (found != saved_.end() && planner.allows(neighbourhood, found->second))
-      return {.ranking = {found->second}, .binding = true};
+      return {.ranking = {found->second}, .mandatory = true};
     if (!first_departure.empty()) return {};
     if (found == saved_.end()) {
       first_departure = "it has no choice for " + neighbourhood.describe(0);

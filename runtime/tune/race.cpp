@@ -20,7 +20,7 @@ Candidates with_status(Candidates candidates, Status status) {
   return candidates;
 }
 
-void time_in_turn(Candidates running, const ScratchTensors& scratch, double budget) {
+void time_interleaved(Candidates running, const ScratchTensors& scratch, double budget) {
   using Clock = std::chrono::steady_clock;
   std::int64_t bytes = 0;
   for (const Candidate* candidate : running)
@@ -90,7 +90,7 @@ void validate_and_time(Planner& planner, const Candidates& candidates,
 
   check(candidates, RandomInputs::normal);
   if (const Candidates checked = with_status(candidates, Status::running); checked.size() > 1)
-    time_in_turn(checked, *scratch, planner.options.race_seconds);
+    time_interleaved(checked, *scratch, planner.options.race_seconds);
   // This check runs after the timing, so it also catches an engine that is correct only on its
   // first runs.
   check(candidates, RandomInputs::positive);

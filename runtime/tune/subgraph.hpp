@@ -20,7 +20,7 @@ struct TuningSubgraph {
 
   TuningSubgraph(const Region& neighbourhood, const std::set<int>& covered)
       : nodes(covered.begin(), covered.end()), region(neighbourhood.subset(nodes)), sample(region) {
-    sample.thin_out({});
+    sample.subsample({});
   }
 
   [[nodiscard]] Choice renumbered(Choice choice) const {

@@ -5,7 +5,7 @@
 namespace kbay::detail {
 namespace {
 
-constexpr double kShortestLap = 5e-4;  // seconds; far above the timer's overhead
+constexpr double kMinSampleSeconds = 5e-4;  // seconds; far above the timer's overhead
 constexpr std::int64_t kMostRepeats = 1 << 14;
 constexpr std::int64_t kMostRecordedRepeats = 128;
 constexpr double kClearWin = 0.97;  // a challenger must take less than this fraction of the time
@@ -37,7 +37,7 @@ Runner::Runner(const std::shared_ptr<const PlanData>& plan, const ScratchTensors
   execution_.bind(scratch.inputs, scratch.outputs);
   // The final plan will run as a CUDA graph, so host launch overhead should not be timed.
   const bool records = plan->capturable && device_.can_replay();
-  while (time_repeats() < kShortestLap &&
+  while (time_repeats() < kMinSampleSeconds &&
          repeats_ < (records ? kMostRecordedRepeats : kMostRepeats))
     repeats_ *= 2;
   if (!records) return;

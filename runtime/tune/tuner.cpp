@@ -30,7 +30,8 @@ std::string conditions_of(const Planner& planner) {
 }
 
 /// Looks up a cached result. Returns nullopt if it is missing or stale.
-std::optional<Result> recall(Planner& planner, const Region& neighbourhood, const Entry& wanted) {
+std::optional<Result> find_cached(Planner& planner, const Region& neighbourhood,
+                                  const Entry& wanted) {
   const std::optional<std::string> text =
       planner.backend->device->host().cache().get(wanted.file_name());
   std::optional<Entry> entry = text ? Entry::from_text(*text) : std::nullopt;
@@ -73,7 +74,7 @@ const Advice& Tuner::advise(Planner& planner, const Region& neighbourhood, doubl
   const Device& device = *planner.backend->device;
   const Entry wanted{cat(device.name(), " (", device.info().description, ")"),
                      text_of(neighbourhood), conditions_};
-  std::optional<Result> result = recall(planner, neighbourhood, wanted);
+  std::optional<Result> result = find_cached(planner, neighbourhood, wanted);
   if (!result) result = race(planner, neighbourhood, wanted, progress);
   return advice->second = {.ranking = result->ranking, .banned = result->faulty};
 }
@@ -81,7 +82,8 @@ const Advice& Tuner::advise(Planner& planner, const Region& neighbourhood, doubl
 Result Tuner::race(Planner& planner, const Region& neighbourhood, Entry entry, double progress) {
   const Host& host = planner.backend->device->host();
   std::unique_lock lock(one_race_at_a_time);
-  if (std::optional<Result> meanwhile = recall(planner, neighbourhood, entry)) return *meanwhile;
+  if (std::optional<Result> meanwhile = find_cached(planner, neighbourhood, entry))
+    return *meanwhile;
   origin.cache = CacheUse::miss;
   const Outcome outcome = run_race(planner, neighbourhood);
   entry.result = outcome.result;

@@ -57,19 +57,19 @@ void validate(const Candidates& candidates, const ScratchTensors& scratch, const
   Candidate* leader = nullptr;
   HostTensors leading;
   // Accumulated over all candidates, since a later one may have the same bug.
-  std::vector<Element> suspects;
+  std::vector<Element> fault_sources;
   const auto examine = [&](Candidate& candidate) {
     HostTensors outputs = scratch.run_guarded(*candidate.plan);
     if (sample.is_whole()) return usual.judge(candidate, outputs);
-    std::ranges::copy(still_poison(outputs), std::back_inserter(suspects));
+    std::ranges::copy(still_poison(outputs), std::back_inserter(fault_sources));
     if (leader != nullptr)
       std::ranges::copy(furthest_apart(scratch.region, outputs, leading),
-                        std::back_inserter(suspects));
-    if (suspects.empty()) {
+                        std::back_inserter(fault_sources));
+    if (fault_sources.empty()) {
       usual.judge(candidate, outputs);
     } else {
       Sample wider = sample;
-      wider.thin_out(suspects);
+      wider.subsample(fault_sources);
       SampleCheckers checkers(scratch, wider, reference);
       checkers.judge(candidate, outputs);
       if (leader != nullptr) checkers.judge(*leader, leading);

@@ -67,7 +67,7 @@ OPS |= {
     "gather(x, argsort(x), axis=2)": lambda x, w, b: np.sort(x),
     "tril(x, 1) - 2 * triu(x, -1)": lambda x, w, b: np.tril(x, 1) - 2 * np.triu(x, -1),
     "arange(1, 2, 0.125) + full([2,1], 3) + zeros([1])": lambda x, w, b: (
-        np.arange(1, 2, 0.125) + [[3], [3]]
+        np.arange(1, 2, 0.125) + np.full((2, 1), 3)
     ),
     "x @ (w @ b)": lambda x, w, b: x @ (w @ b),
 }

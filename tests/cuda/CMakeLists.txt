@@ -1,4 +1,4 @@
-add_subdirectory(model)
+add_subdirectory(simulator)
 
 kbay_add_test_program(cuda-tests engines.cpp guest.cpp tuning.cpp $<TARGET_OBJECTS:kbay_parity>)
 target_link_libraries(cuda-tests PRIVATE CUDA::cudart)
@@ -8,42 +8,42 @@ set_tests_properties(cuda.gpu PROPERTIES ENVIRONMENT "KBAY_TEST_BACKEND=cuda;KBA
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
   OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/work)
-set(on_model ${CMAKE_COMMAND} -E env LD_PRELOAD=${asan}:$<TARGET_FILE:cuda-model> 
+set(on_simulator ${CMAKE_COMMAND} -E env LD_PRELOAD=${asan}:$<TARGET_FILE:cuda-simulator> 
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_release_to_os_interval_ms=-1
-  NVTX_INJECTION64_PATH=$<TARGET_FILE:cuda-model>
-  KBAY_MODEL_FOLDER=${folder} KBAY_TEST_BACKEND=cuda KBAY_TEST_SANITIZED=1)
-kbay_add_test(cuda.model.clear ${CMAKE_COMMAND} -E rm -rf ${folder}/kernels)
-set_tests_properties(cuda.model.clear PROPERTIES FIXTURES_SETUP no_kernels)
+  NVTX_INJECTION64_PATH=$<TARGET_FILE:cuda-simulator>
+  KBAY_SIMULATOR_FOLDER=${folder} KBAY_TEST_BACKEND=cuda KBAY_TEST_SANITIZED=1)
+kbay_add_test(cuda.simulator.clear ${CMAKE_COMMAND} -E rm -rf ${folder}/kernels)
+set_tests_properties(cuda.simulator.clear PROPERTIES FIXTURES_SETUP no_kernels)
 kbay_add_test_program(cuda-compiler-tests compiler.cpp)
 target_link_libraries(cuda-compiler-tests PRIVATE kbay_cuda_compiler)
 
 function(kbay_add_simulator_tests label suffix)
-  set(parity cuda.model.parity${suffix})
-  set(plugin cuda.model.plugin${suffix})
-  kbay_add_labelled_test(${label} ${parity} ${on_model} ${ARGN} $<TARGET_FILE:parity-tests> --test-suite-exclude=heavy
+  set(parity cuda.simulator.parity${suffix})
+  set(plugin cuda.simulator.plugin${suffix})
+  kbay_add_labelled_test(${label} ${parity} ${on_simulator} ${ARGN} $<TARGET_FILE:parity-tests> --test-suite-exclude=heavy
     --test-case-exclude=*oneDNN*,cpu/*)
-  kbay_add_labelled_test(${label} ${plugin} ${on_model} ${ARGN} $<TARGET_FILE:cuda-tests>)
+  kbay_add_labelled_test(${label} ${plugin} ${on_simulator} ${ARGN} $<TARGET_FILE:cuda-tests>)
   set_tests_properties(${parity} ${plugin} PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP kernels${suffix})
   # Running after the parity test, the plugin test finds most of its kernels already compiled.
   set_tests_properties(${plugin} PROPERTIES DEPENDS ${parity})
   kbay_add_labelled_test(${label} cuda.compiler${suffix} cuda-compiler-tests)
   set_tests_properties(cuda.compiler${suffix} PROPERTIES FIXTURES_REQUIRED kernels${suffix}
-    ENVIRONMENT "KBAY_MODEL_FOLDER=${folder};${ARGN}")
+    ENVIRONMENT "KBAY_SIMULATOR_FOLDER=${folder};${ARGN}")
 endfunction()
 kbay_add_simulator_tests(sample "" KBAY_TEST_GRAPHS=4 KBAY_TEST_EVERY=7)
 kbay_add_simulator_tests(slow .all KBAY_TEST_GRAPHS=20)
 
-kbay_add_labelled_test(slow sweep.cuda ${on_model} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
+kbay_add_labelled_test(slow sweep.cuda ${on_simulator} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
   --timeout 600)
 # Run after the compiler test, which would otherwise compile the sweep's kernels too.
 set_tests_properties(sweep.cuda PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.compiler.all)
 
 if(TARGET kbay-cuda-nccl-ranks)
-  kbay_add_test(cuda.model.nccl ${PROJECT_SOURCE_DIR}/tests/ranks/launch.sh 2 ${on_model} $<TARGET_FILE:ranks-tests>
+  kbay_add_test(cuda.simulator.nccl ${PROJECT_SOURCE_DIR}/tests/ranks/launch.sh 2 ${on_simulator} $<TARGET_FILE:ranks-tests>
     --test-suite=brief)
-  set_tests_properties(cuda.model.nccl PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.model.parity)
+  set_tests_properties(cuda.simulator.nccl PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.simulator.parity)
 else()
-  kbay_skip_test(cuda.model.nccl)
+  kbay_skip_test(cuda.simulator.nccl)
 endif()
 
 kbay_add_test(bundle.pack ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target gpu-bundle)

@@ -26,9 +26,9 @@ std::size_t occurrences(const std::string& text, const std::string& pattern) {
 
 TEST_CASE("every kernel that the simulator ran compiles for each GPU without spills") {
   constexpr std::size_t kBatch = 32;
-  REQUIRE(std::getenv("KBAY_MODEL_FOLDER") != nullptr);
+  REQUIRE(std::getenv("KBAY_SIMULATOR_FOLDER") != nullptr);
   std::vector<fs::path> files(
-      fs::directory_iterator(fs::path(std::getenv("KBAY_MODEL_FOLDER")) / "kernels"), {});
+      fs::directory_iterator(fs::path(std::getenv("KBAY_SIMULATOR_FOLDER")) / "kernels"), {});
   // When only a subset of the cases ran, each batch is compiled for just one architecture.
   const bool is_sample = std::getenv("KBAY_TEST_EVERY") != nullptr;
   REQUIRE(files.size() >= (is_sample ? 200 : 500));

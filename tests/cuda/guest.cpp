@@ -142,7 +142,7 @@ TEST_CASE("transfers of any size are correct, from pageable and from pinned memo
 
 TEST_CASE("timing a plan with CUDA events gives a positive time") {
   const Plan plan = cuda().plan(Graph::parse(kChain));
-  const double seconds = plan.median_seconds(noise_for(cuda(), plan), 0.01);
+  const double seconds = plan.median_seconds(random_inputs_for(cuda(), plan), 0.01);
   CHECK((seconds > 0 && std::isfinite(seconds)));
 }
 

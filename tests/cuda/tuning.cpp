@@ -23,7 +23,7 @@ TEST_CASE("autotuning tries cuBLASLt, cuDNN and generated kernels, and all pass 
   CHECK(tally.steps("cuda/cublaslt") >= 3);
   CHECK(tally.steps("cuda/cudnn") >= 2);
   CHECK(tally.steps("cuda/tiled_matmul") == 1);
-  CHECK(!diff(plan, noise_for(backend, plan), cpu()));
+  CHECK(!diff(plan, random_inputs_for(backend, plan), cpu()));
 
   plan.save(folder.path("plan.json"));
   const Plan loaded = cuda().load_plan(folder.path("plan.json"));
@@ -91,7 +91,7 @@ TEST_CASE("steps run in NVTX ranges" *
   REQUIRE(take != nullptr);
   const Plan plan = cuda().plan(Graph::parse("x: f32[2,2]; y = (x + 1) @ x"));
   take();
-  run(plan, noise_for(cuda(), plan));
+  run(plan, random_inputs_for(cuda(), plan));
   CHECK(std::string(take()) == "[cuda/pointwise: add][cuda/cublaslt: matmul]");
 }
 

@@ -94,7 +94,7 @@ TEST_CASE("an index out of range is an error, after which the backend still work
           "x: f16[2,1,4,8]; y = attention(x, x, x, length=i)"}) {
       const Plan plan = backend.plan(Graph::parse("i: i64[2]; " + text));
       CHECK(plan.inputs()[0].index_limit == 5);
-      std::vector<Tensor> inputs = noise_for(backend, plan);
+      std::vector<Tensor> inputs = random_inputs_for(backend, plan);
       for (const std::int64_t bad :
            {Integers::value_type{5}, -1L, 1L << 32, INT64_MIN, INT64_MAX}) {
         inputs[0] = backend.upload(ids({1, bad}));

@@ -135,13 +135,13 @@ TEST_CASE("random integer graphs with in-place state match the reference exactly
     const Graph graph = Graph::parse(text);
     for (const Backend& backend : backends()) {
       const Plan plan = backend.plan(pick(2) == 0 ? graph : Graph::parse(graph.to_text()));
-      const std::vector<Tensor> inputs = noise_for(backend, plan);
+      const std::vector<Tensor> inputs = random_inputs_for(backend, plan);
       const std::vector<Tensor> outputs = plan.make_outputs(inputs);
       const CheckReport report = check(plan, inputs, outputs, oracle());
       bool right = report.passed && report.output_errors == std::vector<double>(outputs.size(), 0);
 
       const Plan original = oracle().plan(graph, {.fuse = false});
-      const std::vector<Tensor> expected = run(original, noise_for(oracle(), original));
+      const std::vector<Tensor> expected = run(original, random_inputs_for(oracle(), original));
       for (std::size_t i = 0; i < outputs.size(); ++i)
         right =
             right && outputs[i].to_vector<std::int64_t>() == expected[i].to_vector<std::int64_t>();

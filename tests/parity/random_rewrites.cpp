@@ -204,7 +204,7 @@ TEST_CASE("random float graphs match the reference end to end, with and without 
         fired.insert(pass);
         plans.push_back(backend.plan(graph, {.skip_passes = {pass}}));
       }
-      const std::vector<Tensor> inputs = noise_for(backend, usual);
+      const std::vector<Tensor> inputs = random_inputs_for(backend, usual);
       for (const Plan& plan : plans) {
         const CheckReport report = check(plan, inputs, plan.make_outputs(inputs), oracle());
         if (!report.passed || !(report.output_errors[0] <= (is_double ? 1e-12 : 2e-5)))

@@ -37,7 +37,7 @@ void check_on_any_threads(const std::string& text, const std::vector<Backend>& t
   const Graph graph = Graph::parse(text);
   const PlanOptions own{.exclude = {"onednn"}};
   const Plan plan = cpu().plan(graph, own);
-  std::vector<Tensor> inputs = noise_for(cpu(), plan);
+  std::vector<Tensor> inputs = random_inputs_for(cpu(), plan);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec spec = plan.inputs()[i].spec;
     inputs[i] = inputs[i].view(spec.shape, spec.strides);

@@ -93,7 +93,7 @@ TEST_CASE("GPT-2 training matches the reference, and uses fused steps") {
   for (const Backend& backend : backends()) {
     for (const auto& [precision, limit] : {std::pair(DType::f32, 1e-4), {DType::f16, 1e-2}}) {
       MixedPrecisionTrainer trainer = make(backend, precision);
-      CHECK_MESSAGE(furthest_apart(history(trainer), exact) < limit, backend.name());
+      CHECK_MESSAGE(max_abs_diff(history(trainer), exact) < limit, backend.name());
       if (backend.name() != "cpu" && !backend.name().starts_with("cuda")) continue;
       std::map<std::string, std::size_t> steps_with;
       for (const StepInfo& step : trainer.plan_for({ids[0].spec(), ids[1].spec()}).steps()) {

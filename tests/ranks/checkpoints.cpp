@@ -26,9 +26,9 @@ TEST_CASE("a sharded weight keeps its order, whatever rank counts save and load 
     if (ranks().rank() == 0) std::printf("loading what %d saved\n", count);
     MixedPrecisionTrainer later = make();
     later.load(file_of(count));
-    CHECK(furthest_apart(all_weights(later), {12, 24, 36}) < 1e-5);
+    CHECK(max_abs_diff(all_weights(later), {12, 24, 36}) < 1e-5);
     later.train_step({x});
-    CHECK(furthest_apart(all_weights(later), {30, 60, 90}) < 1e-5);
+    CHECK(max_abs_diff(all_weights(later), {30, 60, 90}) < 1e-5);
   }
 }
 
@@ -50,7 +50,7 @@ TEST_CASE("a checkpoint saved mid-accumulation resumes with any strategy, and un
       MixedPrecisionTrainer loader = make(other);
       CHECK(values(loader.load(path).at("mine")) == Floats{7});
       loader.train_step(other ? own_batch(3) : whole_batch(3));
-      CHECK(furthest_apart(all_weights(loader), all_weights(saver)) < 1e-5);
+      CHECK(max_abs_diff(all_weights(loader), all_weights(saver)) < 1e-5);
     }
   }
 }

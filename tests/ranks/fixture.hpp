@@ -63,9 +63,9 @@ inline void follow(const std::shared_ptr<nn::Module>& model, TrainerOptions opti
     if (step % options.accumulation_steps == 0)
       CHECK(std::abs(found.gradient_norm() / expected.gradient_norm() - 1) <= tolerance);
   }
-  CHECK(furthest_apart(all_weights(sharded), all_weights(single)) <= tolerance * 10);
-  CHECK(furthest_apart(values(sharded.predict({own_batch(9)[0]})),
-                       values(single.predict({own_batch(9)[0]}))) <= tolerance * 10);
+  CHECK(max_abs_diff(all_weights(sharded), all_weights(single)) <= tolerance * 10);
+  CHECK(max_abs_diff(values(sharded.predict({own_batch(9)[0]})),
+                     values(single.predict({own_batch(9)[0]}))) <= tolerance * 10);
 }
 
 inline std::shared_ptr<nn::Sequential> layers(int count, std::int64_t width) {

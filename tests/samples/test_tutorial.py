@@ -28,7 +28,8 @@ def test_the_minimal_plugins_stay_short_and_match_the_tutorial():
 
 def test_a_c_plugin_builds_with_cmake_and_an_application_with_pkg_config(shell):
     shell(
-        'cmake -S "$SOURCE/plugins/samples/silu" -B b -DCMAKE_PREFIX_PATH="$PREFIX"; cmake --build b'
+        'cmake -S "$SOURCE/plugins/samples/silu" -B b -DCMAKE_PREFIX_PATH="$PREFIX"\n'
+        "cmake --build b"
     )
     assert shell("nm --dynamic --defined-only -j b/kbay-cpu-silu.so") == "kbay_plugin_entry\n"
     Path("app.cpp").write_text(

@@ -88,7 +88,7 @@ std::vector<Tensor> run(const Backend& backend, const std::string& text, const N
   return run(plan, ordered);
 }
 
-std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan) {
+std::vector<Tensor> random_inputs_for(const Backend& backend, const Plan& plan) {
   std::vector<Tensor> inputs;
   for (const Port& port : plan.inputs()) {
     const Tensor noise = backend.upload(

@@ -64,7 +64,7 @@ std::vector<Tensor> run(const Backend& backend, const std::string& text, const N
                         const PlanOptions& options = {});
 std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs);
 /// Random values for each of the plan's inputs, which must be dense.
-std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan);
+std::vector<Tensor> random_inputs_for(const Backend& backend, const Plan& plan);
 Names engines_of(const Plan& plan);
 /// The message of the kbay::Error that `action` throws, or "".
 std::string error_of(const std::function<void()>& action);

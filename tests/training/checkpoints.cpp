@@ -164,7 +164,7 @@ TEST_CASE("a checkpoint of version 1 resumes mid-accumulation") {
         Floats{5});
   CHECK(resumed.steps() == 3);
   step(resumed);
-  CHECK(furthest_apart(all_weights(resumed), all_weights(unbroken)) < 1e-6);
+  CHECK(max_abs_diff(all_weights(resumed), all_weights(unbroken)) < 1e-6);
 }
 
 }  // namespace

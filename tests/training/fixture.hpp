@@ -37,7 +37,7 @@ inline Floats all_weights(const MixedPrecisionTrainer& trainer) {
 }
 
 /// The maximum absolute difference, or infinity if either has a NaN.
-inline float furthest_apart(const Floats& a, const Floats& b) {
+inline float max_abs_diff(const Floats& a, const Floats& b) {
   REQUIRE(a.size() == b.size());
   float furthest = 0;
   for (std::size_t i = 0; i < a.size(); ++i)

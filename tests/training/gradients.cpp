@@ -16,7 +16,7 @@ void check_against_differences(const std::string& text) {
   const std::string forward =
       text + "; r: f64" + shape.substr(shape.find('[')) + "; loss = sum(y * r)";
   const Plan loss = oracle().plan(Graph::parse(forward + "; return loss"));
-  const std::vector<Tensor> inputs = noise_for(oracle(), loss);
+  const std::vector<Tensor> inputs = random_inputs_for(oracle(), loss);
   const auto copies = [&] {  // copied because a graph may overwrite an input
     std::vector<Tensor> all;
     for (const Tensor& input : inputs) all.push_back(input.to_host());

@@ -36,8 +36,8 @@ TEST_CASE("attention and layer norm without biases equal those with zero biases"
     weights.emplace(name,
                     Tensor::from(std::vector<float>(parameter.shape()[0]), {parameter.shape()[0]}));
   const Tensor x = Tensor::random(DType::f32, {2, 5, 4}, 0);
-  CHECK(furthest_apart(values(without.predict({x})),
-                       values(descent(model(true), mse_loss, {.weights = weights}).predict({x}))) <
+  CHECK(max_abs_diff(values(without.predict({x})),
+                     values(descent(model(true), mse_loss, {.weights = weights}).predict({x}))) <
         1e-6);
 }
 
@@ -119,8 +119,8 @@ TEST_CASE("attention with a tiny dropout rate matches attention without dropout"
     CHECK(trainer.train_step({x, mask, x}).gradients_valid());
     return all_weights(trainer);
   };
-  CHECK(furthest_apart(trained(0), trained(1e-12)) < 1e-6);
-  CHECK(furthest_apart(trained(0), trained(0.5)) > 1e-3);
+  CHECK(max_abs_diff(trained(0), trained(1e-12)) < 1e-6);
+  CHECK(max_abs_diff(trained(0), trained(0.5)) > 1e-3);
 }
 
 TEST_CASE("the dropout mask changes on each step, and predict uses no dropout") {

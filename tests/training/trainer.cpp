@@ -64,8 +64,8 @@ TEST_CASE("AdamW follows its formula, and a skipped step does not count") {
       }
       expected.push_back(static_cast<float>(weight));
     }
-    CHECK(furthest_apart(path_of(make_shared<AdamW>(options), gradients, {.learning_rate = 0.1}),
-                         expected) < 3e-7);
+    CHECK(max_abs_diff(path_of(make_shared<AdamW>(options), gradients, {.learning_rate = 0.1}),
+                       expected) < 3e-7);
   }
   const auto spares = [](const std::string& name) { return name != "weight"; };
   CHECK(path_of(make_shared<AdamW>(AdamWOptions{.decays = spares}), {0}, {}) == Floats{1});
@@ -75,7 +75,7 @@ TEST_CASE("AdamW follows its formula, and a skipped step does not count") {
 TEST_CASE("gradient clipping uses the unscaled norm") {
   const TrainerOptions options{
       .precision = DType::f16, .learning_rate = 0.25, .max_gradient_norm = 2};
-  CHECK(furthest_apart(path_of(make_shared<Sgd>(), {1, -100}, options), {0.75, 1.25}) < 1e-6);
+  CHECK(max_abs_diff(path_of(make_shared<Sgd>(), {1, -100}, options), {0.75, 1.25}) < 1e-6);
   CHECK(MixedPrecisionTrainer(cpu(), make_shared<Gain>(), {}, make_shared<Sgd>(), options)
             .train_step({floats({-100})})
             .gradient_norm() == 100);
@@ -95,7 +95,7 @@ TEST_CASE("accumulation applies the mean gradient, and an overflow skips only th
   whole.train_step({x, x});
   for (const Tensor& half : {x.view({4, 4}), x.view({4, 4}, {}, 16)})
     halves.train_step({half, half});
-  CHECK(furthest_apart(all_weights(whole), all_weights(halves)) < 1e-6);
+  CHECK(max_abs_diff(all_weights(whole), all_weights(halves)) < 1e-6);
 }
 
 TEST_CASE("the loss scale backs off, grows, and stops at its maximum") {

@@ -7,8 +7,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Rivals : Arena {
-  Rivals() {
+struct ThreeEngines : ScriptedDevice {
+  ThreeEngines() {
     script.engines = {{.name = "slow", .seconds = 3},
                       {.name = "middling", .seconds = 2, .estimate = 1},
                       {.name = "fast", .estimate = 2}};
@@ -22,7 +22,7 @@ struct Rivals : Arena {
   }
 };
 
-TEST_CASE_FIXTURE(Rivals, "a second process reuses the cached autotuning result") {
+TEST_CASE_FIXTURE(ThreeEngines, "a second process reuses the cached autotuning result") {
   CHECK(use() == CacheUse::miss);
   script.runs.clear();
   const Plan again = tune("other_name: f32[6,50]\n\nz = relu(other_name)");
@@ -31,7 +31,7 @@ TEST_CASE_FIXTURE(Rivals, "a second process reuses the cached autotuning result"
   CHECK(script.runs.empty());
 }
 
-TEST_CASE_FIXTURE(Rivals, "identical layers are autotuned once, even with no disk cache") {
+TEST_CASE_FIXTURE(ThreeEngines, "identical layers are autotuned once, even with no disk cache") {
   std::string text = "x0: f32[4,4]; w: f32[4,4] align 256";
   for (int i = 0; i < 200; ++i)
     text += "; x" + std::to_string(i + 1) + " = x" + std::to_string(i) + " @ w";
@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(Rivals, "identical layers are autotuned once, even with no dis
   CHECK(!fs::exists(folder.path("cache")));
 }
 
-TEST_CASE_FIXTURE(Rivals, "the cache key covers everything that affects the winner") {
+TEST_CASE_FIXTURE(ThreeEngines, "the cache key covers everything that affects the winner") {
   for (const char* text :
        {kRelu, "x: f32[6,50]; y = abs(x)", "x: f32[6,51]; y = relu(x)",
         "x: f32[6,50] strides [1,6]; y = relu(x)", "x: f32[6,50] align 4; y = relu(x)",
@@ -77,7 +77,8 @@ TEST_CASE("rebuilding a plugin invalidates its autotuning results") {
   CHECK(use() == CacheUse::miss);
 }
 
-TEST_CASE_FIXTURE(Rivals, "filters and errata apply to cached winners, but leave the cache as is") {
+TEST_CASE_FIXTURE(ThreeEngines,
+                  "filters and errata apply to cached winners, but leave the cache as is") {
   CHECK(winner(kRelu, {.exclude = {"arena/fast"}}) == "arena/middling");
   CHECK(script.runs["fast"] == 0);
   CHECK(winner() == "arena/fast");
@@ -93,7 +94,7 @@ TEST_CASE_FIXTURE(Rivals, "filters and errata apply to cached winners, but leave
   CHECK(script.runs.empty());
 }
 
-TEST_CASE_FIXTURE(Rivals, "an autotuning run that ran out of memory is not cached") {
+TEST_CASE_FIXTURE(ThreeEngines, "an autotuning run that ran out of memory is not cached") {
   script.engines[2].fault = Fault::out_of_memory;
   CHECK(winner() == "arena/middling");
   CHECK(list_cache(folder.path("cache")).races.empty());
@@ -104,7 +105,7 @@ TEST_CASE_FIXTURE(Rivals, "an autotuning run that ran out of memory is not cache
   CHECK(winner() == "arena/fast");
 }
 
-TEST_CASE_FIXTURE(Rivals, "a corrupt cache entry is autotuned again and repaired") {
+TEST_CASE_FIXTURE(ThreeEngines, "a corrupt cache entry is autotuned again and repaired") {
   tune();
   std::ostringstream read;
   read << std::ifstream(only_entry()).rdbuf();
@@ -123,7 +124,8 @@ TEST_CASE_FIXTURE(Rivals, "a corrupt cache entry is autotuned again and repaired
 }
 
 TEST_CASE_FIXTURE(
-    Rivals, "with an unwritable cache folder, results are cached in memory with one warning") {
+    ThreeEngines,
+    "with an unwritable cache folder, results are cached in memory with one warning") {
   const Backend backend = open({.cache_folder = folder.write("a file", "")});
   const Graph graph = Graph::parse("x: f32[5]; y = abs(exp(x))");
   CHECK(backend.plan(graph, {.tune = true}).origin().races == 2);
@@ -131,7 +133,7 @@ TEST_CASE_FIXTURE(
   CHECK(logged->count("races are not kept on disk") == 1);
 }
 
-TEST_CASE_FIXTURE(Rivals, "the cache is listed, and clearing it spares other files") {
+TEST_CASE_FIXTURE(ThreeEngines, "the cache is listed, and clearing it spares other files") {
   tune();
   const std::string precious = folder.write("cache/thesis.txt", "mine");
   folder.write("cache/kbay-kernels/cuda/a.kernel", "code");

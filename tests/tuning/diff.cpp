@@ -4,14 +4,14 @@
 namespace test {
 namespace {
 
-TEST_CASE_FIXTURE(Arena, "diff names the first bad step, its line and its worst element") {
+TEST_CASE_FIXTURE(ScriptedDevice, "diff names the first bad step, its line and its worst element") {
   script.engines = {{.name = "bad", .fault = Fault::one_wrong_element, .only_op = "matmul"},
                     {.name = "good", .estimate = 1}};
   const Backend backend = open();
   const Backend other = logged->runtime.backend("cpu");
   const Plan plan = backend.plan(Graph::parse(
       "x: f32[700,40]; w: const f32[40,600]\nt = tanh(x)\np = t @ w\ny = p @ transpose(w)"));
-  const std::optional<Difference> found = diff(plan, noise_for(backend, plan), other);
+  const std::optional<Difference> found = diff(plan, random_inputs_for(backend, plan), other);
   REQUIRE(found);
   CHECK(found->index == 1);
   CHECK(found->line == 3);
@@ -30,11 +30,11 @@ TEST_CASE_FIXTURE(Arena, "diff names the first bad step, its line and its worst 
   CHECK_FAILS(diff(small, inputs, backend), "both sides are the backend arena:0");
 }
 
-TEST_CASE_FIXTURE(Arena, "diff reports when the other backend is the wrong one") {
+TEST_CASE_FIXTURE(ScriptedDevice, "diff reports when the other backend is the wrong one") {
   script.engines = {{.name = "bad", .fault = Fault::wrong_by_a_little}};
   const Backend other = open();
   const Plan plan = cpu().plan(Graph::parse("x: f32[50]; y = exp(x)"));
-  const std::optional<Difference> found = diff(plan, noise_for(cpu(), plan), other);
+  const std::optional<Difference> found = diff(plan, random_inputs_for(cpu(), plan), other);
   REQUIRE(found);
   CHECK(found->reason.find("cpu is right") != std::string::npos);
   CHECK(found->reason.find("arena:0 is wrong") != std::string::npos);
@@ -47,7 +47,7 @@ TEST_CASE("diff finds no difference between correct backends on the parity cases
     const Backend backend = fused ? cpu() : sim();
     const Plan plan = backend.plan(Graph::parse(row.graph));
     const std::optional<Difference> found =
-        diff(plan, noise_for(backend, plan), fused ? sim() : cpu());
+        diff(plan, random_inputs_for(backend, plan), fused ? sim() : cpu());
     CHECK_MESSAGE((found ? found->reason : "") == "", row.graph);
   });
 }

@@ -8,7 +8,7 @@ constexpr const char* kProduct = "a: f32[2,3,4,5]; b: f32[5,6]; y = a @ b";
 
 std::string rules(const std::string& text) { return R"({"version": 1, "rules": [)" + text + "]}"; }
 
-struct Pair : Arena {
+struct Pair : ScriptedDevice {
   Pair() {
     script.engines = {{.name = "first", .knobs = "tile=8,k24=19"},
                       {.name = "second", .estimate = 1}};

@@ -12,8 +12,8 @@ using arena::Fault;
 constexpr const char* kRelu = "x: f32[6,50]; y = relu(x)";
 
 /// A fixture with the scripted "arena" device and its own cache folder.
-struct Arena {
-  Arena() { script = {}; }
+struct ScriptedDevice {
+  ScriptedDevice() { script = {}; }
 
   /// Each call opens a new Runtime, which simulates a new process.
   Backend open(RuntimeOptions options = {}) {

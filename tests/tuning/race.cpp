@@ -4,7 +4,7 @@
 namespace test {
 namespace {
 
-TEST_CASE_FIXTURE(Arena,
+TEST_CASE_FIXTURE(ScriptedDevice,
                   "planning picks by estimate, and autotuning finds the fastest engine and knobs") {
   script.engines = {{.name = "hopeful", .seconds = 3},
                     {.name = "tiled", .seconds = 2, .estimate = 1, .knobs = "tile=8"},
@@ -26,7 +26,8 @@ TEST_CASE_FIXTURE(Arena,
   CHECK(times == Floats{1, 2, 3});
 }
 
-TEST_CASE_FIXTURE(Arena, "autotuning keeps the default unless another wins beyond the noise") {
+TEST_CASE_FIXTURE(ScriptedDevice,
+                  "autotuning keeps the default unless another wins beyond the noise") {
   seconds = 3600;
   const auto wins_of_rival = [&](double time, double noise) {
     script.engines = {{.name = "incumbent"}, {.name = "rival", .seconds = time, .estimate = 1}};
@@ -44,7 +45,8 @@ TEST_CASE_FIXTURE(Arena, "autotuning keeps the default unless another wins beyon
   CHECK(wins_of_rival(0.8, 0.5) == 20);
 }
 
-TEST_CASE_FIXTURE(Arena, "autotuning stops at its time budget, and drops slow candidates early") {
+TEST_CASE_FIXTURE(ScriptedDevice,
+                  "autotuning stops at its time budget, and drops slow candidates early") {
   script.engines = {{.name = "a"}, {.name = "b"}, {.name = "slow", .seconds = 50}};
   tune();
   const int fewest = script.runs["a"];
@@ -56,7 +58,7 @@ TEST_CASE_FIXTURE(Arena, "autotuning stops at its time budget, and drops slow ca
   CHECK(script.runs["slow"] < fewest);
 }
 
-TEST_CASE_FIXTURE(Arena, "autotuning compares fused, unfused and decomposed candidates") {
+TEST_CASE_FIXTURE(ScriptedDevice, "autotuning compares fused, unfused and decomposed candidates") {
   const std::string chain = "x: f32[9]; y = abs(exp(x) + x)";
   script.engines = {{.name = "fused", .seconds = 4, .fuses = true},
                     {.name = "single", .estimate = 1e-9}};
@@ -72,7 +74,7 @@ TEST_CASE_FIXTURE(Arena, "autotuning compares fused, unfused and decomposed cand
   CHECK(winner() == "arena/parts");
 }
 
-TEST_CASE_FIXTURE(Arena, "autotuning rejects a fast but faulty engine, and logs why") {
+TEST_CASE_FIXTURE(ScriptedDevice, "autotuning rejects a fast but faulty engine, and logs why") {
   const std::pair<Fault, const char*> faults[] = {
       {Fault::one_wrong_element, "elements are wrong; at "},
       {Fault::one_unwritten_element, "nan"},
@@ -106,7 +108,7 @@ TEST_CASE_FIXTURE(Arena, "autotuning rejects a fast but faulty engine, and logs 
 }
 
 TEST_CASE_FIXTURE(
-    Arena,
+    ScriptedDevice,
     "autotuning catches bugs in strided outputs, in later runs and shared by two candidates") {
   script.engines = {{.name = "bad", .seconds = 0.1, .fault = Fault::writes_between_elements},
                     {.name = "good", .estimate = 1}};
@@ -120,7 +122,8 @@ TEST_CASE_FIXTURE(
 }
 
 TEST_CASE_FIXTURE(
-    Arena, "a last resort runs only if all others are rejected, and a failure lists every reason") {
+    ScriptedDevice,
+    "a last resort runs only if all others are rejected, and a failure lists every reason") {
   script.engines = {{.name = "usual", .seconds = 9},
                     {.name = "spare", .notes = KBAY_NOTE_LAST_RESORT},
                     {.name = "other", .only_op = "log"}};
@@ -134,7 +137,8 @@ TEST_CASE_FIXTURE(
     CHECK_FAILS(tune("x: f32[7]; y = exp(x)"), reason);
 }
 
-TEST_CASE_FIXTURE(Arena, "autotuning catches bugs hidden by normal inputs, or appearing late") {
+TEST_CASE_FIXTURE(ScriptedDevice,
+                  "autotuning catches bugs hidden by normal inputs, or appearing late") {
   const std::pair<Fault, const char*> faults[] = {
       {Fault::does_nothing, "x: f32[8,64]; y = sum(log(x), axes=[1])"},
       {Fault::clamps_at_six, "x: f32[300]; y = abs(x)"},
@@ -152,7 +156,8 @@ TEST_CASE_FIXTURE(Arena, "autotuning catches bugs hidden by normal inputs, or ap
 }
 
 TEST_CASE_FIXTURE(
-    Arena, "a wrong engine in a later step or a copy is rejected, and correct ones are not") {
+    ScriptedDevice,
+    "a wrong engine in a later step or a copy is rejected, and correct ones are not") {
   script.engines = {
       {.name = "bad", .seconds = 0.1, .fault = Fault::one_wrong_element, .fuses = true},
       {.name = "good", .estimate = 1}};
@@ -163,7 +168,8 @@ TEST_CASE_FIXTURE(
 }
 
 TEST_CASE_FIXTURE(
-    Arena, "if the cached winner fails to build, planning picks an engine that was not rejected") {
+    ScriptedDevice,
+    "if the cached winner fails to build, planning picks an engine that was not rejected") {
   script.engines = {{.name = "bad", .fault = Fault::one_wrong_element},
                     {.name = "good", .estimate = 1},
                     {.name = "spare", .notes = KBAY_NOTE_LAST_RESORT}};
@@ -172,7 +178,7 @@ TEST_CASE_FIXTURE(
   CHECK(winner("x: f32[9]; y = exp(x)") == "arena/spare");
 }
 
-TEST_CASE_FIXTURE(Arena,
+TEST_CASE_FIXTURE(ScriptedDevice,
                   "only named engines are autotuned, and deterministic mode does not autotune") {
   script.engines = {{.name = "a", .seconds = 3, .knobs = "k=1"},
                     {.name = "a", .seconds = 2, .estimate = 1, .knobs = "k=2"},

@@ -4,7 +4,7 @@
 namespace test {
 namespace {
 
-struct Saved : Arena {
+struct Saved : ScriptedDevice {
   Saved() {
     script.engines = {
         {.name = "slow", .seconds = 3},

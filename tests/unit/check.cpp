@@ -9,7 +9,7 @@ Comparison spoiled(const std::string& text, const std::string& engine) {
   static const Backend backend = Runtime({.plugin_paths = {plugin_path("spoiler")}}).backend("cpu");
   const Plan plan = backend.plan(Graph::parse(text), {.engines = {"spoiler/" + engine}});
   REQUIRE(plan.steps().size() == 1);
-  const std::vector<Tensor> inputs = noise_for(backend, plan);
+  const std::vector<Tensor> inputs = random_inputs_for(backend, plan);
   return check(plan, inputs, plan.make_outputs(inputs), oracle()).steps[0].result;
 }
 
@@ -75,7 +75,7 @@ TEST_CASE("check finds and locates one wrong element in a large tensor") {
   const Backend backend = Runtime({.plugin_paths = {plugin_path("wrong")}}).backend("cpu");
   const Plan plan =
       backend.plan(Graph::parse("x: f32[100000]\nr = relu(x)\ny = r * 2"), {.engines = {"wrong"}});
-  const std::vector<Tensor> inputs = noise_for(backend, plan);
+  const std::vector<Tensor> inputs = random_inputs_for(backend, plan);
   const CheckReport report = check(plan, inputs, plan.make_outputs(inputs), oracle());
   CHECK(!report.passed);
   REQUIRE(report.steps.size() == 2);

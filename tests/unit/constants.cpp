@@ -96,6 +96,23 @@ TEST_CASE("pack_constants frees the sources of a folded constant") {
       "input 'w' has only the forms");
 }
 
+TEST_CASE("a tied embedding is packed only for a product with many rows") {
+  const auto rewrites = [](int rows) {
+    return cpu()
+        .plan(Graph::parse("w: const f32[512,64]; i: i64[M]; y = embedding(w, i) @ transpose(w)",
+                           {}, "", {{"M", rows}}))
+        .origin()
+        .rewrites.count("share_tables");
+  };
+  CHECK(rewrites(16) == 1);
+  CHECK(rewrites(17) == 0);
+  const Plan plan = cpu().plan(
+      Graph::parse("w: const f32[512,64]; i: i64[2]; y = embedding(w, i) @ transpose(w)"));
+  CHECK(plan.inputs()[0].spec.constant);
+  const std::vector<Tensor> inputs = random_inputs_for(cpu(), plan);
+  CHECK(check(plan, inputs, plan.make_outputs(inputs), oracle()).output_errors[0] < 1e-6);
+}
+
 TEST_CASE("a constant far larger than its sources is not folded") {
   for (const char* text :
        {"q: const u8[256,192]; x: f32[1,256]; y = x @ (cast(q, f32) * 0.5)",

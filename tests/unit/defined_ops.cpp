@@ -58,7 +58,7 @@ TEST_CASE("a custom op works in graph text and in C++, and passes the check") {
 
   const Plan plan =
       backend.plan(Graph::parse(Graph::parse("x: f32[999]; a, b = app.scan(x * 2)").to_text()));
-  const std::vector<Tensor> inputs = noise_for(backend, plan);
+  const std::vector<Tensor> inputs = random_inputs_for(backend, plan);
   CHECK(check(plan, inputs, plan.make_outputs(inputs), oracle()).passed);
   CHECK_FAILS(sim().plan(plan.graph()), "no engine on sim:0 can run app.scan");
 }

@@ -83,7 +83,7 @@ TEST_CASE("intermediates get the layouts that engines request, and only the ends
       plan_of("x: f32[3,4] strides [1,3]; w: f32[4,4]; y = x @ w; return y strides [1,3]",
               {"sim/column_matmul"});
   CHECK(engines_of(misaligned) == Names{"sim/primitive", "sim/column_matmul"});
-  const std::vector<Tensor> inputs = noise_for(sim(), plan);
+  const std::vector<Tensor> inputs = random_inputs_for(sim(), plan);
   CHECK(check(plan, inputs, plan.make_outputs(inputs), oracle()).output_errors[0] < 1e-6);
 
   const Tensor state = sim().upload(floats({1, 2, 3, 4})).view({2, 2}, {1, 2});

@@ -90,7 +90,7 @@ TEST_CASE("a warm run allocates nothing, and leaves the floating-point mode alon
   const Plan plan =
       cpu().plan(Graph::parse("x: f16[99,300]; w: const f16[300,300]; y = concat(sum(gelu(x @ w) @ "
                               "w, axes=[0]), sum(x, axes=[1])); z, ok = unscale(y, 3)"));
-  const std::vector<Tensor> inputs = noise_for(cpu(), plan);
+  const std::vector<Tensor> inputs = random_inputs_for(cpu(), plan);
   const std::vector<Tensor> outputs = plan.make_outputs(inputs);
   Context context(plan);
   std::int64_t before = allocations_of_this_thread();

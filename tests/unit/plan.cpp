@@ -92,7 +92,7 @@ TEST_CASE("one plan runs from many threads, each with its own workspace") {
   for (const Backend& backend : {cpu(), sim()}) {
     const Plan plan = backend.plan(
         Graph::parse("x: f32[60,70]; w: const f32[70,70]; y = sum(gelu(x @ w) @ w, axes=[0])"));
-    const Tensor w = noise_for(backend, plan)[1];
+    const Tensor w = random_inputs_for(backend, plan)[1];
     std::atomic<int> wrong = 0;
     std::vector<std::jthread> threads;
     for (int thread = 0; thread < 6; ++thread) {
@@ -122,7 +122,7 @@ TEST_CASE("results are bitwise equal for any thread count") {
     const Backend backend = Runtime({.threads = threads}).backend("cpu");
     const Plan plan = backend.plan(graph, {.deterministic = true});
     std::vector<Floats> results;
-    for (const Tensor& output : run(plan, noise_for(backend, plan)))
+    for (const Tensor& output : run(plan, random_inputs_for(backend, plan)))
       results.push_back(values(output));
     if (first.empty()) first = results;
     CHECK((results == first));

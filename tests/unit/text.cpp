@@ -119,8 +119,8 @@ TEST_CASE("a printed graph reads back as the same graph") {
       CHECK((again.outputs()[i].spec == graph.outputs()[i].spec));
     if (row.large || row.graph.find("strides") != std::string::npos) continue;
     const Plan plan = cpu().plan(graph);
-    const std::vector<Tensor> expected = run(plan, noise_for(cpu(), plan));
-    const std::vector<Tensor> actual = run(cpu().plan(again), noise_for(cpu(), plan));
+    const std::vector<Tensor> expected = run(plan, random_inputs_for(cpu(), plan));
+    const std::vector<Tensor> actual = run(cpu().plan(again), random_inputs_for(cpu(), plan));
     for (std::size_t i = 0; i < actual.size(); ++i) {
       CHECK(std::memcmp(actual[i].data(), expected[i].data(),
                         actual[i].size() * size_of(actual[i].dtype())) == 0);

@@ -35,7 +35,7 @@ Json show(const Workload& work, const Options& options, std::optional<double> mi
 }
 
 Json time_graph(const Runtime& runtime, const Options& options) {
-  const Workload work = load_workload(runtime, options, Inputs::noise_where_missing);
+  const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
   const double microseconds = work.plan.median_seconds(work.inputs, options.seconds) * 1e6;
   if (!options.profile.empty()) work.plan.save_profile(options.profile, work.inputs);
   return show(work, options, microseconds);

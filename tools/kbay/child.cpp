@@ -97,13 +97,13 @@ void Child::ask(const Json& request, double seconds) {
   send_line(socket_, request);
 }
 
-void Child::dismiss(double seconds) {
+void Child::shut_down(double seconds) {
   allow(seconds);
   is_dismissed_ = true;
   shutdown(socket_, SHUT_WR);
 }
 
-Json Child::bury(bool hung) {
+Json Child::reap(bool hung) {
   int status = 0;
   while (!hung && waitpid(process_, &status, WNOHANG) == 0) {
     hung = Clock::now() > deadline_;
@@ -122,7 +122,7 @@ Json Child::bury(bool hung) {
 std::optional<Json> Child::receive() {
   char block[1 << 16];
   const ssize_t count = read(socket_, block, sizeof block);
-  if (count <= 0) return bury(false);
+  if (count <= 0) return reap(false);
   received_.append(block, count);
   if (received_.back() != '\n') return std::nullopt;
   return Json::parse(std::exchange(received_, {}));
@@ -139,7 +139,7 @@ std::pair<std::size_t, Json> Child::next_reply(const std::vector<Child*>& asked)
     std::ranges::sort(order, {}, [&](std::size_t i) { return asked[i]->deadline_; });
     for (const std::size_t i : order) {
       if (watched[i].revents == 0 && Clock::now() > asked[i]->deadline_)
-        return {i, asked[i]->bury(true)};
+        return {i, asked[i]->reap(true)};
       if (watched[i].revents == 0) continue;
       if (std::optional<Json> reply = asked[i]->receive()) return {i, std::move(*reply)};
     }

@@ -23,7 +23,7 @@ class Child {
 
   void ask(const Json& request, double seconds);
   /// Tells the child to exit. Its reply is then an empty object, or describes how exiting failed.
-  void dismiss(double seconds);
+  void shut_down(double seconds);
 
   /// Waits until one of the children replies, and returns its index and the reply. After a crash or
   /// a hang the reply is {"died": cause, "hung": bool}, and the child cannot be used again.
@@ -38,7 +38,7 @@ class Child {
 
   void allow(double seconds);
   std::optional<Json> receive();
-  Json bury(bool hung);
+  Json reap(bool hung);
 
   pid_t process_ = -1;
   int socket_ = -1;

@@ -53,7 +53,7 @@ int diff(const Options& options) {
   if (other.name() == runtime.backend(options.backend).name())
     throw Error(ErrorCode::invalid_argument, "--backend and --against are both " + other.name() +
                                                  ": a backend cannot be compared with itself");
-  const Workload work = load_workload(runtime, options, Inputs::noise_where_missing);
+  const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
   const std::optional<Difference> found = kbay::diff(work.plan, work.inputs, other);
   const std::size_t steps = work.plan.steps().size();
   Json json{{"backend", work.backend.name()},

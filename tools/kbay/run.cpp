@@ -76,7 +76,7 @@ int run(const Options& options) {
   check_output_name(options.output);
   const Runtime runtime = runtime_for(options);
   const Workload work = load_workload(
-      runtime, options, options.random ? Inputs::noise_where_missing : Inputs::from_files);
+      runtime, options, options.random ? Inputs::random_where_missing : Inputs::from_files);
   const std::vector<Port>& ports = work.plan.outputs();
   if (has_ending(options.output, ".npy") && ports.size() != 1) {
     throw Error(ErrorCode::invalid_argument,

@@ -81,7 +81,7 @@ Graph read_graph(const Options& options, std::map<std::string, Given>& given) {
 }
 
 /// A random input, with the strides that the graph declares.
-Tensor noise_for(const Backend& backend, const Port& port, std::uint64_t seed) {
+Tensor random_inputs_for(const Backend& backend, const Port& port, std::uint64_t seed) {
   const TensorSpec& spec = port.spec;
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
@@ -188,7 +188,7 @@ Workload load_workload(const Runtime& runtime, const Options& options, Inputs wa
     const auto file = given.extract(port.name);
     if (wanted == Inputs::none) continue;
     const std::uint64_t seed = options.seed * 1'000'003 + workload.inputs.size();
-    const Tensor tensor = file ? file.mapped().tensor : noise_for(backend, port, seed);
+    const Tensor tensor = file ? file.mapped().tensor : random_inputs_for(backend, port, seed);
     workload.inputs.push_back(placed(backend, port, tensor));
   }
   for (const auto& [name, input] : given) {

@@ -12,7 +12,7 @@ struct Workload {
   std::vector<Tensor> inputs{};
 };
 
-enum class Inputs { from_files, noise_where_missing, none };
+enum class Inputs { from_files, random_where_missing, none };
 
 Workload load_workload(const Runtime& runtime, const Options& options, Inputs wanted);
 

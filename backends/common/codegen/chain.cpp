@@ -16,7 +16,8 @@ std::string variable(int value) { return fmt::format("v{}", value); }
 int Chain::define(kbay_dtype dtype, const std::string& expression) {
   const auto value = static_cast<int>(values_.size());
   values_.push_back(dtype);
-  body_ += fmt::format("    const {} v{} = {};\n", name_of(lane_of(dtype)), value, expression);
+  body_ +=
+      fmt::format("    const {} v{} = {};\n", name_of(compute_dtype_of(dtype)), value, expression);
   return value;
 }
 
@@ -78,7 +79,7 @@ Index Chain::width() const {
   }
   Index width = std::min(16 / narrowest, kMostOfOperand / widest);
   for (const kbay_dtype dtype : values_)
-    width = std::min(width, kMostOfValue / sdk::size_of(lane_of(dtype)));
+    width = std::min(width, kMostOfValue / sdk::size_of(compute_dtype_of(dtype)));
   while (width > 1 && width * all > kMostOfAll) width /= 2;
   return width;
 }

@@ -57,7 +57,7 @@ std::string narrowed(const std::string& value, kbay_dtype dtype) {
 
 }  // namespace
 
-kbay_dtype lane_of(kbay_dtype dtype) {
+kbay_dtype compute_dtype_of(kbay_dtype dtype) {
   if (sdk::size_of(dtype) == 8) return dtype;
   return sdk::is_float(dtype) ? KBAY_F32 : KBAY_I32;
 }
@@ -66,7 +66,8 @@ std::string formula(std::string_view op, kbay_dtype dtype, const std::vector<std
   const auto* const found = std::ranges::find(kFormulas, op, &Formula::op);
   const bool real = sdk::is_float(dtype);
   if (found == std::end(kFormulas) || (real ? found->real : found->integer) == "none") return "";
-  const std::string text = substituted(real ? found->real : found->integer, lane_of(dtype), inputs);
+  const std::string text =
+      substituted(real ? found->real : found->integer, compute_dtype_of(dtype), inputs);
   return real ? text : narrowed(text, dtype);
 }
 
@@ -74,7 +75,7 @@ std::string conversion(const std::string& input, kbay_dtype from, kbay_dtype to)
   if (sdk::is_half(to)) return fmt::format("from_{0}(to_{0}((f32){1}))", name_of(to), input);
   if (sdk::is_float(to)) return fmt::format("({}){}", name_of(to), input);
   if (!sdk::is_float(from) || to == KBAY_BOOL) return narrowed(input, to);
-  return narrowed(fmt::format("saturate_{}({}, {}, {})", name_of(lane_of(from)), input,
+  return narrowed(fmt::format("saturate_{}({}, {}, {})", name_of(compute_dtype_of(from)), input,
                               extreme(to, false), extreme(to, true)),
                   to);
 }

@@ -10,7 +10,7 @@ namespace kbay::codegen {
 /// The dtype's name, as it appears in from_f16, to_f16 and so on in kernels/common.inc.
 using sdk::name_of;
 /// The compute dtype for values stored as `dtype`: f32, f64, i32 or i64.
-kbay_dtype lane_of(kbay_dtype dtype);
+kbay_dtype compute_dtype_of(kbay_dtype dtype);
 
 /// The expression for `op` on the variables `inputs` of `dtype`, or "" if it is unsupported.
 std::string formula(std::string_view op, kbay_dtype dtype, const std::vector<std::string>& inputs);

@@ -65,8 +65,8 @@ void add_slices(Program& program, const sdk::Graph& graph) {
     arguments.put_axes(loops, 3);
     arguments.put(is_linking ? 1 : 0);
     const std::string name = std::string("kbay_index_add_") + name_of(to.dtype);
-    const std::string types = std::string("typedef ") + name_of(lane_of(to.dtype)) + " Real;\n" +
-                              element_access(to.dtype, "Real");
+    const std::string types = std::string("typedef ") + name_of(compute_dtype_of(to.dtype)) +
+                              " Real;\n" + element_access(to.dtype, "Real");
     program.launches.push_back(
         {{name, "#define ENTRY " + name + "\n" + arguments.definitions(3) + types + texts::scatter},
          divide_up(iterations(loops), kThreads),

@@ -18,7 +18,7 @@ std::string definitions(kbay_dtype dtype, const std::string& name) {
   const char* wrapping = dtype == KBAY_I64 ? "u64" : "u32";
   return fmt::format("#define ENTRY {}\nenum {{ kElementBytes = {} }};\ntypedef {} Total;\n{}",
                      name, sdk::size_of(dtype),
-                     sdk::is_float(dtype) ? name_of(lane_of(dtype)) : wrapping,
+                     sdk::is_float(dtype) ? name_of(compute_dtype_of(dtype)) : wrapping,
                      element_access(dtype, "Total"));
 }
 

@@ -105,7 +105,7 @@ void propose_pointwise(const sdk::Proposal& proposal) {
         graph, [&](int node) { return node < chain.back() && sdk::holds(chain, node); });
   }
   offer(chain);
-  const sdk::Nodes closed = sdk::closed_by_reduction(graph, chain);
+  const sdk::Nodes closed = sdk::with_final_reduction(graph, chain);
   if (!closed.empty() && operand_count(graph, closed) <= Chain::kMaxOperands) offer(closed);
 }
 

@@ -41,8 +41,8 @@ Program lower_pool(const sdk::Graph& graph) {
 
   const std::string name = fmt::format("kbay_pool_{}", name_of(x.dtype));
   const std::string definitions =
-      fmt::format("#define ENTRY {}\ntypedef {} Real;\n{}", name, name_of(lane_of(x.dtype)),
-                  element_access(x.dtype, "Real"));
+      fmt::format("#define ENTRY {}\ntypedef {} Real;\n{}", name,
+                  name_of(compute_dtype_of(x.dtype)), element_access(x.dtype, "Real"));
   return {{{{name, arguments.definitions(4) + definitions + texts::pool},
             divide_up(iterations(results), kThreads),
             arguments.bytes(),

@@ -38,13 +38,13 @@ std::size_t largest_operand(const Loops& loops, std::size_t operands) {
   return std::max_element(sizes.begin(), sizes.end()) - sizes.begin();
 }
 
-struct Division {
+struct ReductionSplit {
   Index group;
   Index block_cells;
   Index part_blocks;
   Index parts;
 
-  explicit Division(const Loops& slots) {
+  explicit ReductionSplit(const Loops& slots) {
     const Index cells = iterations(only(slots, false));
     const Index terms = iterations(only(slots, true));
     const Index adjacent = slots[0].reduced ? 1 : power_of_two_from(cells, kAdjacentCells);
@@ -62,13 +62,13 @@ struct Division {
 class Passes {
  public:
   Passes(const Reduction& reduction, std::uint64_t divisor)
-      : reduction_(reduction), lane_(lane_of(reduction.result.dtype)), divisor_(divisor) {}
+      : reduction_(reduction), lane_(compute_dtype_of(reduction.result.dtype)), divisor_(divisor) {}
 
   /// Adds a pass and, if it leaves partial results, the passes that reduce them.
   void add(const Chain& chain, int value, const Loops& given) {
     const std::size_t operands = chain.operands().size() + 1;
     const Loops loops = simplified(given, operands, largest_operand(given, operands));
-    const Division division(Slots(chain, loops).loops());
+    const ReductionSplit division(Slots(chain, loops).loops());
     if (division.parts == 1) {
       add_launch(chain, value, loops, division, reduction_.result.place);
       return;
@@ -99,7 +99,7 @@ class Passes {
   Program program;
 
  private:
-  void add_launch(const Chain& chain, int value, const Loops& loops, const Division& division,
+  void add_launch(const Chain& chain, int value, const Loops& loops, const ReductionSplit& division,
                   Binding destination) {
     const std::size_t operands = chain.operands().size() + 1;
     const Slots slots(chain, loops);
@@ -157,7 +157,7 @@ class Passes {
 }  // namespace
 
 Program lower_reduction(Chain chain, const Loops& loops, const Reduction& reduction) {
-  const kbay_dtype lane = lane_of(reduction.result.dtype);
+  const kbay_dtype lane = compute_dtype_of(reduction.result.dtype);
   const Index terms = iterations(only(loops, true));
   // A mean's terms are scaled down by a power of two, which is exact, so that the sum cannot
   // overflow.

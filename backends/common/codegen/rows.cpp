@@ -55,7 +55,7 @@ class RowLaunch {
     all.push_back({length_, steps_});
     const auto is_wide = [&](int id) { return needs_wide_index({{length_, {step_of(id)}}}); };
     arguments = Arguments(needs_wide_index(all) || std::ranges::any_of(lists, is_wide));
-    arguments.put_bits(bits_of(op.eps, lane_of(x_.dtype)));
+    arguments.put_bits(bits_of(op.eps, compute_dtype_of(x_.dtype)));
     arguments.put_bits(op.ignore_index);
     arguments.put_axes(rows_, steps_.size());
     text_ = fmt::format(
@@ -64,10 +64,12 @@ class RowLaunch {
         "enum {{ kKind = {kind}, kIsGradient = {gradient:d}, kWidth = {width} }};\n"
         "INLINE Real real_of(u64 bits) {{ return from_{real}(bits); }}\n"
         "INLINE Real lowest() {{ return real_of({lowest:#x}); }}\n",
-        fmt::arg("real", name_of(lane_of(x_.dtype))), fmt::arg("kind", static_cast<int>(op.kind)),
+        fmt::arg("real", name_of(compute_dtype_of(x_.dtype))),
+        fmt::arg("kind", static_cast<int>(op.kind)),
         fmt::arg("gradient", std::is_same_v<Op, sdk::RowGradient>),
         fmt::arg("width", 16 / sdk::size_of(x_.dtype)),
-        fmt::arg("lowest", bits_of(x_.dtype == KBAY_F64 ? -DBL_MAX : -FLT_MAX, lane_of(x_.dtype))));
+        fmt::arg("lowest",
+                 bits_of(x_.dtype == KBAY_F64 ? -DBL_MAX : -FLT_MAX, compute_dtype_of(x_.dtype))));
   }
 
   /// `operand` is the tensor's index in the row strides. Omit it for a vector that all rows share,

@@ -33,7 +33,7 @@ void add_level(Program& program, const Level& level) {
   loops.push_back({chunks, {kChunk * from_step, kChunk * to_step, 1, 1}});
   loops = simplified(loops, 4, 0);
 
-  const kbay_dtype total = lane_of(level.dtype);
+  const kbay_dtype total = compute_dtype_of(level.dtype);
   const Binding totals{Binding::kWorkspace, program.workspace_bytes};
   const auto launch = [&](bool only_totals) {
     Arguments arguments(needs_wide_index(loops));

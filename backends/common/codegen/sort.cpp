@@ -32,9 +32,10 @@ Program lower_sort(const sdk::Graph& graph) {
   loops = simplified(loops, 4, 3);
 
   const std::string name = fmt::format("kbay_sort_{}", name_of(x.dtype));
-  const std::string types = fmt::format(
-      "#define ENTRY {}\ntypedef {} Element;\nenum {{ kIsFloat = {:d} }};\n{}", name,
-      name_of(lane_of(x.dtype)), sdk::is_float(x.dtype), element_access(x.dtype, "Element"));
+  const std::string types =
+      fmt::format("#define ENTRY {}\ntypedef {} Element;\nenum {{ kIsFloat = {:d} }};\n{}", name,
+                  name_of(compute_dtype_of(x.dtype)), sdk::is_float(x.dtype),
+                  element_access(x.dtype, "Element"));
   Program program{.workspace_bytes = 2 * items * kItemBytes};
   Index run = 1;
   const auto launch = [&](Task task, Binding from, Binding to) {

@@ -25,7 +25,7 @@ inline std::vector<std::int64_t> result_strides(const Graph& graph, int node) {
 
 /// The first reduction that can be fused to `chain`, with the chain's nodes that precede it. Empty
 /// if there is none.
-inline Nodes closed_by_reduction(const Graph& graph, const Nodes& chain) {
+inline Nodes with_final_reduction(const Graph& graph, const Nodes& chain) {
   for (int closing = 1; closing < graph.node_count(); ++closing) {
     if (!is_reduction(graph, closing)) continue;
     Nodes closed = fusable_nodes(

@@ -11,9 +11,9 @@ constexpr double kCallSeconds = 2e-6;
 /// Lends the runtime's threads to oneDNN.
 class Threads : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  Threads(const kbay_host& host, int shares) : host_(host), shares_(shares) {}
+  Threads(const kbay_host& host, int shares) : host_(host), partition_(shares) {}
 
-  [[nodiscard]] int get_num_threads() const override { return shares_; }
+  [[nodiscard]] int get_num_threads() const override { return partition_; }
   [[nodiscard]] bool get_in_parallel() const override { return inside; }
   [[nodiscard]] std::uint64_t get_flags() const override { return 0; }
   void wait() override {}
@@ -29,7 +29,7 @@ class Threads : public dnnl::threadpool_interop::threadpool_iface {
  private:
   static inline thread_local bool inside = false;
   const kbay_host& host_;
-  int shares_;
+  int partition_;
 };
 
 /// Sets oneDNN's thread count for a scope. A primitive is partitioned for the count that is set on
@@ -93,7 +93,7 @@ class Primitive : public sdk::Kernel {
       : lowered_(std::move(lowered)),
         primitive_(lowered_.description.get()),
         host_(*target.host),
-        shares_(shares_for(target)),
+        partition_(shares_for(target)),
         weights_(reordered(lowered_)) {
     if (weights_ == nullptr) return;
     const kbay_tensor& tensor = graph.tensor(weights_->tensor);
@@ -138,8 +138,8 @@ class Primitive : public sdk::Kernel {
  private:
   void execute(const dnnl::primitive& primitive,
                const std::unordered_map<int, dnnl::memory>& arguments) const {
-    const ThreadCount count(shares_);
-    Threads threads(host_, shares_);
+    const ThreadCount count(partition_);
+    Threads threads(host_, partition_);
     primitive.execute(dnnl::threadpool_interop::make_stream(cpu_engine(), &threads), arguments);
   }
 
@@ -153,7 +153,7 @@ class Primitive : public sdk::Kernel {
   Lowered lowered_;
   dnnl::primitive primitive_;
   const kbay_host& host_;
-  int shares_;
+  int partition_;
   const Lowered::Argument* weights_;
   dnnl::reorder reorder_;
   bool is_result_ = false;

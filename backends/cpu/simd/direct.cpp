@@ -34,7 +34,7 @@ Map named(std::string_view op) {
 }  // namespace
 
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams) {
-  if (lane_of(from) != KBAY_F32 || lane_of(to) != KBAY_F32) return nullptr;
+  if (compute_dtype_of(from) != KBAY_F32 || compute_dtype_of(to) != KBAY_F32) return nullptr;
   return visit_float(from, [&]<class From>(From) {
     return visit_float(to, [&]<class To>(To) -> Map {
       if constexpr (std::is_same_v<From, double> || std::is_same_v<To, double>) {

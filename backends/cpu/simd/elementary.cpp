@@ -17,7 +17,7 @@ struct Lanes {
 
 /// Returns `quick`, with the lanes that `hard` marks recomputed by the scalar function `exact`.
 template <class Exact>
-KBAY_INLINE Floats with_hard_lanes(Floats quick, Mask hard, Floats a, Floats b, Exact exact) {
+KBAY_INLINE Floats with_scalar_fallback(Floats quick, Mask hard, Floats a, Floats b, Exact exact) {
   if (xsimd::none(hard)) return quick;
   const Lanes flags(xsimd::select(hard, Floats(1), Floats(0)));
   const Lanes first(a);
@@ -92,20 +92,20 @@ Floats acosh(Floats x) { return xsimd::select(x < Floats(1), Floats(NAN), xsimd:
 
 Floats sin(Floats x) {
   const QuarterTurns angle(x);
-  return with_hard_lanes(angle.sine_after(0), angle.is_large, x, x,
-                         [](float a, float) { return std::sin(a); });
+  return with_scalar_fallback(angle.sine_after(0), angle.is_large, x, x,
+                              [](float a, float) { return std::sin(a); });
 }
 
 Floats cos(Floats x) {
   const QuarterTurns angle(x);
-  return with_hard_lanes(angle.sine_after(1), angle.is_large, x, x,
-                         [](float a, float) { return std::cos(a); });
+  return with_scalar_fallback(angle.sine_after(1), angle.is_large, x, x,
+                              [](float a, float) { return std::cos(a); });
 }
 
 Floats tan(Floats x) {
   const QuarterTurns angle(x);
-  return with_hard_lanes(angle.sine_after(0) / angle.sine_after(1), angle.is_large, x, x,
-                         [](float a, float) { return std::tan(a); });
+  return with_scalar_fallback(angle.sine_after(0) / angle.sine_after(1), angle.is_large, x, x,
+                              [](float a, float) { return std::tan(a); });
 }
 
 Floats atan2(Floats y, Floats x) {
@@ -113,8 +113,8 @@ Floats atan2(Floats y, Floats x) {
   const Floats half_turn = xsimd::copysign(Floats(std::numbers::pi_v<float>), y);
   const Mask is_left = xsimd::copysign(Floats(1), x) < Floats(0);
   const Floats angle = xsimd::atan(ratio);
-  return with_hard_lanes(xsimd::select(is_left, angle + half_turn, angle), xsimd::isnan(ratio), y,
-                         x, [](float a, float b) { return std::atan2(a, b); });
+  return with_scalar_fallback(xsimd::select(is_left, angle + half_turn, angle), xsimd::isnan(ratio),
+                              y, x, [](float a, float b) { return std::atan2(a, b); });
 }
 
 // In f64 the product of b and a quotient below 2^24 is exact, and so is the difference.
@@ -129,8 +129,8 @@ Floats fmod(Floats a, Floats b) {
     rests.at[i] = static_cast<float>(
         dividends.at[i] - static_cast<std::int32_t>(dividends.at[i] / divisor) * divisor);
   }
-  return with_hard_lanes(xsimd::copysign(rests.vector(), a), !is_easy, a, b,
-                         [](float x, float y) { return std::fmod(x, y); });
+  return with_scalar_fallback(xsimd::copysign(rests.vector(), a), !is_easy, a, b,
+                              [](float x, float y) { return std::fmod(x, y); });
 }
 
 Floats pow(Floats base, Floats exponent) {

@@ -38,7 +38,7 @@ KBAY_INLINE Floats pick(const Floats* vectors, Floats taken,
 /// Deinterleaves groups of `Group` floats into `Rows` rows. It handles whole vectors only, and
 /// returns the number of groups done.
 template <int Group, int Rows = Group>
-[[gnu::flatten]] Index deal(float* to, Index pitch, const float* from, Index groups) {
+[[gnu::flatten]] Index deinterleave(float* to, Index pitch, const float* from, Index groups) {
   constexpr Index kStep = kWidth<float>;
   Index i = 0;
   for (; i + kStep <= groups; i += kStep) {
@@ -70,7 +70,7 @@ void load_row(Lane<Stored>* __restrict to, const Stored* __restrict from, Index 
   } else {
     // Leave out the last element, whose group would extend past the tensor.
     if constexpr (std::is_same_v<Stored, float>)
-      i = stride == 2 ? deal<2, 1>(to, 0, from, count - 1) : 0;
+      i = stride == 2 ? deinterleave<2, 1>(to, 0, from, count - 1) : 0;
     for (; i < count; ++i) to[i] = widen(from[i * stride]);
   }
 }
@@ -132,8 +132,9 @@ template <class Stored>
   const Index stride = block.col_stride;
   Index col = 0;
   if constexpr (std::is_same_v<Stored, float>) {
-    static constexpr decltype(&deal<2>) kDeals[] = {deal<2>, deal<3>, deal<4>, deal<5>,
-                                                    deal<6>, deal<7>, deal<8>};
+    static constexpr decltype(&deinterleave<2>) kDeals[] = {
+        deinterleave<2>, deinterleave<3>, deinterleave<4>, deinterleave<5>,
+        deinterleave<6>, deinterleave<7>, deinterleave<8>};
     if (stride == block.rows && stride < std::min<Index>(kSide, 2 + std::size(kDeals)))
       col = kDeals[stride - 2](to, pitch, from, block.cols);
   }

@@ -40,7 +40,7 @@ struct Whole {
 };
 
 /// Loads and stores for a partial last vector.
-struct Cut {
+struct PartialVector {
   Index lanes;
 
   template <class Stored>
@@ -57,8 +57,8 @@ template <class Stored>
 constexpr Index kNarrowLanes = sizeof(Floats) == 64 && std::is_same_v<Stored, float> ? 8 : 0;
 
 #if defined(__AVX512F__)
-/// Like `Cut`, but 256 bits wide. Some CPUs have twice the throughput at that width, and fewer
-/// accesses split a cache line.
+/// Like `PartialVector`, but 256 bits wide. Some CPUs have twice the throughput at that width, and
+/// fewer accesses split a cache line.
 struct Narrow {
   Index lanes;
 
@@ -72,7 +72,7 @@ struct Narrow {
 };
 
 /// Like `Narrow`, for a tail after full vectors, whose broadcast of a it reuses.
-struct NarrowEnd : Cut {
+struct NarrowEnd : PartialVector {
   KBAY_INLINE static __m512 multiply_add(__m512 a, __m512 b, __m512 sum) {
     // Inline assembly, because casts between vector widths would cost a move each.
     asm("vfmadd231ps %t2, %t1, %t0" : "+v"(sum) : "v"(a), "v"(b));
@@ -190,7 +190,7 @@ template <class Stored, int Rows, class T>
 
 /// Multiplies `count` strips of `Rows` rows of a, each of which stays in L1, with every panel of b.
 /// A partial last panel has `Rest` vectors.
-template <class Stored, int Rows, int Rest, class Last = Cut>
+template <class Stored, int Rows, int Rest, class Last = PartialVector>
 [[gnu::noinline, gnu::flatten]] void strips(const Product& product, Index first, Index count) {
   using T = Lane<Stored>;
   constexpr Index kCols = kPanelCols<T>;
@@ -199,7 +199,7 @@ template <class Stored, int Rows, int Rest, class Last = Cut>
   const Last last{product.cols - panels * kCols - (Rest - 1) * kWidth<T>};
 #if defined(__AVX512F__)
   if constexpr ((Rest == 1 || (Rest > 1 && Rows == kStripRows)) && kNarrowLanes<Stored> > 0 &&
-                std::is_same_v<Last, Cut>) {
+                std::is_same_v<Last, PartialVector>) {
     using Half = std::conditional_t<Rest == 1, Narrow, NarrowEnd>;
     if (last.lanes <= kNarrowLanes<Stored>)
       return strips<Stored, Rows, Rest, Half>(product, first, count);

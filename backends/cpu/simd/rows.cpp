@@ -13,7 +13,7 @@ constexpr Index kStep = kWidth<float>;
 
 /// exp(x) for x <= 0. It flushes subnormal results to 0, so that masked scores do not cause slow
 /// subnormal arithmetic.
-KBAY_INLINE Floats decay(Floats x) {
+KBAY_INLINE Floats exp_nonpositive(Floats x) {
   return exp2(at_least(x * std::numbers::log2e_v<float>, -127));
 }
 
@@ -77,7 +77,7 @@ KBAY_INLINE void each_run(Index count, Body body) {
   each_run(count, [&](Index start, Index run) {
     Floats sum(0.0F);
     each_vector(run, -HUGE_VALF, hints, [&](auto read, auto write) {
-      const Floats term = decay(read(in + start) - shift);
+      const Floats term = exp_nonpositive(read(in + start) - shift);
       if (out != nullptr) write(out + start, term);
       sum += term;
     });
@@ -117,9 +117,10 @@ KBAY_INLINE Moments moments(const float* in, Index count, float prescale, float 
 }
 
 /// Normalizes a row to a mean square of 1, after subtracting its mean if `centred`.
-class Unit {
+class RowNormalizer {
  public:
-  KBAY_INLINE Unit(const float* in, Index count, double eps, bool centred, MemoryHints* hints) {
+  KBAY_INLINE RowNormalizer(const float* in, Index count, double eps, bool centred,
+                            MemoryHints* hints) {
     double variance = 0;
     for (;;) {
       // A large mean has a large rounding error, so the second pass computes the residual mean.
@@ -167,7 +168,7 @@ KBAY_INLINE double sum_of_products(const float* a, const float* b, Index count) 
 
 [[gnu::flatten]] void normalize(float* out, const float* in, Index count, const float* scale,
                                 const float* bias, double eps, bool centred, MemoryHints* hints) {
-  const Unit unit(in, count, eps, centred, hints);
+  const RowNormalizer unit(in, count, eps, centred, hints);
   each_vector<true>(count, 0, hints, [&](auto read, auto write) {
     const Floats x = unit(read(in));
     write(out, bias == nullptr ? x * read(scale) : xsimd::fma(x, read(scale), read(bias)));
@@ -176,7 +177,7 @@ KBAY_INLINE double sum_of_products(const float* a, const float* b, Index count) 
 
 [[gnu::flatten]] void normalize_back(float* dx, float* terms, const float* dy, const float* x,
                                      Index count, const float* scale, double eps, bool centred) {
-  const Unit unit(x, count, eps, centred, nullptr);
+  const RowNormalizer unit(x, count, eps, centred, nullptr);
   each_vector(count, 0, [&](auto read, auto write) { write(terms, read(dy) * unit(read(x))); });
   const auto mean_with_scale = [&](const float* row) {
     return static_cast<float>(sum_of_products(row, scale, count) / static_cast<double>(count));
@@ -201,7 +202,7 @@ void hide(float* scores, const std::int32_t* flags, Index count) {
   for (Index i = 0; i < count; ++i) scores[i] = flags[i] != 0 ? scores[i] : -HUGE_VALF;
 }
 
-[[gnu::flatten]] void weigh(const ScoreBlock& block) {
+[[gnu::flatten]] void online_softmax(const ScoreBlock& block) {
   const Index keys = block.keys;
   const Index pitch = block.pitch;
   for (Index query = 0; query < block.queries; query += kStep) {
@@ -211,16 +212,16 @@ void hide(float* scores, const std::int32_t* flags, Index count) {
     for (Index key = 0; key < keys; ++key) most = xsimd::max(most, load(scores + key * pitch));
     Floats total(0.0F);
     for (Index key = 0; key < keys; ++key) {
-      const Floats weight = decay(load(scores + key * pitch) - most);
+      const Floats weight = exp_nonpositive(load(scores + key * pitch) - most);
       store(scores + key * pitch, weight);
       total += weight;
     }
-    const Floats fading = decay(before - most);
+    const Floats rescale = exp_nonpositive(before - most);
     store(block.largest + query, most);
-    store(block.totals + query, xsimd::fma(load(block.totals + query), fading, total));
+    store(block.totals + query, xsimd::fma(load(block.totals + query), rescale, total));
     for (Index row = 0; row < block.sum_rows; ++row) {
       float* const sums = block.sums + row * pitch + query;
-      store(sums, load(sums) * fading);
+      store(sums, load(sums) * rescale);
     }
   }
 }
@@ -228,7 +229,8 @@ void hide(float* scores, const std::int32_t* flags, Index count) {
 }  // namespace
 
 RowKernels row_kernels() {
-  return {largest, exponentiate, affine, normalize, normalize_back, softmax_back, hide, weigh};
+  return {largest,        exponentiate, affine, normalize,
+          normalize_back, softmax_back, hide,   online_softmax};
 }
 
 }  // namespace kbay::cpu::KBAY_ISA

@@ -46,7 +46,8 @@ auto visit_stored(kbay_dtype dtype, Visitor visitor) {
   if (dtype == KBAY_U8) return visitor(std::uint8_t{});
   if (dtype == KBAY_I8) return visitor(std::int8_t{});
   if (dtype == KBAY_BOOL) return visitor(Bool{});
-  return dtype == lane_of(dtype) ? visit_lane(dtype, visitor) : visit_float(dtype, visitor);
+  return dtype == compute_dtype_of(dtype) ? visit_lane(dtype, visitor)
+                                          : visit_float(dtype, visitor);
 }
 
 // xsimd cannot change the width of elements, nor convert halves.

@@ -70,7 +70,7 @@ class Matmul : public sdk::Kernel {
  public:
   Matmul(const Product& product, const Gemm& gemm, bool tf32, int heuristic,
          const kbay_target& target)
-      : handle_(kept_for<Handle>(target.device->index).raw),
+      : handle_(per_gpu<Handle>(target.device->index).raw),
         gemm_(gemm),
         dtype_(product.result.tensor.dtype),
         tf32_(tf32),

@@ -41,7 +41,7 @@ class Lowering {
   }
 
   /// The reason why cuDNN cannot run the op, or null.
-  [[nodiscard]] const char* obstacle(const kbay_device_info& device) const {
+  [[nodiscard]] const char* unsupported_reason(const kbay_device_info& device) const {
     if (const char* common =
             attention_obstacle(graph_, op_, {op_.q, op_.k, op_.v, op_.result}, device))
       return common;
@@ -211,8 +211,8 @@ class Guarded : public sdk::Kernel {
 void propose_attention(const sdk::Proposal& proposal) {
   constexpr double kSlowdown = 1.5;  // relative to a matmul's FLOP rate; a guess
   const kbay_device_info& device = *proposal.target.device;
-  if (const char* obstacle = Lowering(proposal.graph).obstacle(device))
-    return proposal.decline(obstacle);
+  if (const char* unsupported_reason = Lowering(proposal.graph).unsupported_reason(device))
+    return proposal.decline(unsupported_reason);
   const sdk::Attention op(proposal.graph);
   RelayoutGraph relayout(proposal.graph);
   sdk::Offer offer = offer_on_aligned_rows(relayout, {op.q, op.k, op.v, op.result},

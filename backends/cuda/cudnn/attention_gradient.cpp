@@ -14,8 +14,8 @@ namespace {
 using codegen::Binding;
 using codegen::Index;
 
-const char* obstacle(const sdk::Graph& graph, const sdk::Attention& op,
-                     const kbay_device_info& device) {
+const char* unsupported_reason(const sdk::Graph& graph, const sdk::Attention& op,
+                               const kbay_device_info& device) {
   constexpr Index kWidestOnEveryGpu = 128;
   const kbay_tensor& q = graph.tensor(op.q);
   const kbay_tensor& k = graph.tensor(op.k);
@@ -140,7 +140,8 @@ void propose_attention_gradient(const sdk::Proposal& proposal) {
   constexpr double kSlowdown = 2;  // relative to a matmul, including the forward pass; a guess
   const kbay_device_info& device = *proposal.target.device;
   const sdk::Attention op(proposal.graph);
-  if (const char* reason = obstacle(proposal.graph, op, device)) return proposal.decline(reason);
+  if (const char* reason = unsupported_reason(proposal.graph, op, device))
+    return proposal.decline(reason);
   RelayoutGraph relayout(proposal.graph);
   const kbay_node& node = proposal.graph.node(0);
   sdk::Offer offer = offer_on_aligned_rows(

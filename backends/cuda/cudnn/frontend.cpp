@@ -111,8 +111,8 @@ class Graph : public fe::graph::Graph {
   }
 
   /// Adds up to `most` configurations that are not yet in the list.
-  void consult(fe::HeurMode_t mode, std::size_t most, std::vector<Configuration>& list,
-               std::string& refusal) {
+  void query_heuristics(fe::HeurMode_t mode, std::size_t most, std::vector<Configuration>& list,
+                        std::string& refusal) {
     fe::EngineConfigList raw;
     fe::error_t status = fe::detail::query_cudnn_heuristics_impl(operation_graph, raw, {mode}, -1,
                                                                  device_properties);
@@ -150,7 +150,7 @@ class Graph : public fe::graph::Graph {
 
   // The composite implementation is the one that every cuDNN 9 release has.
   std::vector<Value> attend(const Operation& operation, const std::vector<Value>& inputs) {
-    const Attending& how = operation.attention;
+    const AttentionSettings& how = operation.attention;
     fe::graph::SDPA_attributes attributes;
     attributes.set_implementation(fe::AttentionImplementation_t::COMPOSITE)
         .set_generate_stats(!operation.further_outputs.empty())
@@ -167,7 +167,7 @@ class Graph : public fe::graph::Graph {
   }
 
   /// The inputs are q, k, v, the forward result, its gradient and the softmax statistics.
-  std::vector<Value> attend_backwards(const Attending& how, const std::vector<Value>& in) {
+  std::vector<Value> attend_backwards(const AttentionSettings& how, const std::vector<Value>& in) {
     fe::graph::SDPA_backward_attributes attributes;
     attributes.set_attn_scale(static_cast<float>(how.scale)).set_causal_mask(how.causal_from_first);
     const auto results =
@@ -199,7 +199,7 @@ class Graph : public fe::graph::Graph {
 class Plan : public sdk::Kernel {
  public:
   Plan(const Fusion& fusion, const sdk::Knobs& knobs, int gpu)
-      : handle_(kept_for<Handle>(gpu)), graph_(fusion) {
+      : handle_(per_gpu<Handle>(gpu)), graph_(fusion) {
     for (const Tensor& tensor : fusion.tensors) {
       if (tensor.kind == Tensor::Kind::input || tensor.kind == Tensor::Kind::output)
         in_memory_.push_back(tensor.id);
@@ -213,7 +213,7 @@ class Plan : public sdk::Kernel {
       choices[fe::convert_from_backend_knob_type(number)] = value;
     }
     {
-      auto& building = kept_for<BuildingHandle>(gpu);
+      auto& building = per_gpu<BuildingHandle>(gpu);
       const std::scoped_lock lock(building.mutex);
       require(graph_.build_operation_graph(building.raw));
       require(graph_.create_execution_plan(sdk::knob(knobs, "engine"), choices), KBAY_UNSUPPORTED);
@@ -274,8 +274,8 @@ std::vector<Configuration> configurations(const Fusion& fusion, const char* devi
   require(graph.build_operation_graph(), KBAY_UNSUPPORTED);
   std::vector<Configuration> list;
   std::string refusal = "every configuration rounds too much";
-  graph.consult(fe::HeurMode_t::A, kFromHeuristics, list, refusal);
-  graph.consult(fe::HeurMode_t::FALLBACK, kFromFallbacks, list, refusal);
+  graph.query_heuristics(fe::HeurMode_t::A, kFromHeuristics, list, refusal);
+  graph.query_heuristics(fe::HeurMode_t::FALLBACK, kFromFallbacks, list, refusal);
   if (list.empty()) throw sdk::Failure(KBAY_UNSUPPORTED, refusal);
   return list;
 }

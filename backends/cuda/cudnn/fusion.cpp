@@ -166,7 +166,7 @@ std::string matmul_obstacle(const sdk::Graph& graph, const kbay_target& target) 
 
 std::vector<sdk::Nodes> fusable_sets(const sdk::Graph& graph) {
   const sdk::Nodes chain = followers(graph);
-  const sdk::Nodes closed = sdk::closed_by_reduction(graph, chain);
+  const sdk::Nodes closed = sdk::with_final_reduction(graph, chain);
   if (!closed.empty() && may_close(graph, closed.back())) return {closed, chain};
   return {chain};
 }

@@ -24,7 +24,7 @@ struct Tensor {
 
 /// The options of attention. Its inputs are q, k, v, an optional bias, and optional query and key
 /// lengths.
-struct Attending {
+struct AttentionSettings {
   double scale = 1;
   bool causal_from_first = false;
   bool causal_from_last = false;
@@ -37,7 +37,7 @@ struct Operation {
   std::vector<int> inputs;
   int output = 0;
   std::optional<sdk::Window> window{};  ///< set only for a convolution
-  Attending attention{};
+  AttentionSettings attention{};
   std::vector<int> further_outputs{};  ///< the softmax statistics of attention, or dk and dv
 };
 

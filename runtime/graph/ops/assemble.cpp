@@ -100,7 +100,7 @@ std::vector<OpDef> detail::assemble_ops() {
        .attributes = {{"axis", integer, std::int64_t{0}}},
        .infer = infer_concat,
        .decompose = decompose_concat,
-       .carries = carries_all_but_axis,
+       .output_axis_of = same_axis_unless_scanned,
        .flops_per_term = 0,
        .order = MemoryOrder::channels_as_inputs,
        .gradient = concat_gradient,
@@ -108,7 +108,7 @@ std::vector<OpDef> detail::assemble_ops() {
       {.name = "pad",
        .attributes = {{"before", integers}, {"after", integers}},
        .infer = infer_pad,
-       .carries =
+       .output_axis_of =
            [](std::size_t, std::size_t axis, const Shapes&, const Attributes& attributes) {
              const bool padded =
                  attributes.get<Shape>("before")[axis] + attributes.get<Shape>("after")[axis] > 0;

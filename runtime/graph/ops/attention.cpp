@@ -39,7 +39,7 @@ std::vector<Type> infer_attention(Call& call) {
     const DType kind = call.type(3).dtype;
     if (!is_float(kind) && kind != DType::boolean)
       call.refuse("the mask has to be bool or a float, and is ", kind);
-    is_float(kind) ? call.convert_beside(3, dtype) : call.convert(3, kind);
+    is_float(kind) ? call.convert_to_match(3, dtype) : call.convert(3, kind);
     broadcast_operand(call, 3, "the mask", {q[0], q[1], q[2], k[2]});
   }
   if (call.attributes.get<bool>("length")) {
@@ -50,8 +50,8 @@ std::vector<Type> infer_attention(Call& call) {
   return {{dtype, {q[0], q[1], q[2], v[3]}}};
 }
 
-std::optional<std::size_t> carries(std::size_t input, std::size_t axis, const Shapes& inputs,
-                                   const Attributes& attributes) {
+std::optional<std::size_t> output_axis_of(std::size_t input, std::size_t axis, const Shapes& inputs,
+                                          const Attributes& attributes) {
   const bool has_queries = input == 0 || input == 3;
   const bool kept = axis == 0 || (axis == 1 && inputs[0][1] == inputs[1][1]) ||
                     (axis == 2 && has_queries && !attributes.get<bool>("causal"));
@@ -81,7 +81,7 @@ Values attention_gradient(const Backward& at) {
 
 /// The definition that attention and attention_grad share. `K` is the index of the input k.
 template <std::size_t K>
-OpDef attending(OpDef op) {
+OpDef attention_op_def(OpDef op) {
   using enum AttributeKind;
   op.min_inputs = op.max_inputs = K + 2;
   op.attributes = {{"mask", tensor, false},
@@ -103,23 +103,23 @@ OpDef attending(OpDef op) {
 
 std::vector<OpDef> detail::attention_ops() {
   return {
-      attending<1>({.name = "attention",
-                    .infer = infer_attention,
-                    .decompose = decompose_attention,
-                    .carries = carries,
-                    .weighted_input = 2,
-                    .gradient = attention_gradient,
-                    .autocast = Autocast::low}),
-      attending<2>({.name = "attention_grad",
-                    .infer = infer_attention_grad,
-                    .decompose = decompose_attention_grad,
-                    .carries =
-                        [](std::size_t, std::size_t axis, const Shapes& inputs, const Attributes&) {
-                          const bool kept =
-                              axis == 0 || (axis == 1 && inputs[1][1] == inputs[2][1]);
-                          return kept ? std::optional(axis) : std::nullopt;
-                        },
-                    .rounds_between_products = true}),
+      attention_op_def<1>({.name = "attention",
+                           .infer = infer_attention,
+                           .decompose = decompose_attention,
+                           .output_axis_of = output_axis_of,
+                           .weighted_input = 2,
+                           .gradient = attention_gradient,
+                           .autocast = Autocast::low}),
+      attention_op_def<2>(
+          {.name = "attention_grad",
+           .infer = infer_attention_grad,
+           .decompose = decompose_attention_grad,
+           .output_axis_of =
+               [](std::size_t, std::size_t axis, const Shapes& inputs, const Attributes&) {
+                 const bool kept = axis == 0 || (axis == 1 && inputs[1][1] == inputs[2][1]);
+                 return kept ? std::optional(axis) : std::nullopt;
+               },
+           .rounds_between_products = true}),
   };
 }
 

@@ -128,10 +128,11 @@ Values decompose_input_grad(const Values& inputs, const Attributes& attributes) 
       cast(pull_back({patches}, {matmul(transpose(rows), weights)}, {x})[0], inputs[0].dtype())};
 }
 
-/// An OpDef::carries that maps axis FromFirst of input 0 to output axis ToFirst, and likewise for
-/// input 1.
+/// An OpDef::output_axis_of that maps axis FromFirst of input 0 to output axis ToFirst, and
+/// likewise for input 1.
 template <std::size_t FromFirst, std::size_t ToFirst, std::size_t FromSecond, std::size_t ToSecond>
-Carried carries(std::size_t input, std::size_t axis, const Shapes&, const Attributes& attributes) {
+Carried output_axis_of(std::size_t input, std::size_t axis, const Shapes&,
+                       const Attributes& attributes) {
   const bool is_batch = input == 0 && axis == 0;
   if (axis != (input == 0 ? FromFirst : FromSecond) || (groups_of(attributes) > 1 && !is_batch))
     return {};
@@ -190,7 +191,7 @@ std::vector<OpDef> detail::convolution_ops() {
            .decompose = decompose_forward,
            .terms = [](const Shapes& inputs, const Shape&,
                        const Attributes&) { return inputs[1][1] * inputs[1][2] * inputs[1][3]; },
-           .carries = carries<0, 0, 0, 1>,
+           .output_axis_of = output_axis_of<0, 0, 0, 1>,
            .order = MemoryOrder::channels_last,
            .gradient = forward_gradient}),
       convolution({.name = "conv2d_input_grad",
@@ -201,7 +202,7 @@ std::vector<OpDef> detail::convolution_ops() {
                        [](const Shapes& inputs, const Shape&, const Attributes& attributes) {
                          return inputs[1][0] / groups_of(attributes) * inputs[1][2] * inputs[1][3];
                        },
-                   .carries = carries<0, 0, 1, 1>,
+                   .output_axis_of = output_axis_of<0, 0, 1, 1>,
                    .order = MemoryOrder::channels_last,
                    .gradient = input_grad_gradient}),
       convolution(
@@ -211,7 +212,7 @@ std::vector<OpDef> detail::convolution_ops() {
            .decompose = decompose_weight_grad,
            .terms = [](const Shapes& inputs, const Shape&,
                        const Attributes&) { return inputs[1][0] * inputs[1][2] * inputs[1][3]; },
-           .carries = carries<1, 1, 1, 0>,
+           .output_axis_of = output_axis_of<1, 1, 1, 0>,
            .gradient = weight_grad_gradient}),
   };
 }

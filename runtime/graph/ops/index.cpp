@@ -144,7 +144,7 @@ std::vector<OpDef> detail::index_ops() {
        .max_inputs = 2,
        .attributes = {axis},
        .infer = infer_select,
-       .carries =
+       .output_axis_of =
            [](std::size_t input, std::size_t along, const Shapes&, const Attributes& attributes) {
              if (input == 1) return std::optional(indexed_axis(attributes));
              return along == indexed_axis(attributes) ? std::nullopt : std::optional(along);
@@ -160,7 +160,7 @@ std::vector<OpDef> detail::index_ops() {
        .infer = infer_add,
        .terms = [](const Shapes& inputs, const Shape&,
                    const Attributes&) { return inputs[1][0] + 1; },
-       .carries = carries_other_axes,
+       .output_axis_of = carries_other_axes,
        .indices = indices,
        .flops_per_term = 0,
        .rounding = Rounding::accumulated,
@@ -175,7 +175,7 @@ std::vector<OpDef> detail::index_ops() {
              return call.type(1).shape.size() == 2 ? Values{batched_index_copy(call)} : Values();
            },
        .decompose = decompose_copy,
-       .carries = carries_other_axes,
+       .output_axis_of = carries_other_axes,
        .indices = indices,
        .flops_per_term = 0,
        .gradient = copy_gradient},

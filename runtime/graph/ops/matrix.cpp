@@ -102,7 +102,7 @@ std::vector<OpDef> detail::matrix_ops() {
           },
       .terms = [](const Shapes& inputs, const Shape&,
                   const Attributes&) { return inputs[0].back(); },
-      .carries =
+      .output_axis_of =
           [](std::size_t input, std::size_t axis, const Shapes& inputs, const Attributes&) {
             return axis == inputs[0].size() - 1 - input ? std::nullopt : std::optional(axis);
           },

@@ -61,7 +61,7 @@ std::vector<Type> infer_norm(Call& call) {
     call.refuse("shape mismatch: the scale is ", span, ", which is not the end of ", x.shape);
   if (call.inputs.size() > 2 && call.type(2).shape != span)
     call.refuse("shape mismatch: the scale is ", span, " and the bias is ", call.type(2).shape);
-  for (std::size_t i = 1; i < call.inputs.size(); ++i) call.convert_beside(i, x.dtype);
+  for (std::size_t i = 1; i < call.inputs.size(); ++i) call.convert_to_match(i, x.dtype);
   check_eps(call, x.dtype);
   return {x};
 }
@@ -207,7 +207,7 @@ OpDef softmax_op(std::string_view name, const decltype(OpDef::decompose)& decomp
           .infer = infer_softmax,
           .expand = expand_softmax,
           .decompose = decompose,
-          .carries = carries_all_but_axis,
+          .output_axis_of = same_axis_unless_scanned,
           .flops_per_term = 20,
           .rounding = Rounding::as_decomposed,
           .gradient = gradient};
@@ -222,7 +222,7 @@ OpDef norm_op(std::string_view name, std::vector<AttributeDef> attributes,
           .infer = infer_norm,
           .expand = expand_norm,
           .decompose = decompose,
-          .carries =
+          .output_axis_of =
               [](std::size_t input, std::size_t axis, const Shapes& inputs, const Attributes&) {
                 return axis + 1 == inputs[input].size() ? Carried() : axis;
               },
@@ -264,7 +264,7 @@ std::vector<OpDef> detail::normalize_ops() {
        .decompose = decompose_cross_entropy,
        .terms = [](const Shapes& inputs, const Shape&,
                    const Attributes& attributes) { return inputs[0][axis_of(attributes)]; },
-       .carries =
+       .output_axis_of =
            [](std::size_t input, std::size_t axis, const Shapes&, const Attributes& attributes) {
              if (input == 1 || std::cmp_less(axis, axis_of(attributes))) return Carried(axis);
              return std::cmp_equal(axis, axis_of(attributes)) ? Carried() : axis - 1;

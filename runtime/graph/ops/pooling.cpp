@@ -96,21 +96,22 @@ OpDef pool(std::string_view name, const std::vector<AttributeDef>& own,
   std::vector<AttributeDef> attributes{
       {"kernel_size", integers}, {"stride", integers, Shape{}}, {"padding", integers, Shape{0}}};
   attributes.insert(attributes.end(), own.begin(), own.end());
-  return {
-      .name = name,
-      .attributes = std::move(attributes),
-      .infer = infer_pool,
-      .decompose = decompose,
-      .terms =
-          [](const Shapes&, const Shape&, const Attributes& given) {
-            return element_count(given.get<Shape>("kernel_size"));
-          },
-      .carries = [](std::size_t, std::size_t axis, const Shapes&,
-                    const Attributes&) { return axis < 2 ? std::optional(axis) : std::nullopt; },
-      .rounding = rounding,
-      .order = MemoryOrder::channels_as_inputs,
-      .gradient = gradient,
-      .autocast = Autocast::follows};
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .infer = infer_pool,
+          .decompose = decompose,
+          .terms =
+              [](const Shapes&, const Shape&, const Attributes& given) {
+                return element_count(given.get<Shape>("kernel_size"));
+              },
+          .output_axis_of =
+              [](std::size_t, std::size_t axis, const Shapes&, const Attributes&) {
+                return axis < 2 ? std::optional(axis) : std::nullopt;
+              },
+          .rounding = rounding,
+          .order = MemoryOrder::channels_as_inputs,
+          .gradient = gradient,
+          .autocast = Autocast::follows};
 }
 
 }  // namespace

@@ -106,7 +106,7 @@ OpDef reduction(std::string_view name, decltype(OpDef::infer) infer,
           .infer = infer,
           .decompose = decompose,
           .terms = terms,
-          .carries = carries_kept_axes,
+          .output_axis_of = carries_kept_axes,
           .rounding = rounding,
           .gradient = gradient};
 }

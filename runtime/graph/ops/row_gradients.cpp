@@ -18,7 +18,7 @@ std::vector<Type> infer_norm_grad(Call& call) {
     call.refuse("shape mismatch: dy ", call.type(0).shape, ", x ", x.shape, " and the scale ",
                 call.type(2).shape, ": dy has to be shaped like x, and the scale like a row");
   call.convert(0, x.dtype);
-  call.convert_beside(2, x.dtype);
+  call.convert_to_match(2, x.dtype);
   if (call.real("eps") < 0) call.refuse("eps is negative");
   return {x, {compute_type(x.dtype), x.shape}};
 }
@@ -69,7 +69,7 @@ OpDef norm_grad(std::string_view name, const decltype(OpDef::decompose)& decompo
           .attributes = {{"eps", AttributeKind::number}},
           .infer = infer_norm_grad,
           .decompose = decompose,
-          .carries =
+          .output_axis_of =
               [](std::size_t input, std::size_t axis, const Shapes& inputs, const Attributes&) {
                 return axis + 1 == inputs[input].size() ? Carried() : axis;
               },
@@ -91,7 +91,7 @@ std::vector<OpDef> row_gradient_ops() {
                       {"ignore_index", integer, std::int64_t{-100}}},
        .infer = infer_cross_entropy_grad,
        .decompose = decompose_cross_entropy_grad,
-       .carries =
+       .output_axis_of =
            [](std::size_t input, std::size_t axis, const Shapes&, const Attributes& attributes) {
              if (std::cmp_less(axis, axis_of(attributes))) return Carried(axis);
              if (input != 1) return Carried(axis + 1);

@@ -71,7 +71,7 @@ std::vector<OpDef> sorting_ops() {
        .attributes = {axis, descending, {"count", integer, kAllPlaces}},
        .infer = infer_argsort,
        .decompose = decompose_argsort,
-       .carries = carries_all_but_axis,
+       .output_axis_of = same_axis_unless_scanned,
        .flops_per_term = 20,
        .autocast = Autocast::follows},
       shorthand("sort", 1, {axis, descending}, expand_sort),

@@ -131,7 +131,7 @@ std::vector<OpDef> statistics_ops() {
        .decompose = decompose_cumsum,
        .terms = [](const Shapes& inputs, const Shape&,
                    const Attributes& attributes) { return inputs[0][scanned_axis(attributes)]; },
-       .carries = carries_all_but_axis,
+       .output_axis_of = same_axis_unless_scanned,
        .flops_per_term = 0,
        .rounding = Rounding::accumulated,
        .gradient = cumsum_gradient},

@@ -142,7 +142,7 @@ bool is_about(double found, double wanted, DType dtype) {
 Value without_casts(Expr root, std::initializer_list<std::string_view> names) {
   if (!root.is("cast") || !is_half(root.dtype()) || root[0].dtype() != DType::f32) return {};
   const Expr wide = root[0];
-  if (std::ranges::none_of(names, [&](std::string_view op) { return wide.is_private(op); }) ||
+  if (std::ranges::none_of(names, [&](std::string_view op) { return wide.is_single_use(op); }) ||
       !wide[0].is("cast") || wide[0][0].dtype() != root.dtype())
     return {};
   const Node node = *wide.producer();

@@ -37,7 +37,7 @@ std::string_view activation_of(Expr x, Expr gate, bool divides, double coefficie
     return is_about(found, wanted, x.dtype());
   };
   for (const Spelling& spelling : kSpellings) {
-    if (spelling.divides != divides || !form.inner.is_private(spelling.function) ||
+    if (spelling.divides != divides || !form.inner.is_single_use(spelling.function) ||
         factor * form.offset != spelling.offset || factor * form.scale != spelling.scale)
       continue;
     const std::optional<Cubic> argument = cubic_of(form.inner[0], x);

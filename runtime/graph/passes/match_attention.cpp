@@ -31,7 +31,7 @@ struct Scores {
 std::optional<Scores> unmasked_scores(Expr logits) {
   double scale = 1;
   const Expr product = without_scale(logits, scale);
-  return product.is_private("matmul") ? std::optional(Scores{product, scale}) : std::nullopt;
+  return product.is_single_use("matmul") ? std::optional(Scores{product, scale}) : std::nullopt;
 }
 
 /// Whether this score is negative enough to mask a key, giving it a softmax weight of 0.
@@ -40,8 +40,8 @@ bool hides(std::optional<double> score, DType dtype) {
 }
 
 std::optional<Scores> scores_of(Expr logits) {
-  const bool selects = logits.is_private("where");
-  if (!selects && !logits.is_private("add")) return unmasked_scores(logits);
+  const bool selects = logits.is_single_use("where");
+  if (!selects && !logits.is_single_use("add")) return unmasked_scores(logits);
   for (const std::size_t side : {0, 1}) {
     const std::size_t first = selects ? 1 : 0;
     std::optional<Scores> scores = unmasked_scores(logits[first + side]);
@@ -109,7 +109,7 @@ bool share_heads(Expr keys, Expr values, Value& k, Value& v) {
 Value as_attention(Expr root) {
   const Expr weights = root[0];
   const Shape shape = weights.shape();
-  if (!weights.is_private("softmax") || shape.size() > 4 || root.shape().size() > 4 ||
+  if (!weights.is_single_use("softmax") || shape.size() > 4 || root.shape().size() > 4 ||
       weights.attribute<std::int64_t>("axis") + 1 != std::ssize(shape))
     return {};
   std::optional<Scores> scores = scores_of(weights[0]);

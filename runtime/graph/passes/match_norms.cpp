@@ -13,7 +13,7 @@ namespace {
 std::optional<Expr> take_radicand(Product& product) {
   const auto is_power = [](Expr term, std::string_view op, double exponent) {
     term = without_broadcast(term);
-    return term.is_private(op) || (term.is_private("pow") && term[1].number() == exponent);
+    return term.is_single_use(op) || (term.is_single_use("pow") && term[1].number() == exponent);
   };
   if (product.divisors.size() == 1 && is_power(product.divisors[0], "sqrt", 0.5))
     return without_broadcast(product.divisors[0])[0];
@@ -93,8 +93,9 @@ Value with_operand(Expr root) {
   for (const std::size_t side : {0, 1}) {
     const Expr norm = root[side];
     const Expr list = root[1 - side];
-    const bool takes_bias = norm.is_private("layer_norm") && !norm.attribute<bool>("bias");
-    const bool takes_scale = (takes_bias || norm.is_private("rms_norm")) && norm[1].number() == 1;
+    const bool takes_bias = norm.is_single_use("layer_norm") && !norm.attribute<bool>("bias");
+    const bool takes_scale =
+        (takes_bias || norm.is_single_use("rms_norm")) && norm[1].number() == 1;
     if (!(root.is("add") ? takes_bias : takes_scale) || !spans(list, norm[1].shape())) continue;
     const Value operand = reshape(list.value(), norm[1].shape());
     const auto eps = norm.attribute<double>("eps");

@@ -27,7 +27,7 @@ Value along_summed_axis(std::string_view op, Expr logits, Expr total, bool exact
 int match_softmax(Rewriter& rewriter) {
   return rewriter.sweep([&](Expr root) -> Value {
     if (!is_float(root.dtype())) return {};
-    if (root.is("sub") && root[1].is_private("log"))
+    if (root.is("sub") && root[1].is_single_use("log"))
       return along_summed_axis("log_softmax", root[0], root[1][0], rewriter.exact_specials);
     if (!root.is("div") && !root.is("mul")) return without_casts(root, {"softmax", "log_softmax"});
     const auto [coefficient, factors, divisors] = product_of(root);

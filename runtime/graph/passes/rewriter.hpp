@@ -26,7 +26,7 @@ class Expr {
     return node != nullptr && node->op->name == op;
   }
   /// Whether it is produced by `op` and has a single use, so that it dies with its consumer.
-  [[nodiscard]] bool is_private(std::string_view op) const { return is(op) && uses() == 1; }
+  [[nodiscard]] bool is_single_use(std::string_view op) const { return is(op) && uses() == 1; }
   /// An operand of its producer.
   Expr operator[](std::size_t operand) const { return {*rewriter_, producer()->inputs[operand]}; }
   template <class T>

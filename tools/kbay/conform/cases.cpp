@@ -171,7 +171,7 @@ struct Table {
   }
 
   // More operands than fit in one kernel's arguments.
-  void crowds() {
+  void many_operands() {
     std::string inputs;
     std::string total = "x0";
     std::string gradients;
@@ -434,7 +434,7 @@ std::vector<Case> cases() {
   table.views();
   table.products();
   table.aligned_products();
-  table.crowds();
+  table.many_operands();
   table.correlated_errors();
   table.unscaling();
   table.normalization();

@@ -77,7 +77,7 @@ class ConformRun {
     if (refusal_ && !computes_)
       add_failure("coverage", "running something",
                   "it declines every case. For the first: " + *refusal_);
-    if (const std::string problem = workers_.dismiss(); !problem.empty())
+    if (const std::string problem = workers_.shut_down(); !problem.empty())
       add_failure("exit", "closing it, and leaving the process", problem);
     return report_;
   }

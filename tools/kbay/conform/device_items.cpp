@@ -170,7 +170,7 @@ std::string events(Bench& bench) {
 
 }  // namespace
 
-void add_device_items(std::vector<Item>& items, const Subject& subject,
+void add_device_items(std::vector<Item>& items, const TestTarget& subject,
                       const PluginStatus& provider) {
   const auto* const api =
       static_cast<const kbay_device_api*>(extension_of(provider, KBAY_DEVICE_EXTENSION));

@@ -22,7 +22,7 @@ std::string selector_of(const StepInfo& step) {
 
 class CaseRunner {
  public:
-  CaseRunner(const Subject& subject, const Case& row, Layout layout)
+  CaseRunner(const TestTarget& subject, const Case& row, Layout layout)
       : subject_(subject), row_(row), layout_(layout) {
     const Graph graph = graph_of(row);
     text_ = graph.to_text();
@@ -127,7 +127,7 @@ class CaseRunner {
     }
   }
 
-  const Subject& subject_;
+  const TestTarget& subject_;
   const Case& row_;
   Layout layout_;
   std::string text_;
@@ -139,11 +139,11 @@ class CaseRunner {
 
 }  // namespace
 
-Verdict examine(const Subject& subject, const Case& row, Layout layout) {
+Verdict examine(const TestTarget& subject, const Case& row, Layout layout) {
   return CaseRunner(subject, row, layout).run();
 }
 
-Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size) {
+Verdict examine(const TestTarget& subject, const DrawnCase& drawn, bool limits_size) {
   constexpr double kMostElements = 1 << 23;
   double elements = 0;
   try {
@@ -168,8 +168,8 @@ std::string variant_of(const DrawnCase& drawn) {
   return cat(name_of(drawn.layout), drawn.planted ? "-planted" : "");
 }
 
-void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
-                         const std::string& graph, std::uint64_t seed) {
+void add_own_graph_items(std::vector<Item>& items, const TestTarget& subject,
+                         const std::string& name, const std::string& graph, std::uint64_t seed) {
   (void)Graph::parse(graph, {}, name);  // an invalid graph is an error, not a declined case
   for (const bool planted : {false, true}) {
     for (const Layout layout : kLayouts) {
@@ -180,7 +180,7 @@ void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const
   }
 }
 
-void add_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& group,
+void add_graph_items(std::vector<Item>& items, const TestTarget& subject, const std::string& group,
                      const std::vector<Case>& rows) {
   for (int number = 0; const Case& row : rows) {
     ++number;

@@ -26,7 +26,7 @@ PluginStatus status_of_file(const Runtime& runtime, const std::string& path) {
   refuse("it is not found");
 }
 
-Subject open_subject(const Request& request) {
+TestTarget open_subject(const Request& request) {
   const bool is_file =
       request.target.ends_with(".so") || request.target.find('/') != std::string::npos;
   const auto warnings = std::make_shared<std::string>();
@@ -57,7 +57,7 @@ Subject open_subject(const Request& request) {
     if (!is_file && plugin.loaded && !is_fallback) plugins.push_back(plugin);
   }
 
-  Subject subject{backend, oracle, {}, plugins, {}, warnings};
+  TestTarget subject{backend, oracle, {}, plugins, {}, warnings};
   if (!request.against.empty()) subject.against = runtime.backend(request.against);
   if (subject.against && subject.against->name() == backend.name())
     refuse("both sides are ", backend.name(), ": a backend cannot be compared with itself");

@@ -38,7 +38,7 @@ struct Coverage {
 /// Whether every device has to run this op, on the dtypes that it takes.
 bool is_required_primitive(std::string_view op);
 
-struct Subject {
+struct TestTarget {
   Backend backend;
   Backend oracle;
   std::optional<Backend> against;
@@ -58,20 +58,20 @@ const void* extension_of(const PluginStatus& plugin, const char* name);
 Coverage coverage_of(const Backend& backend);
 
 /// Runs a graph on each of the subject's engines that makes an offer for it.
-Verdict examine(const Subject& subject, const Case& row, Layout layout);
+Verdict examine(const TestTarget& subject, const Case& row, Layout layout);
 /// As above, but an invalid or far too large graph is declined.
-Verdict examine(const Subject& subject, const DrawnCase& drawn, bool limits_size);
+Verdict examine(const TestTarget& subject, const DrawnCase& drawn, bool limits_size);
 /// The suffix for the name of an item that runs `drawn`.
 std::string variant_of(const DrawnCase& drawn);
 
 // The items keep references to `subject`, which must outlive them.
-void add_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& group,
+void add_graph_items(std::vector<Item>& items, const TestTarget& subject, const std::string& group,
                      const std::vector<Case>& rows);
-void add_own_graph_items(std::vector<Item>& items, const Subject& subject, const std::string& name,
-                         const std::string& graph, std::uint64_t seed);
-void add_device_items(std::vector<Item>& items, const Subject& subject,
+void add_own_graph_items(std::vector<Item>& items, const TestTarget& subject,
+                         const std::string& name, const std::string& graph, std::uint64_t seed);
+void add_device_items(std::vector<Item>& items, const TestTarget& subject,
                       const PluginStatus& provider);
-void add_op_items(std::vector<Item>& items, const Subject& subject, const PluginStatus& plugin);
+void add_op_items(std::vector<Item>& items, const TestTarget& subject, const PluginStatus& plugin);
 
 struct Request {
   std::string target;  ///< a plugin's file, or a backend
@@ -88,7 +88,7 @@ class Kit {
   Kit(const Kit&) = delete;
   Kit& operator=(const Kit&) = delete;
 
-  const Subject subject;
+  const TestTarget subject;
   std::vector<Item> items;
 };
 

@@ -21,7 +21,7 @@ std::vector<Tensor> run(const Plan& plan, const std::vector<Tensor>& inputs) {
   return outputs;
 }
 
-std::vector<Tensor> noise_for(const Graph& graph, std::uint64_t seed) {
+std::vector<Tensor> random_inputs_for(const Graph& graph, std::uint64_t seed) {
   std::vector<Tensor> inputs;
   for (const Port& port : graph.inputs()) {
     const Tensor noise = Tensor::random(port.spec.dtype, port.spec.shape, seed++, port.index_limit);
@@ -30,10 +30,10 @@ std::vector<Tensor> noise_for(const Graph& graph, std::uint64_t seed) {
   return inputs;
 }
 
-Verdict check_decomposition(const Subject& subject, const std::string& text) {
+Verdict check_decomposition(const TestTarget& subject, const std::string& text) {
   const Graph graph = Graph::parse(text);
   const Plan parts = subject.oracle.plan(graph, {.exclude = {"reference/defined"}});
-  const std::vector<Tensor> inputs = noise_for(graph, 0);
+  const std::vector<Tensor> inputs = random_inputs_for(graph, 0);
   const std::vector<double> errors =
       check(parts, inputs, parts.make_outputs(inputs), subject.oracle).output_errors;
   const std::map<DType, double> limits{
@@ -49,7 +49,7 @@ Verdict check_decomposition(const Subject& subject, const std::string& text) {
 
 /// Compares the gradient with finite differences along a random direction in each f64 input. The
 /// loss is a randomly weighted sum of the f64 outputs.
-Verdict check_gradient(const Subject& subject, const std::string& text) {
+Verdict check_gradient(const TestTarget& subject, const std::string& text) {
   const Graph plain = Graph::parse(text);
   std::string loss = "0";
   std::string weights;
@@ -61,7 +61,7 @@ Verdict check_gradient(const Subject& subject, const std::string& text) {
   if (weights.empty()) return {Status::declined, "only a case in f64 is differentiated"};
   const std::string forward = cat(text, weights, "\nthe.loss = ", loss);
   const Plan total = subject.oracle.plan(Graph::parse(forward + "\nreturn the.loss"));
-  const std::vector<Tensor> inputs = noise_for(total.graph(), 0);
+  const std::vector<Tensor> inputs = random_inputs_for(total.graph(), 0);
   for (std::size_t i = 0; const Port& port : plain.inputs()) {
     const std::size_t input = i++;
     if (port.spec.dtype != DType::f64) continue;
@@ -95,7 +95,7 @@ Verdict check_gradient(const Subject& subject, const std::string& text) {
 
 }  // namespace
 
-void add_op_items(std::vector<Item>& items, const Subject& subject, const PluginStatus& plugin) {
+void add_op_items(std::vector<Item>& items, const TestTarget& subject, const PluginStatus& plugin) {
   const auto* const api =
       static_cast<const kbay_ops_api*>(extension_of(plugin, KBAY_OPS_EXTENSION));
   for (int i = 0; api != nullptr && i < api->op_count; ++i) {

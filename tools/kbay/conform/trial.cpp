@@ -94,7 +94,7 @@ Graph laid_out(const Graph& plain, Layout layout) {
 using detail::GuardedTensor;
 
 /// How the tensors of one run are placed in memory, and what fills the bytes around them.
-struct Surroundings {
+struct MemorySetup {
   Backend backend;
   Edge edge;  ///< on the host, the end of each tensor that touches a guard page
   char fill;
@@ -124,7 +124,7 @@ std::vector<Tensor> tensors_of(const std::vector<GuardedTensor>& guarded) {
 
 /// All the memory of one run.
 struct Bindings {
-  Surroundings around;
+  MemorySetup around;
   std::vector<GuardedTensor> inputs{};
   std::vector<GuardedTensor> outputs{};
 

@@ -115,10 +115,10 @@ Verdict Workers::run_one(const Json& request) {
   return found;
 }
 
-std::string Workers::dismiss() {
+std::string Workers::shut_down() {
   for (const Worker& worker : workers_) {
     if (!worker.child) continue;
-    worker.child->dismiss(timeout_);
+    worker.child->shut_down(timeout_);
     if (const Json reply = worker.child->reply(); reply.contains("died")) return reply["died"];
   }
   return "";

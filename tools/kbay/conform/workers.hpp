@@ -26,7 +26,7 @@ class Workers {
   void run(const std::function<std::optional<Task>()>& next);
   Verdict run_one(const cli::Json& request);
   /// Tells the children to exit. Returns a description if one did not exit cleanly, or else "".
-  std::string dismiss();
+  std::string shut_down();
 
  private:
   struct Worker {

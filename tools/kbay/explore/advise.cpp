@@ -58,7 +58,7 @@ class Variant {
     repeats_ = static_cast<int>(std::clamp(kTurn / run(1, true), 1.0, 1e4));
   }
 
-  void take_turn() {
+  void lock_collectives() {
     run(1, true);  // warm the caches, which another variant has just used
     latencies.push_back(run(repeats_, true));
     periods.push_back(run(repeats_, false));
@@ -196,7 +196,7 @@ int advise(const Options& options) {
   if (has_ending(options.graph, ".json"))
     throw UsageError("advise takes a graph, and not a saved plan");
   const Runtime runtime = runtime_for(options);
-  const Workload work = load_workload(runtime, options, Inputs::noise_where_missing);
+  const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
   if (work.plan.outputs().empty())
     throw UsageError("advise compares outputs, and there is none: write NAME = overwrite(...)");
   const Backend& backend = work.backend;
@@ -268,7 +268,7 @@ int advise(const Options& options) {
   constexpr int kFewestRounds = 5;
   const auto deadline = Clock::now() + std::chrono::duration<double>(options.seconds);
   for (int round = 0; round < kFewestRounds || Clock::now() < deadline; ++round) {
-    for (Variant& each : variants) each.take_turn();
+    for (Variant& each : variants) each.lock_collectives();
   }
 
   std::vector<Json> rows;

@@ -70,7 +70,7 @@ Samples sample(const std::function<void()>& run) {
 }
 
 /// A hot spot: the samples in one function, or close together in code without unwind tables.
-struct Spot {
+struct HotSpot {
   void* function;
   std::string library;
   Address base;
@@ -78,9 +78,9 @@ struct Spot {
   int count = 0;
 };
 
-std::vector<Spot> spots_in(const Samples& samples) {
+std::vector<HotSpot> spots_in(const Samples& samples) {
   constexpr Address kWidestGap = 2048;
-  std::vector<Spot> spots;
+  std::vector<HotSpot> spots;
   for (const auto& [address, count] : samples) {
     Dl_info home{};
     const bool is_known = dladdr(std::bit_cast<void*>(address), &home) != 0;
@@ -96,15 +96,15 @@ std::vector<Spot> spots_in(const Samples& samples) {
     spots.back().count += count;
   }
   // Drop the samples in the runtime itself, which are mostly waits for other threads.
-  std::erase_if(spots, [](const Spot& spot) {
+  std::erase_if(spots, [](const HotSpot& spot) {
     return spot.library.starts_with("libkbay") || spot.library.starts_with("linux-");
   });
-  std::ranges::stable_sort(spots, std::greater(), &Spot::count);
+  std::ranges::stable_sort(spots, std::greater(), &HotSpot::count);
   return spots;
 }
 
 /// Disassembles from the first sample to the last, skipping long stretches without samples.
-std::string listing_of(const Spot& spot, int total, csh decoder) {
+std::string listing_of(const HotSpot& spot, int total, csh decoder) {
   constexpr Address kLongestGap = 96;
   constexpr std::size_t kLongestInstruction = 15;
   constexpr int kMostLines = 400;
@@ -141,9 +141,9 @@ std::string listing_of(const Spot& spot, int total, csh decoder) {
 
 std::string disassemble_running(const std::function<void()>& run) {
   constexpr std::size_t kMostSpots = 4;
-  const std::vector<Spot> spots = spots_in(sample(run));
+  const std::vector<HotSpot> spots = spots_in(sample(run));
   int total = 0;
-  for (const Spot& spot : spots) total += spot.count;
+  for (const HotSpot& spot : spots) total += spot.count;
   csh decoder = 0;
   if (cs_open(kArchitecture, kMode, &decoder) != CS_ERR_OK) return "";
   std::string text;

@@ -78,8 +78,8 @@ class Explorer {
     }
     const Plan& plan = engine_report_->plan();
     if (request.contains("whole"))
-      return {
-          {"median_us", 1e6 * plan.median_seconds(noise_for(*backend_, plan), options_.seconds)}};
+      return {{"median_us",
+               1e6 * plan.median_seconds(random_inputs_for(*backend_, plan), options_.seconds)}};
     Json outline{{"name", backend_->name()}, {"description", backend_->description()}};
     outline.update(engine_report_->outline());
     return outline;

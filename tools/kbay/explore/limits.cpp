@@ -63,7 +63,7 @@ double register_rate(int threads) {
 
 double seconds_of(const Backend& backend, const std::string& text, const PlanOptions& options) {
   const Plan plan = backend.plan(Graph::parse(text), {.allow_tf32 = options.allow_tf32});
-  return plan.median_seconds(noise_for(backend, plan), 0.03);
+  return plan.median_seconds(random_inputs_for(backend, plan), 0.03);
 }
 
 double product_rate(const Backend& backend, const std::string& dtype, const PlanOptions& options) {
@@ -97,7 +97,7 @@ double copy_rate(const Backend& backend) {
 
 }  // namespace
 
-std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan) {
+std::vector<Tensor> random_inputs_for(const Backend& backend, const Plan& plan) {
   std::vector<Tensor> inputs;
   for (const Port& port : plan.inputs())
     inputs.push_back(backend.upload(

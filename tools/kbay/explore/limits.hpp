@@ -19,6 +19,6 @@ struct Limits {
 Limits measure_limits(const Backend& backend, std::string dtype, const PlanOptions& options);
 
 /// Random inputs for a plan whose inputs are contiguous.
-std::vector<Tensor> noise_for(const Backend& backend, const Plan& plan);
+std::vector<Tensor> random_inputs_for(const Backend& backend, const Plan& plan);
 
 }  // namespace kbay::cli

@@ -12,20 +12,20 @@ namespace {
 
 using detail::cat;
 
-struct Subject {
+struct TestTarget {
   std::string name;
   std::string text;
   bool fuse = true;
 };
 
-std::vector<Subject> usual_subjects() {
+std::vector<TestTarget> usual_subjects() {
   const std::string lists = "a: f32[16777216]; b: f32[16777216]; ";
   const std::string gelu =
       "a: f32[16777216]; 0.5 * a * (1 + tanh(0.7978845608 * (a + 0.044715 * a * a * a)))";
-  std::vector<Subject> subjects{{"add", lists + "a + b"},
-                                {"multiply", lists + "a * b"},
-                                {"GELU, fused", gelu},
-                                {"GELU, unfused", gelu, false}};
+  std::vector<TestTarget> subjects{{"add", lists + "a + b"},
+                                   {"multiply", lists + "a * b"},
+                                   {"GELU, fused", gelu},
+                                   {"GELU, unfused", gelu, false}};
   for (int side = 64; side <= 2048; side *= 2)
     subjects.push_back({cat("matmul ", side), cat("a: f32[", side, ",", side, "]; b: f32[", side,
                                                   ",", side, "]; a @ b")});
@@ -119,12 +119,13 @@ std::string as_svg(const Json& report) {
 }  // namespace
 
 int roofline(const Options& options) {
-  std::vector<Subject> subjects =
-      options.inputs.empty() ? usual_subjects() : std::vector<Subject>();
+  std::vector<TestTarget> subjects =
+      options.inputs.empty() ? usual_subjects() : std::vector<TestTarget>();
   for (const std::string& argument : options.inputs)
     subjects.push_back({argument, graph_text(argument)});
   const Runtime runtime = runtime_for(options);
-  for (const Subject& subject : subjects) (void)Graph::parse(subject.text, {}, {}, options.sizes);
+  for (const TestTarget& subject : subjects)
+    (void)Graph::parse(subject.text, {}, {}, options.sizes);
   const Backend backend = runtime.backend(options.backend);
 
   Json report{{"backend", backend.name()},
@@ -134,7 +135,7 @@ int roofline(const Options& options) {
               {"ops", Json::array()}};
   std::map<std::string, Limits> limits;
   Rows rows{{"Graph", "FLOP/byte", "Time", "GFLOP/s", "GB/s", "Of the limit", "Bound by"}};
-  for (const Subject& subject : subjects) {
+  for (const TestTarget& subject : subjects) {
     PlanOptions planning = options.plan;
     planning.fuse = planning.fuse && subject.fuse;
     const Plan plan = backend.plan(Graph::parse(subject.text, {}, {}, options.sizes), planning);
@@ -150,7 +151,7 @@ int roofline(const Options& options) {
       report["peak_gflops"][dtype] = limits[dtype].flops_per_second / 1e9;
     }
     const Limits& limit = limits[dtype];
-    const double seconds = plan.median_seconds(noise_for(backend, plan), options.seconds);
+    const double seconds = plan.median_seconds(random_inputs_for(backend, plan), options.seconds);
     const char* const bound =
         limit.seconds(flops, 0) > limit.seconds(0, bytes) ? "arithmetic" : "memory";
     const Json& op =

@@ -5,14 +5,14 @@ namespace {
 
 namespace sdk = kbay::sdk;
 
-// Is asked about node 0 of a graph and its neighbours. It offers to run some, or says why not.
+// Called for node 0 of a graph and its neighbours. It offers to run some, or declines.
 void propose(const sdk::Proposal& proposal) {
   const sdk::Nodes nodes = sdk::match(proposal.graph, {"add", "relu"}, KBAY_F32);
   if (nodes.empty()) return proposal.decline("it runs relu(a + b) on f32");
   proposal.offer_nodes(nodes);
 }
 
-// Views take any strides, and a broadcast has become a stride of 0.
+// sdk::View handles any strides. A broadcast operand arrives with a stride of 0.
 void run(const sdk::Call& call) {
   const auto one = [](float& y, float a, float b) { y = a + b < 0 ? 0 : a + b; };
   sdk::for_each(one, call.output<float>(), call.input<float>(0), call.input<float>(1));

@@ -64,6 +64,6 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
 
   NO_UNROLL for (int i = 0; active && member == 0 && i < count; ++i) {
     const i64 at = corner[kResult] + (i64)i * a.row.step[kResult] + (i64)part * a.part_stride;
-    conclude(RESULT, at, exchange[i][THREAD], a.parts == 1, a.divisor);
+    store_total(RESULT, at, exchange[i][THREAD], a.parts == 1, a.divisor);
   }
 }

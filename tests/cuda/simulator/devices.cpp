@@ -6,7 +6,7 @@
 
 #include "machine.hpp"
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 
@@ -35,7 +35,7 @@ CUresult set_context(CUcontext context) {
 }
 
 CUresult explain(CUresult, const char** text) {
-  *text = "the model refused";
+  *text = "the simulator refused";
   return CUDA_SUCCESS;
 }
 
@@ -61,7 +61,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  std::fputs("CUDA model: a guest may not wait for the whole device\n", stderr);
+  std::fputs("GPU simulator: a guest may not wait for the whole device\n", stderr);
   std::abort();
 }
 
@@ -77,7 +77,7 @@ cudaError_t cudaGetDevice(int* gpu) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {};
-  std::strcpy(properties->name, "a model on the host, not a GPU");
+  std::strcpy(properties->name, "a simulator on the host, not a GPU");
   properties->major = 9;
   properties->multiProcessorCount = 132;
   properties->memoryBusWidth = 5120;
@@ -89,5 +89,5 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
   *value = which == cudaDevAttrClockRate ? 1'980'000 : 2'619'000;
   const bool known = which == cudaDevAttrClockRate || which == cudaDevAttrMemoryClockRate;
-  return known ? cudaSuccess : fail(cudaErrorInvalidValue, "an attribute that is not modelled");
+  return known ? cudaSuccess : fail(cudaErrorInvalidValue, "an attribute that is not simulated");
 }

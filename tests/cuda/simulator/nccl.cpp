@@ -6,7 +6,7 @@
 #include "machine.hpp"
 #include "ranks/folder_exchange.hpp"
 
-using namespace model;
+using namespace simulator;
 
 struct ncclComm {
   int gpu = current_gpu();
@@ -48,14 +48,14 @@ ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 
 ncclResult_t ncclAllGather(const void* own, void* all, size_t count, ncclDataType_t type,
                            ncclComm_t member, cudaStream_t stream) {
-  if (type != ncclUint8) return refuse(ncclInvalidArgument, "only bytes are modelled");
+  if (type != ncclUint8) return refuse(ncclInvalidArgument, "only bytes are simulated");
   return launch(member, stream,
                 [=] { member->exchange(own, all, static_cast<std::int64_t>(count)); });
 }
 
 ncclResult_t ncclReduce(const void* own, void* sum, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t member, cudaStream_t stream) {
-  if (op != ncclSum) return refuse(ncclInvalidArgument, "only sums are modelled");
+  if (op != ncclSum) return refuse(ncclInvalidArgument, "only sums are simulated");
   return launch(member, stream,
                 [=, size = static_cast<std::int64_t>(count), real = float_type(type)] {
                   test::FolderExchange& exchange = member->exchange;

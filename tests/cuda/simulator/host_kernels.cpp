@@ -14,7 +14,7 @@
 
 #include "cuda/batch.hpp"
 
-namespace model {
+namespace simulator {
 namespace {
 
 namespace fs = std::filesystem;
@@ -27,13 +27,13 @@ std::map<std::string, HostKernel>& kernels() {
 }
 
 fs::path place_for(const char* kind, const std::string& text) {
-  const char* root = std::getenv("KBAY_MODEL_FOLDER");
-  if (root == nullptr) throw std::runtime_error("the CUDA model needs KBAY_MODEL_FOLDER");
+  const char* root = std::getenv("KBAY_SIMULATOR_FOLDER");
+  if (root == nullptr) throw std::runtime_error("the GPU simulator needs KBAY_SIMULATOR_FOLDER");
   fs::create_directories(fs::path(root) / kind);
   return fs::path(root) / kind / std::to_string(std::hash<std::string>()(text));
 }
 
-/// The source that defines kernel `number`'s ModelKernel, named model_<number>.
+/// The source that defines kernel `number`'s SimulatedKernel, named model_<number>.
 std::string description(const std::string& text, std::size_t number) {
   const std::size_t entry = text.find("KERNEL ENTRY(");
   std::string parameters = text.substr(entry, text.find('{', entry) - entry);
@@ -44,8 +44,8 @@ std::string description(const std::string& text, std::size_t number) {
   out << "namespace k" << number << " {\nstatic void call(const void* a, char* const* b) { kernel_"
       << number << "(*(const Arguments*)a";
   for (int i = 0; i < buffers; ++i) out << ", b[" << i << "]";
-  out << "); }\nextern \"C\" const ModelKernel model_" << number << "{call, sizeof(Arguments), "
-      << buffers << "};\n}\n";
+  out << "); }\nextern \"C\" const SimulatedKernel simulated_" << number
+      << "{call, sizeof(Arguments), " << buffers << "};\n}\n";
   return out.str();
 }
 
@@ -57,22 +57,22 @@ constexpr std::string_view kCommand =
 
 std::string heading(const HostKernel& kernel) {
   std::ostringstream text;
-  text << "// " << kCommand << "\n#define MODEL_KERNELS\n"
+  text << "// " << kCommand << "\n#define SIMULATED_KERNELS\n"
        << std::ifstream(KBAY_SHIM).rdbuf() << kernel.prelude;
   return text.str();
 }
 
 /// A symlink to LIBRARY/SYMBOL, with which other processes find a kernel in any compiled batch.
-fs::path signpost(const HostKernel& kernel) {
+fs::path kernel_symlink(const HostKernel& kernel) {
   return place_for("signposts", heading(kernel) + kernel.text);
 }
 
 bool load(HostKernel& kernel) {
   std::error_code absent;
-  const fs::path place = fs::read_symlink(signpost(kernel), absent);
+  const fs::path place = fs::read_symlink(kernel_symlink(kernel), absent);
   void* library = absent ? nullptr : dlopen(place.parent_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library != nullptr)
-    kernel.compiled = static_cast<ModelKernel*>(dlsym(library, place.filename().c_str()));
+    kernel.compiled = static_cast<SimulatedKernel*>(dlsym(library, place.filename().c_str()));
   return kernel.compiled != nullptr;
 }
 
@@ -87,8 +87,8 @@ void compile(std::span<HostKernel* const> batch) {
           (std::string(kCommand) + " '" + library + ".cpp' -o '" + library + "'").c_str()) != 0)
     std::abort();
   for (std::size_t i = 0; i < batch.size(); ++i) {
-    fs::create_symlink(library + "/model_" + std::to_string(i), library + ".link");
-    fs::rename(library + ".link", signpost(*batch[i]));
+    fs::create_symlink(library + "/simulated_" + std::to_string(i), library + ".link");
+    fs::rename(library + ".link", kernel_symlink(*batch[i]));
     if (!load(*batch[i])) throw std::runtime_error(dlerror());
   }
 }
@@ -117,4 +117,4 @@ void compile_kernels() {
   }
 }
 
-}  // namespace model
+}  // namespace simulator

@@ -4,7 +4,7 @@
 #include <kbay/half.hpp>
 #include <utility>
 
-namespace model {
+namespace simulator {
 namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
@@ -80,6 +80,6 @@ double as_tf32(double value) {
                               ~0x1fffU);
 }
 
-}  // namespace model
+}  // namespace simulator
 
-cudaError_t cudaGetLastError() { return std::exchange(model::last_error, cudaSuccess); }
+cudaError_t cudaGetLastError() { return std::exchange(simulator::last_error, cudaSuccess); }

@@ -2,10 +2,10 @@
 
 #include "machine.hpp"
 
-namespace model {
+namespace simulator {
 
 /// For a call that may block or allocate. It invalidates any global-mode capture, unless this
 /// thread is in relaxed mode.
 cudaError_t risk_captures(const char* call);
 
-}  // namespace model
+}  // namespace simulator

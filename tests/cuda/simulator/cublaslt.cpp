@@ -8,7 +8,7 @@
 
 #include "machine.hpp"
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 
@@ -168,7 +168,7 @@ cublasStatus_t checked(Action action) try {
   return CUBLAS_STATUS_SUCCESS;
 } catch (const std::invalid_argument& rule) {
   // Abort, because on an error the planner would silently fall back to another engine.
-  std::fprintf(stderr, "CUDA model: a rule of cuBLASLt is broken: %s\n", rule.what());
+  std::fprintf(stderr, "GPU simulator: a rule of cuBLASLt is broken: %s\n", rule.what());
   std::abort();
 }
 
@@ -247,7 +247,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     require(algorithm.gpu == static_cast<std::uint64_t>(current_gpu()),
             "the algorithm is this GPU's");
     require(problem.a.columns % algorithm.splits == 0, "algorithm 66 divides K evenly");
-    require(read_element(problem.scale, beta, 0) == 0, "beta is 0, which is all that is modelled");
+    require(read_element(problem.scale, beta, 0) == 0, "beta is 0, which is all that is simulated");
     require(enqueue(stream,
                     [=, factor = read_element(problem.scale, alpha, 0)] {
                       if (algorithm.workspace > 0)

@@ -10,8 +10,8 @@
 
 #include "shim.hpp"
 
-ModelIndex blockIdx;
-ModelIndex threadIdx;
+SimulatedIndex blockIdx;
+SimulatedIndex threadIdx;
 
 namespace {
 
@@ -58,7 +58,7 @@ Fiber& fiber_of(unsigned thread) {
 }
 
 /// Runs every thread to its next barrier or to its end, and returns how many have ended.
-unsigned run_phase(const model::Grid& grid) {
+unsigned run_phase(const simulator::Grid& grid) {
   unsigned finished = 0;
   for (unsigned i = 0; i < grid.threads; ++i) {
     threadIdx.x = grid.backwards ? grid.threads - 1 - i : i;
@@ -80,14 +80,14 @@ unsigned run_phase(const model::Grid& grid) {
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 void __syncthreads() { switch_to(scheduler, running->place); }
 
-void model::run_grid(const Grid& grid, const std::function<void()>& kernel) {
+void simulator::run_grid(const Grid& grid, const std::function<void()>& kernel) {
   body = &kernel;
   for (unsigned i = 0; i < grid.blocks; ++i) {
     blockIdx.x = grid.backwards ? grid.blocks - 1 - i : i;
     unsigned finished = 0;
     while (finished == 0) finished = run_phase(grid);
     if (finished != grid.threads) {
-      std::fputs("CUDA model: only some threads of a block reached a barrier\n", stderr);
+      std::fputs("GPU simulator: only some threads of a block reached a barrier\n", stderr);
       std::abort();
     }
   }

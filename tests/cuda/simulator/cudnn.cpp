@@ -6,7 +6,7 @@
 
 #include "cudnn_descriptor.hpp"
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 

@@ -1,6 +1,6 @@
-add_library(cuda-model-driver SHARED driver.c)
-kbay_configure(cuda-model-driver)
-set_target_properties(cuda-model-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default)
+add_library(cuda-simulator-driver SHARED driver.c)
+kbay_configure(cuda-simulator-driver)
+set_target_properties(cuda-simulator-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 C_VISIBILITY_PRESET default)
 # cuDNN looks these symbols up when it loads the driver, but can build plans if they fail.
 foreach(name
     cuCtxGetCurrent cuCtxGetDevice cuCtxGetLimit cuCtxPopCurrent cuCtxPushCurrent cuDeviceGet
@@ -12,23 +12,23 @@ foreach(name
     cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuModuleUnload
     cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxPotentialClusterSize cuStreamGetCtx
     cuStreamSynchronize cuTensorMapEncodeTiled)
-  target_link_options(cuda-model-driver PRIVATE LINKER:--defsym=${name}=refuse)
+  target_link_options(cuda-simulator-driver PRIVATE LINKER:--defsym=${name}=refuse)
 endforeach()
 
-add_library(cuda-model SHARED blocks.cpp cublaslt.cpp cudnn.cpp cudnn_interpreter.cpp cudnn_tensors.cpp
+add_library(cuda-simulator SHARED blocks.cpp cublaslt.cpp cudnn.cpp cudnn_interpreter.cpp cudnn_tensors.cpp
   devices.cpp
   host_kernels.cpp intrinsics.cpp launches.cpp machine.cpp memory.cpp nvrtc.cpp nvtx.cpp streams.cpp)
-kbay_configure(cuda-model)
-kbay_precompile(cuda-model)
-kbay_unite(cuda-model)
-set_target_properties(cuda-model PROPERTIES CXX_VISIBILITY_PRESET default)
-target_compile_options(cuda-model PRIVATE -O1)
-target_compile_definitions(cuda-model PRIVATE
+kbay_configure(cuda-simulator)
+kbay_precompile(cuda-simulator)
+kbay_unite(cuda-simulator)
+set_target_properties(cuda-simulator PROPERTIES CXX_VISIBILITY_PRESET default)
+target_compile_options(cuda-simulator PRIVATE -O1)
+target_compile_definitions(cuda-simulator PRIVATE
   KBAY_HOST_COMPILER="${CMAKE_CXX_COMPILER}" KBAY_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/shim.hpp")
-target_include_directories(cuda-model PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/runtime/include)
-target_link_options(cuda-model PRIVATE LINKER:--no-as-needed)
-target_link_libraries(cuda-model PRIVATE CUDA::cublasLt kbay_cudnn cuda-model-driver Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(cuda-simulator PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_options(cuda-simulator PRIVATE LINKER:--no-as-needed)
+target_link_libraries(cuda-simulator PRIVATE CUDA::cublasLt kbay_cudnn cuda-simulator-driver Threads::Threads ${CMAKE_DL_LIBS})
 if(TARGET kbay-cuda-nccl-ranks)
-  target_sources(cuda-model PRIVATE nccl.cpp)
-  target_include_directories(cuda-model SYSTEM PRIVATE ${KBAY_NCCL_INCLUDE})
+  target_sources(cuda-simulator PRIVATE nccl.cpp)
+  target_include_directories(cuda-simulator SYSTEM PRIVATE ${KBAY_NCCL_INCLUDE})
 endif()

@@ -4,7 +4,7 @@
 #include "host_kernels.hpp"
 #include "machine.hpp"
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 
@@ -38,7 +38,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 blocks, dim3 threads, vo
   const Lock held = lock();
   const auto& kernel = *static_cast<const HostKernel*>(function);
   if (kernel.compiled == nullptr) compile_kernels();
-  const ModelKernel& compiled = *kernel.compiled;
+  const SimulatedKernel& compiled = *kernel.compiled;
   if (blocks.x == 0 || blocks.x > INT_MAX || threads.x == 0 || threads.x > 1024 ||
       blocks.y * blocks.z * threads.y * threads.z != 1) {
     return fail(cudaErrorInvalidConfiguration, "the grid is empty, too large or not a line");

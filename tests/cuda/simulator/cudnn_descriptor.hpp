@@ -7,7 +7,7 @@
 
 #include "machine.hpp"
 
-namespace model {
+namespace simulator {
 
 /// Every attribute that was set on a cuDNN backend descriptor.
 struct Descriptor {
@@ -34,4 +34,4 @@ struct Descriptor {
 /// Returns a task that evaluates the engine's graph on the tensors of a variant pack.
 Work interpret(const Descriptor& engine, const Descriptor& pack);
 
-}  // namespace model
+}  // namespace simulator

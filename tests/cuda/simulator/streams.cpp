@@ -3,7 +3,7 @@
 
 #include <utility>
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 
@@ -33,7 +33,7 @@ cudaError_t spoil(Capture& capture, const std::string& reason) {
 
 }  // namespace
 
-cudaError_t model::risk_captures(const char* call) {
+cudaError_t simulator::risk_captures(const char* call) {
   for (const Graph& capture : open_captures()) {
     if (capture->global && thread_mode != cudaStreamCaptureModeRelaxed)
       return spoil(*capture, std::string(call) + " during a global capture");

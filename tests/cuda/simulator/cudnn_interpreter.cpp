@@ -3,7 +3,7 @@
 
 #include "cudnn_tensors.hpp"
 
-namespace model {
+namespace simulator {
 namespace {
 
 double apply(cudnnPointwiseMode_t mode, double x, double y) {
@@ -30,7 +30,7 @@ double apply(cudnnPointwiseMode_t mode, double x, double y) {
     case CUDNN_POINTWISE_CMP_GE: return x >= y ? 1 : 0;
     case CUDNN_POINTWISE_CMP_LT: return x < y ? 1 : 0;
     case CUDNN_POINTWISE_LOGICAL_AND: return x != 0 && y != 0 ? 1 : 0;
-    default: throw std::invalid_argument("a pointwise mode that is not accurate, or not modelled");
+    default: throw std::invalid_argument("a pointwise mode that is not accurate, or not simulated");
   }
 }
 
@@ -60,7 +60,7 @@ class Interpreter {
                            {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
                             CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
                             CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY});
-      default: throw std::invalid_argument("an operation that is not modelled");
+      default: throw std::invalid_argument("an operation that is not simulated");
     }
   }
 
@@ -102,7 +102,7 @@ class Interpreter {
     const Tensor y = tensor(CUDNN_ATTR_OPERATION_RESHAPE_YDESC);
     const auto turned = [](const Place& at) { return Place{at[0], at[1], at[3], at[2]}; };
     if (y.sizes != turned(x.sizes) || y.strides != turned(x.strides))
-      throw std::invalid_argument("a reshape that is no transposition is not modelled");
+      throw std::invalid_argument("a reshape that is no transposition is not simulated");
     return [=] { y.for_each([&](const Place& at) { y.write(at, x.read(turned(at))); }); };
   }
 
@@ -131,7 +131,7 @@ class Interpreter {
     const auto kind = op_.link(CUDNN_ATTR_OPERATION_REDUCTION_DESC)
                           .list<cudnnReduceTensorOp_t>(CUDNN_ATTR_REDUCTION_OPERATOR)[0];
     if (kind != CUDNN_REDUCE_TENSOR_ADD && kind != CUDNN_REDUCE_TENSOR_MAX)
-      throw std::invalid_argument("a reduction that is not modelled");
+      throw std::invalid_argument("a reduction that is not simulated");
     const bool adds = kind == CUDNN_REDUCE_TENSOR_ADD;
     const Tensor x = tensor(CUDNN_ATTR_OPERATION_REDUCTION_XDESC);
     const Tensor y = tensor(CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
@@ -200,4 +200,4 @@ Work interpret(const Descriptor& engine, const Descriptor& pack) {
   };
 }
 
-}  // namespace model
+}  // namespace simulator

@@ -4,7 +4,7 @@
 
 #include "streams.hpp"
 
-using namespace model;
+using namespace simulator;
 
 namespace {
 

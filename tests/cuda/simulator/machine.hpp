@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-namespace model {
+namespace simulator {
 
 constexpr int kGpus = 2;
 using Work = std::function<void()>;
@@ -61,7 +61,7 @@ cudaError_t enqueue(cudaStream_t stream, Work work);
 /// Prints why a call is refused, and returns `status`.
 template <class Status>
 Status refuse(Status status, const std::string& reason) {
-  std::fprintf(stderr, "CUDA model: %s\n", reason.c_str());
+  std::fprintf(stderr, "GPU simulator: %s\n", reason.c_str());
   return status;
 }
 
@@ -74,4 +74,4 @@ std::int64_t size_of(cudaDataType type);
 /// Reduces the mantissa to TF32's ten bits.
 double as_tf32(double value);
 
-}  // namespace model
+}  // namespace simulator

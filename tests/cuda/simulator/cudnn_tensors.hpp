@@ -5,7 +5,7 @@
 
 #include "cudnn_descriptor.hpp"
 
-namespace model {
+namespace simulator {
 
 using Index = std::int64_t;
 using Place = std::array<Index, 4>;
@@ -41,4 +41,4 @@ class Tensors {
   std::map<Index, Tensor> known_;
 };
 
-}  // namespace model
+}  // namespace simulator

@@ -1,24 +1,24 @@
 // Lets the host compiler build unmodified CUDA kernel source. It has no includes, to compile fast.
 #pragma once
 
-struct ModelIndex {
+struct SimulatedIndex {
   unsigned x;
 };
 
 extern "C" {
-extern ModelIndex blockIdx;
-extern ModelIndex threadIdx;
+extern SimulatedIndex blockIdx;
+extern SimulatedIndex threadIdx;
 void __syncthreads();  // NOLINT(bugprone-reserved-identifier)
 }
 
 /// What the simulator needs to launch one kernel.
-struct ModelKernel {
+struct SimulatedKernel {
   void (*call)(const void* arguments, char* const* buffers);
   unsigned long argument_bytes;
   int buffers;
 };
 
-#ifdef MODEL_KERNELS
+#ifdef SIMULATED_KERNELS
 #define __global__
 #define __device__ static
 #define __forceinline__ inline

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-namespace model {
+namespace simulator {
 
 struct Grid {
   unsigned blocks;
@@ -14,4 +14,4 @@ struct Grid {
 /// Runs `kernel` once for each thread of the grid. One grid at a time.
 void run_grid(const Grid& grid, const std::function<void()>& kernel);
 
-}  // namespace model
+}  // namespace simulator

@@ -33,7 +33,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* text, const ch
   std::map<std::string, std::string> headers;
   for (int i = 0; i < count; ++i) headers[names[i]] = contents[i];
   headers.at("ptx.cuh") = "";
-  headers.at("common.inc") += model::kEndOfPrelude;
+  headers.at("common.inc") += simulator::kEndOfPrelude;
   *program = reinterpret_cast<nvrtcProgram>(new std::string(resolved(text, headers)));
   return NVRTC_SUCCESS;
 }

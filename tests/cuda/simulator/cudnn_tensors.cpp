@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace model {
+namespace simulator {
 namespace {
 
 Index offset_in(const Tensor& tensor, const Place& place) {
@@ -19,7 +19,7 @@ Index offset_in(const Tensor& tensor, const Place& place) {
 cudaDataType real_type(cudnnDataType_t type) {
   if (type == CUDNN_DATA_FLOAT) return CUDA_R_32F;
   if (type != CUDNN_DATA_HALF && type != CUDNN_DATA_BFLOAT16)
-    throw std::invalid_argument("a type that is not modelled");
+    throw std::invalid_argument("a type that is not simulated");
   return type == CUDNN_DATA_HALF ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -73,4 +73,4 @@ Tensor Tensors::operator()(const Descriptor& described) {
   return tensor;
 }
 
-}  // namespace model
+}  // namespace simulator
