@@ -135,8 +135,8 @@ void time_new_shapes(const kbay::Backend& cpu) {
   model(token_ids(1, 4));
   Times planning;
   Times extra;
-  for (std::int64_t length = 5; length < 105; ++length) {
-    const Tensor ids = token_ids(1, length);
+  for (std::int64_t request = 0; request < 100; ++request) {
+    const Tensor ids = token_ids(1, 5 + request * 37 % 100);
     planning.push_back(seconds_of([&] { model.warm({ids.spec()}); }));
     const double first = seconds_of([&] { model(ids); });
     extra.push_back(planning.back() + first - seconds_of([&] { model(ids); }));

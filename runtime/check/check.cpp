@@ -54,7 +54,7 @@ CheckReport check(const Plan& plan, std::span<const Tensor> inputs, std::span<co
   execution.keep_derived_values();
   execution.bind(inputs, outputs);
   const PlanData& data = execution.plan();
-  const std::vector<Tensor> exact = evaluate_graph(oracle, data.source, inputs);
+  const std::vector<Tensor> exact = evaluate_graph(oracle, *data.source, inputs);
 
   CheckReport report;
   for (const Step& step : data.steps) {

@@ -59,6 +59,8 @@ struct GraphData {
   /// Set by `grad` and `unscale`. In training, a NaN is the only sign of divergence or of too high
   /// a loss scale, so every engine must propagate it.
   bool needs_exact_specials = false;
+  /// Set once nothing more will be added, so that a plan can share the graph without a copy.
+  bool is_final = false;
 
   const Node& add(Node node, std::vector<Type> output_types);
   /// The index of the input that `value` is a view or a cast of; or kNone.

@@ -102,20 +102,21 @@ struct CallDepth {
 }  // namespace
 
 const Attribute* Attributes::find(std::string_view name) const {
-  for (const Entry& entry : entries_) {
+  for (const Entry& entry : *this) {
     if (entry.first == name) return &entry.second;
   }
   return nullptr;
 }
 
 void Attributes::set(std::string_view name, Attribute value) {
-  for (Entry& entry : entries_) {
+  if (entries_.use_count() != 1) entries_ = std::make_shared<std::vector<Entry>>(begin(), end());
+  for (Entry& entry : *entries_) {
     if (entry.first == name) {
       entry.second = std::move(value);
       return;
     }
   }
-  entries_.emplace_back(name, std::move(value));
+  entries_->emplace_back(name, std::move(value));
 }
 
 OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,

@@ -37,7 +37,8 @@ class Attributes {
   using Entry = std::pair<std::string_view, Attribute>;  // the names are static strings
 
   Attributes() = default;
-  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+  Attributes(std::initializer_list<Entry> entries)
+      : entries_(std::make_shared<std::vector<Entry>>(entries)) {}
 
   [[nodiscard]] const Attribute* find(std::string_view name) const;
   void set(std::string_view name, Attribute value);
@@ -45,11 +46,12 @@ class Attributes {
   [[nodiscard]] const T& get(std::string_view name) const {
     return std::get<T>(*find(name));
   }
-  [[nodiscard]] auto begin() const { return entries_.begin(); }
-  [[nodiscard]] auto end() const { return entries_.end(); }
+  [[nodiscard]] const Entry* begin() const { return entries_ ? entries_->data() : nullptr; }
+  [[nodiscard]] const Entry* end() const { return begin() + (entries_ ? entries_->size() : 0); }
 
  private:
-  std::vector<Entry> entries_;
+  // Copied on write, because planning copies each node several times.
+  std::shared_ptr<std::vector<Entry>> entries_;
 };
 
 enum class AttributeKind {

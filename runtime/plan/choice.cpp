@@ -28,15 +28,15 @@ struct Decision {
 
 class Chooser {
  public:
-  Chooser(const GraphData& graph, Planner& planner, Purpose purpose, Advisor* advisor = nullptr)
+  Chooser(GraphData graph, Planner& planner, Purpose purpose, Advisor* advisor = nullptr)
       : planner_(planner),
         device_(*planner.backend->device),
-        graph_(graph, device_.info().alignment),
+        graph_(std::move(graph), device_.info().alignment),
         purpose_(purpose),
         advisor_(advisor) {
     if (purpose == Purpose::estimate) return;
     plan_ = std::make_shared<PlanData>();
-    plan_->steps.reserve(graph.nodes.size() / 2);
+    plan_->steps.reserve(graph_.nodes.size() / 2);
     plan_->backend = planner.backend;
     plan_->device = planner.backend->device;
     // Set here so that it also applies to trial plans.
@@ -75,9 +75,10 @@ class Chooser {
   }
 
   /// `source` is the original graph, before any passes.
-  std::shared_ptr<PlanData> plan(const GraphData& source, std::vector<DerivedInput> derived = {}) {
+  std::shared_ptr<PlanData> plan(std::shared_ptr<const GraphData> source,
+                                 std::vector<DerivedInput> derived = {}) {
     choose();
-    plan_->source = source;
+    plan_->source = std::move(source);
     plan_->derived = std::move(derived);
     finish_plan(*plan_, graph_);
     return plan_;
@@ -338,22 +339,25 @@ class Chooser {
 Planner::Planner(std::shared_ptr<const BackendData> target, const PlanOptions& plan_options)
     : backend(std::move(target)), options(plan_options), engines(*backend, options) {}
 
-std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor) {
+std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
+  std::shared_ptr<const GraphData> source = Access::data(graph);
+  if (!source->is_final) source = std::make_shared<GraphData>(*source);
   warn_of_idle_exclusions(*this);
   const Host& host = backend->device->host();
   const PlanOptions no_passes{.skip_passes = {"all"}};
   const auto plan_rewritten = [&](const RewrittenGraph& rewritten) {
     for (const auto& [pass, count] : rewritten.rewrites)
       host.log(LogLevel::info, cat("the pass ", pass, " makes ", count, " rewrite(s)"));
-    std::shared_ptr<PlanData> made = Chooser(*rewritten.graph, *this, Purpose::plan, advisor)
-                                         .plan(graph, derive(rewritten.folded));
+    std::shared_ptr<PlanData> made =
+        Chooser(std::move(*rewritten.graph), *this, Purpose::plan, advisor)
+            .plan(source, derive(rewritten.folded));
     require_named_engines(*made, *this);
     made->origin.rewrites = rewritten.rewrites;
     return made;
   };
   // The oracle evaluates a graph as it is written.
   const RewrittenGraph rewritten =
-      run_passes(graph, backend->device->name() == "reference" ? no_passes : options);
+      run_passes(*source, backend->device->name() == "reference" ? no_passes : options);
   std::shared_ptr<PlanData> made;
   bool drops_rewrites = false;
   try {
@@ -365,7 +369,7 @@ std::shared_ptr<PlanData> Planner::plan(const GraphData& graph, Advisor* advisor
     if (!drops_rewrites) throw;
     host.log(LogLevel::info,
              cat("the graph is planned as written, because with the passes ", error.what()));
-    made = plan_rewritten(run_passes(graph, no_passes));
+    made = plan_rewritten(run_passes(*source, no_passes));
   }
   made->options = options;
   // A saved copy of this plan must skip the passes too.
@@ -389,8 +393,8 @@ std::vector<DerivedInput> Planner::derive(const std::vector<FoldedConstant>& fol
     std::shared_ptr<const Recipe>& recipe = recipes[key];
     const GraphData& data = *Access::data(graph);
     if (!recipe)
-      recipe =
-          std::make_shared<Recipe>(Recipe{key, Chooser(data, *this, Purpose::trial).plan(data)});
+      recipe = std::make_shared<Recipe>(
+          Recipe{key, Chooser(data, *this, Purpose::trial).plan(Access::data(graph))});
     derived.push_back({{}, recipe, sources});
   }
   return derived;
@@ -400,7 +404,7 @@ std::shared_ptr<PlanData> Planner::trial(const GraphData& graph, const Choice& f
                                          const std::vector<std::string>& banned) {
   Chooser chooser(graph, *this, Purpose::trial);
   chooser.start_with(first, banned);
-  return chooser.plan(graph);
+  return chooser.plan(std::make_shared<GraphData>(graph));
 }
 
 const Estimate& Planner::decomposition(const Region& neighbourhood) {

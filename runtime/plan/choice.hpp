@@ -35,7 +35,7 @@ class Planner {
   Planner(std::shared_ptr<const BackendData> target, const PlanOptions& plan_options);
 
   /// Runs the graph passes first.
-  std::shared_ptr<PlanData> plan(const GraphData& graph, Advisor* advisor = nullptr);
+  std::shared_ptr<PlanData> plan(const Graph& graph, Advisor* advisor = nullptr);
   /// Plans a Standalone graph for autotuning. `first` is its first step, and any further steps are
   /// chosen by cost estimate from the engines that are not `banned`.
   std::shared_ptr<PlanData> trial(const GraphData& graph, const Choice& first,

@@ -34,8 +34,10 @@ struct Engines::Collector {
 
   void decline(const char* engine, const char* reason) noexcept {
     try {
-      refusals.push_back(cat(plugin.status.name, engine == nullptr ? "" : "/",
-                             text_or_empty(engine), ": ", text_or_empty(reason)));
+      std::string& line = refusals.emplace_back();
+      line.reserve(80);  // most engines decline, so this runs often
+      line.append(plugin.status.name).append(engine == nullptr ? "" : "/");
+      line.append(text_or_empty(engine)).append(": ").append(reason == nullptr ? "" : reason);
     } catch (...) {
       failure = std::current_exception();
     }

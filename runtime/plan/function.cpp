@@ -128,6 +128,7 @@ class PlanCache {
     CaptureScope scope(held_, graph, device_->info().alignment);
     const std::vector<Value> results = tracer_(arguments);
     for (std::size_t i = 0; i < results.size(); ++i) graph.output(cat("result", i), results[i]);
+    Access::data(graph)->is_final = true;
     const Plan plan = backend_.plan(graph, options_);
     entry.captured = std::move(scope.tensors);
     if (!device_->is_host()) entry.index_ranges = describe_index_ranges(*Access::data(plan));

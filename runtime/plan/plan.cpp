@@ -23,7 +23,9 @@ std::int64_t Plan::workspace_bytes() const { return data_->workspace_bytes; }
 
 const PlanOrigin& Plan::origin() const { return data_->origin; }
 Graph Plan::graph() const {
-  return Access::make<Graph>(std::make_shared<GraphData>(data_->source));
+  auto copy = std::make_shared<GraphData>(*data_->source);
+  copy->is_final = false;
+  return Access::make<Graph>(std::move(copy));
 }
 
 std::vector<StepInfo> Plan::steps() const {

@@ -51,7 +51,7 @@ struct DerivedInput {
 struct PlanData {
   std::shared_ptr<Device> device;
   std::shared_ptr<const BackendData> backend;
-  GraphData source;  ///< the original graph, before any passes
+  std::shared_ptr<const GraphData> source;  ///< the original graph, before any passes
   PlanOptions options;
   PlanOrigin origin;
   std::vector<std::pair<Region, Choice>> choices;  ///< for each distinct neighbourhood

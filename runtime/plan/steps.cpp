@@ -59,8 +59,8 @@ void add_step(PlanData& plan, WorkGraph& graph, PendingStep pending,
 }
 
 void finish_plan(PlanData& plan, WorkGraph& graph) {
-  for (const GraphPort& input : plan.source.inputs)
-    plan.overwritten.push_back(plan.source.overwritten.contains(input.value));
+  for (const GraphPort& input : plan.source->inputs)
+    plan.overwritten.push_back(plan.source->overwritten.contains(input.value));
   plan.read_unpacked.resize(graph.inputs.size());
   for (const Step& step : plan.steps) {
     for (const Operand& operand : step.operands) {

@@ -46,18 +46,19 @@ Graph decomposition_of(const Node& node, const std::vector<TensorSpec>& inputs) 
   return graph;
 }
 
-WorkGraph::WorkGraph(const GraphData& graph, std::int64_t preferred_alignment) {
+WorkGraph::WorkGraph(GraphData graph, std::int64_t preferred_alignment) {
   // Broadcasts and copies add to these.
   values.reserve(graph.values.size() * 3 / 2);
   nodes.reserve(graph.nodes.size() * 3 / 2);
   inputs.reserve(graph.inputs.size());
   // Input i is value i and storage i.
   std::vector<ValueId> ids(graph.values.size(), kNone);
-  for (const auto& [port, value] : graph.inputs) {
+  for (auto& [port, value] : graph.inputs) {
     const auto index = static_cast<int>(inputs.size());
-    const TensorSpec& spec = inputs.emplace_back(with_alignment(port, preferred_alignment)).spec;
+    const TensorSpec& spec =
+        inputs.emplace_back(with_alignment(std::move(port), preferred_alignment)).spec;
     storages.push_back({Storage::Kind::input, index, spec.alignment, spec.constant});
-    ids[value] = add_value({spec.dtype, spec.shape});
+    ids[value] = add_value(std::move(graph.values[value].type));
     values[index].place = {index, 0, spec.strides};
   }
   for (const int input : graph.never_packed) storages[input].constant = false;
@@ -101,11 +102,11 @@ ValueId WorkGraph::add_copy(ValueId source, int line) {
   return add_node("copy", source, values[source].type, {}, line);
 }
 
-void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int line) {
+void WorkGraph::append(GraphData& graph, std::vector<ValueId>& ids, int line) {
   const std::vector<bool> live = graph.live_nodes();
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     if (!live[id]) continue;
-    Node node = graph.nodes[id];
+    Node node = std::move(graph.nodes[id]);
     if (line != 0) node.line = line;
     for (ValueId& input : node.inputs) input = ids[input];
     if (node.op->kind == OpKind::overwrite) {
@@ -114,7 +115,7 @@ void WorkGraph::append(const GraphData& graph, std::vector<ValueId>& ids, int li
       continue;
     }
     for (ValueId& output : node.outputs) {
-      if (ids[output] == kNone) ids[output] = add_value(graph.values[output].type);
+      if (ids[output] == kNone) ids[output] = add_value(std::move(graph.values[output].type));
       output = ids[output];
     }
     if (node.op->kind == OpKind::literal) {
@@ -223,7 +224,7 @@ std::vector<NodeId> WorkGraph::decompose(NodeId id) {
   for (const ValueId input : node.inputs)
     specs.push_back({values[input].type.dtype, values[input].type.shape});
   const Graph graph = decomposition_of(node, specs);
-  const GraphData& data = *Access::data(graph);
+  GraphData& data = *Access::data(graph);
 
   std::vector<ValueId> ids(data.values.size(), kNone);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) ids[data.inputs[i].value] = node.inputs[i];

@@ -40,7 +40,7 @@ struct WorkNode : Node {
 /// Views, literals and overwrites have become memory placements, so engines see none of them.
 class WorkGraph {
  public:
-  WorkGraph(const GraphData& graph, std::int64_t preferred_alignment);
+  WorkGraph(GraphData graph, std::int64_t preferred_alignment);
 
   std::vector<WorkValue> values;
   std::vector<WorkNode> nodes;
@@ -69,7 +69,8 @@ class WorkGraph {
   NodeId add_node(Node node);
   ValueId add_node(std::string_view op, ValueId input, Type type, Attributes attributes, int line);
   /// `ids` maps the values of `graph` to ours. On entry, at least the inputs must be mapped.
-  void append(const GraphData& graph, std::vector<ValueId>& ids, int line);
+  /// The nodes and the types are moved out of `graph`.
+  void append(GraphData& graph, std::vector<ValueId>& ids, int line);
   void place_iota(ValueId value);
   void place_literal(ValueId value, const Node& node);
   ValueId route_to_destination(ValueId value, Placement destination, int line);

@@ -62,7 +62,7 @@ std::shared_ptr<PlanData> detail::make_plan(const std::shared_ptr<const BackendD
   Advisor* advisor = nullptr;
   if (options.tune && !options.deterministic) advisor = &tuner.emplace(planner);
   if (saved != nullptr) advisor = &saved_advisor.emplace(*saved, advisor);
-  std::shared_ptr<PlanData> plan = planner.plan(*Access::data(graph), advisor);
+  std::shared_ptr<PlanData> plan = planner.plan(graph, advisor);
   if (tuner) {
     plan->origin.cache = tuner->origin.cache;
     plan->origin.races = tuner->origin.races;

@@ -70,8 +70,8 @@ def test_a_sharded_model_is_read_through_its_index_with_names_in_backquotes(kbay
     Path("model").mkdir()
     shards = {"0.weight": "1.safetensors", "weights/b": "2.safetensors"}
     for name, shard in shards.items():
-        safetensors.numpy.save_file({name: np.float32([len(name)])}, f"simulator/{shard}")
-    index = Path("simulator/model.safetensors.index.json")
+        safetensors.numpy.save_file({name: np.float32([len(name)])}, f"model/{shard}")
+    index = Path("model/model.safetensors.index.json")
     index.write_text(json.dumps({"weight_map": shards | {"unused": "absent.safetensors"}}))
     assert kbay("run", "`0.weight` * `weights/b`", index).stdout == "out: f32[1] = [72]\n"
 

@@ -79,6 +79,8 @@ def test_the_sweep_covers_every_op_that_needs_a_kernel(kbay):
 
     swept = ops("--only", "sweep-", "--every", "155", "--rounds", "1")
     assert ops("--only=-dense", "--rounds", "0") - swept <= {
+        "barrier",
+        "flip",
         "overwrite",
         "reshape",
         "slice",

@@ -135,7 +135,7 @@ class Passes {
         "typedef {lane} Total;\n"
         "INLINE Total identity() {{ return {identity}; }}\n"
         "INLINE Total combine(Total a, Total b) {{ return {combine}; }}\n"
-        "INLINE void conclude(GLOBAL char* result, i64 at, Total total, bool last, u64 divisor) "
+        "INLINE void store_total(GLOBAL char* result, i64 at, Total total, bool last, u64 divisor) "
         "{{\n"
         "  if (last) store_bits(result + at * {size}, {size}, to_{type}(total{scaling}));\n"
         "  if (!last) ((GLOBAL Total*)result)[at] = total;\n"

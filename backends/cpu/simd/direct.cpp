@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "simd/each_vector.hpp"
+#include "simd/op_name.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
 namespace {
@@ -22,11 +23,11 @@ void direct(void* out, const void* first, const void* second, const void*, Index
 
 template <class From, class To, bool Streams>
 Map named(std::string_view op) {
-  if (op == "copy") return direct<From, To, Streams, void>;
+  if (is_named(op, "copy")) return direct<From, To, Streams, void>;
   if constexpr (std::is_same_v<From, To>) {
-    if (op == "add") return direct<From, To, Streams, std::plus<>>;
-    if (op == "sub") return direct<From, To, Streams, std::minus<>>;
-    if (op == "mul") return direct<From, To, Streams, std::multiplies<>>;
+    if (is_named(op, "add")) return direct<From, To, Streams, std::plus<>>;
+    if (is_named(op, "sub")) return direct<From, To, Streams, std::minus<>>;
+    if (is_named(op, "mul")) return direct<From, To, Streams, std::multiplies<>>;
   }
   return nullptr;
 }

@@ -1,9 +1,8 @@
 // The loops that apply one pointwise op to a buffer in the compute dtype.
-#include <cstring>
-
 #include "graph/ops/pointwise_table.hpp"
 #include "simd/each_vector.hpp"
 #include "simd/elementary.hpp"
+#include "simd/op_name.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
 namespace {
@@ -72,11 +71,6 @@ constexpr auto formula_for(Real, Integer) {
 #include "graph/ops/pointwise_table.inc"
 #undef KBAY_POINTWISE
 // NOLINTEND(misc-redundant-expression, readability-implicit-bool-conversion)
-
-// With ==, this object would export string_view::compare, built for its own instruction set.
-bool is_named(std::string_view op, const char* name) {
-  return op.size() == std::strlen(name) && std::memcmp(op.data(), name, op.size()) == 0;
-}
 
 template <class T, bool Streams>
 Map table_map(std::string_view op) {

@@ -43,7 +43,12 @@ RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options) {
   const auto is_skipped = [&](std::string_view name) {
     return std::ranges::count(options.skip_passes, name) > 0;
   };
-  RewrittenGraph result{std::make_shared<GraphData>(graph)};
+  // The tables of names are left out, as they are slow to copy and no pass needs them.
+  RewrittenGraph result{std::make_shared<GraphData>()};
+  result.graph->values = graph.values;
+  result.graph->nodes = graph.nodes;
+  result.graph->inputs = graph.inputs;
+  result.graph->outputs = graph.outputs;
   Rewriter rewriter(result, options.exact_specials);
   if (!options.fuse || is_skipped("all")) {
     // Graph text omits a reshape that changes nothing, and a saved plan has to load as it was made.

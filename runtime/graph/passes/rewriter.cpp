@@ -49,7 +49,9 @@ void Rewriter::add_uses(ValueId value, int count) {
 
 int Rewriter::sweep(const Rule& rule) {
   const std::vector<bool> live = graph.live_nodes();
-  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<Node>& old = previous_nodes_;
+  old.swap(graph.nodes);
+  graph.nodes.clear();
   graph.nodes.reserve(old.size() + old.size() / 4);
   uses_.assign(graph.values.size(), 0);
   for (std::size_t id = 0; id < old.size(); ++id) {

@@ -67,6 +67,7 @@ class Rewriter {
   void add_uses(ValueId value, int count);
 
   std::vector<int> uses_;
+  std::vector<Node> previous_nodes_;  // kept for its capacity
 };
 
 }  // namespace kbay::detail
