@@ -1,6 +1,7 @@
 // cpu/sort: argsort, which also implements sort and topk. Elements are mapped to unsigned keys with
 // the same order.
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <ops/sequence.hpp>
 

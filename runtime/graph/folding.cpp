@@ -49,7 +49,7 @@ std::optional<double> fold_reals(std::string_view op, double first, double secon
       std::cos, std::cosh, std::erf, std::exp, std::expm1, std::fabs, std::floor, std::fmod,
       std::log, std::log1p, std::pow, std::rint, std::sin, std::sinh, std::sqrt, std::tan,
       std::tanh, std::trunc, std::isfinite, std::isinf;
-  [[maybe_unused]] constexpr double none = 0;  // NOLINT(readability-identifier-naming)
+  [[maybe_unused]] static constexpr double none = 0;  // NOLINT(readability-identifier-naming)
 #define TYPED(function) function
 #define KBAY_POINTWISE(name, operands, rule, rounding, cost, domain, derivatives, parts, real, \
                        ...)                                                                    \

@@ -19,7 +19,10 @@ void scalar_map(void* out, const void* first, const void* second, const void* th
   const auto* c = static_cast<const T*>(third);
   auto* result = static_cast<Result*>(out);
 #pragma omp simd
-  for (Index i = 0; i < count; ++i) result[i] = static_cast<Result>(Formula()(a[i], b[i], c[i]));
+  for (Index i = 0; i < count; ++i) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 holds numbers
+    result[i] = static_cast<Result>(Formula()(a[i], b[i], c[i]));
+  }
 }
 
 /// A formula on vectors of f32.
