@@ -15,7 +15,7 @@ NEED := $(PYTHON) scripts/deps.py "$(DEPS)"
 CMAKE := "$(DEPS)/venv/bin/cmake"
 CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
-.PHONY: all configure demo model plugins test test-all test-models test-aarch64 test-asan test-tsan fuzz sanitized \
+.PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
   bench-networks bench-serving bench-sharding bench-tuning clean
 
@@ -48,7 +48,7 @@ test: all plugins
 test-all: all plugins
 	@$(NEED) test browser
 	@$(CTEST) --label-exclude sample
-	@$(MAKE) test-models test-aarch64 test-asan test-tsan fuzz
+	@$(MAKE) test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz
 
 model:
 	@$(NEED) fetch
@@ -59,6 +59,14 @@ test-models: configure
 	@$(MAKE) model MODEL="openai-community/gpt2 timm/resnet18.a1_in1k timm/resnet50.a1_in1k"
 	@$(NEED) models
 	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/models
+
+# The simulator's tests against CUDA 12, whichever toolkit the main build has found.
+test-cuda12:
+	@$(NEED) cuda12 test
+	@$(MAKE) configure BUILD=build-cuda12 CMAKE_FLAGS="-DCUDAToolkit_ROOT=$(DEPS)/cuda12 -DCUDNN_ROOT=$(DEPS)/cuda12 $(CMAKE_FLAGS)"
+	@$(CMAKE) --build build-cuda12 --target parity-tests cuda-tests cuda-count-tests cuda-compiler-tests cuda-simulator
+	@ctest --test-dir build-cuda12 --output-on-failure --parallel $$(nproc) --label-exclude slow \
+	  -R '^cuda.(simulator.(clear|parity|plugin)|counts|compiler)$$'
 
 # Needs aarch64-linux-gnu-g++ and qemu-aarch64.
 test-aarch64:

@@ -5,13 +5,13 @@ if(NOT KBAY_WITH_CUDA OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 
-find_package(CUDAToolkit 13 QUIET)
+find_package(CUDAToolkit 12.8 QUIET)
 get_filename_component(KBAY_CUDA_LIBRARY_DIR "${CUDA_cublasLt_LIBRARY}" DIRECTORY)
 find_path(KBAY_CUDNN_INCLUDE cudnn.h HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
 find_library(KBAY_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDNN_ROOT}/lib ${KBAY_CUDA_LIBRARY_DIR})
 find_path(KBAY_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h)
 find_path(KBAY_FMT_INCLUDE fmt/format.h)
-foreach(need "CUDAToolkit_FOUND;CUDA Toolkit 13" "KBAY_CUDNN_INCLUDE;cuDNN headers" "KBAY_CUDNN_LIBRARY;cuDNN"
+foreach(need "CUDAToolkit_FOUND;CUDA Toolkit 12.8 or later" "KBAY_CUDNN_INCLUDE;cuDNN headers" "KBAY_CUDNN_LIBRARY;cuDNN"
     "KBAY_CUDNN_FRONTEND_INCLUDE;cudnn-frontend" "KBAY_FMT_INCLUDE;fmt")
   list(POP_FRONT need variable)
   if(NOT ${variable})

@@ -11,8 +11,10 @@ if(rapidcheck_FOUND)
 endif()
 install(TARGETS sim_plugin DESTINATION tests/plugins/sim ${only_there})
 install(TARGETS bench-gpu DESTINATION bench ${only_there})
-install(FILES bench/gpu/gpu.py bench/gpu/gpu_networks.py bench/gpu/gpu_timing.py DESTINATION bench ${only_there})
+install(FILES bench/gpu/gpu.py bench/gpu/gpu_kernels.py bench/gpu/gpu_networks.py bench/gpu/gpu_timing.py DESTINATION bench ${only_there})
 install(PROGRAMS scripts/check_gpu.py DESTINATION . ${only_there})
+file(WRITE ${PROJECT_BINARY_DIR}/cuda-version "${CUDAToolkit_VERSION_MAJOR}\n")
+install(FILES scripts/gpu_stages.py ${PROJECT_BINARY_DIR}/cuda-version DESTINATION . ${only_there})
 
 add_custom_target(gpu-bundle
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${stage}

@@ -12,17 +12,17 @@ add_library(kbay SHARED
   graph/passes/algebra.cpp graph/passes/causal_mask.cpp graph/passes/fold_constants.cpp graph/passes/half_weights.cpp
   graph/passes/match_activations.cpp graph/passes/match_attention.cpp graph/passes/match_norms.cpp
   graph/passes/match_softmax.cpp graph/passes/merge_duplicates.cpp graph/passes/passes.cpp graph/passes/rewriter.cpp
-  graph/passes/share_tables.cpp graph/passes/sink_views.cpp
+  graph/passes/keep_attention_statistics.cpp graph/passes/share_tables.cpp graph/passes/sink_views.cpp
   host/cache.cpp host/host.cpp host/log.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/absent.cpp loader/backend.cpp loader/device.cpp loader/errata.cpp loader/plugin.cpp loader/runtime.cpp
   loader/job.cpp loader/ranks.cpp
   tensor/dlpack.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
-  plan/bindings.cpp plan/pending_step.cpp plan/captures.cpp plan/choice.cpp plan/engines.cpp plan/derived.cpp plan/execution.cpp plan/faults.cpp plan/filter.cpp
+  plan/bindings.cpp plan/pending_step.cpp plan/batching.cpp plan/captures.cpp plan/choice.cpp plan/engines.cpp plan/derived.cpp plan/execution.cpp plan/faults.cpp plan/filter.cpp
   plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
   plan/packing.cpp plan/region.cpp plan/replay.cpp plan/standalone.cpp plan/steps.cpp plan/traversal.cpp plan/work_graph.cpp
   check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/step_checker.cpp check/sample.cpp
   check/declines.cpp check/guarded_tensor.cpp check/reference_op.cpp check/stepper.cpp
-  explore/drawing.cpp explore/engine_report.cpp explore/variants.cpp
+  explore/drawing.cpp explore/engine_report.cpp explore/inspection.cpp explore/variants.cpp
   tune/subgraph.cpp tune/entry.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
   tune/validation.cpp tune/timing.cpp tune/stored.cpp tune/scratch_tensors.cpp tune/tuner.cpp
   io/elements.cpp io/io.cpp io/npy.cpp io/safetensors.cpp

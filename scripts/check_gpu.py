@@ -11,33 +11,22 @@ import importlib.util
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
 import time
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from gpu_stages import Stage, run
+
 ROOT = Path(__file__).resolve().parent
-LIBRARIES = (
-    "libcudart.so.13",
-    "libcublasLt.so.13",
-    "libnvrtc.so.13",
-    "libcudnn.so.9",
-    "libnccl.so.2",
-)
 TOTAL_SECONDS = 460
-KEPT_CHARACTERS = 30_000  # kept from each end of a stage's output
 
 
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    command: list[str]
-    seconds: int  # time budget, plus whatever earlier stages left unused
-    variables: dict[str, str] = field(default_factory=dict)
-    lacks: str = ""
+def library_names() -> list[str]:
+    cuda = (ROOT / "cuda-version").read_text("ascii").strip()
+    toolkit = [f"lib{name}.so.{cuda}" for name in ("cudart", "cublasLt", "nvrtc")]
+    return [*toolkit, "libcudnn.so.9", "libnccl.so.2"]
 
 
 def toolkits() -> list[Path]:
@@ -53,7 +42,9 @@ def find_libraries() -> dict[str, Path | None]:
     folders += [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     folders += [root / name for root in toolkits() for name in ("lib64", "lib")]
     folders += [*sorted(Path("/usr/lib").glob("*-linux-gnu")), Path("/usr/lib64")]
-    return {name: next((f for f in folders if (f / name).exists()), None) for name in LIBRARIES}
+    return {
+        name: next((f for f in folders if (f / name).exists()), None) for name in library_names()
+    }
 
 
 def count_gpus() -> int:
@@ -66,10 +57,18 @@ def count_gpus() -> int:
 
 
 def stages(options: argparse.Namespace) -> list[Stage]:
+    """The budgets of the default stages add up to TOTAL_SECONDS."""
     parity = [str(ROOT / "tests/parity-tests"), "--duration"]
     plugin = [str(ROOT / "tests/cuda-tests"), "--duration"]
     path = os.pathsep.join([os.environ.get("PATH", ""), *(str(t / "bin") for t in toolkits())])
     sanitizer = shutil.which("compute-sanitizer", path=path)
+    no_torch = "" if importlib.util.find_spec("torch") else f"{sys.executable} has no PyTorch"
+    no_driver = "" if shutil.which("nvidia-smi") else "nvidia-smi is not installed"
+    not_cuda = "" if options.backend == "cuda" else "it is for cuda alone"
+    gpus = count_gpus()
+    ranks = [str(ROOT / "tests/launch.sh"), str(gpus), str(ROOT / "tests/ranks-tests")]
+    no_gpu = not_cuda or ("" if gpus else "there is no GPU")
+    tests = partial(Stage, patience=options.patience)
 
     def sanitized(tool: str, every: int, *flags: str) -> Stage:
         command = [str(sanitizer), "--tool", tool, "--error-exitcode", "1", "--print-limit", "20"]
@@ -78,75 +77,37 @@ def stages(options: argparse.Namespace) -> list[Stage]:
             "KBAY_TEST_EVERY": str(1 if options.cases else every),
         }
         lacks = "" if sanitizer else "compute-sanitizer is not installed"
-        return Stage(
-            tool, [*command, *flags, *parity, "--test-case=every case*"], 40, variables, lacks
-        )
+        command += [*flags, *parity, "--test-case=every case*"]
+        return tests(tool, command, 20, variables, lacks)
 
-    bench = [sys.executable, str(ROOT / "bench/gpu.py"), "--backend", options.backend]
-    no_torch = "" if importlib.util.find_spec("torch") else f"{sys.executable} has no PyTorch"
-    no_driver = "" if shutil.which("nvidia-smi") else "nvidia-smi is not installed"
-    not_cuda = "" if options.backend == "cuda" else "it is for cuda alone"
-    gpus = count_gpus()
-    ranks = [str(ROOT / "tests/launch.sh"), str(gpus), str(ROOT / "tests/ranks-tests")]
-    no_gpu = not_cuda or ("" if gpus else "there is no GPU")
+    def sweep(name: str, only: str, seconds: int) -> Stage:
+        command = [str(ROOT / "bin/kbay"), "conform", options.backend, "--only", only]
+        command += ["--seconds", str(seconds), "--timeout", str(options.patience)]
+        return Stage(name, command, seconds + 5, grace=int(2 * options.patience) + 20)
+
+    def bench(name: str, seconds: int, rows: str, *flags: str) -> Stage:
+        command = [sys.executable, str(ROOT / "bench/gpu.py"), "--backend", options.backend]
+        command += ["--only", options.rows or rows, *flags]
+        # torch.compile is silent for long.
+        return Stage(name, command, seconds, lacks=no_torch, patience=4 * options.patience)
+
     return [
-        Stage("host", ["nvidia-smi"], 10, lacks=no_driver),
-        Stage("backends", [str(ROOT / "bin/kbay"), "backends"], 20),
-        Stage("parity", [*parity, "--test-case-exclude=*oneDNN*"], 90, {"KBAY_TEST_GRAPHS": "50"}),
-        Stage("plugin", plugin, 85, lacks=not_cuda),
-        Stage(
-            "sweep",
-            [
-                str(ROOT / "bin/kbay"),
-                "conform",
-                options.backend,
-                "--only",
-                "sweep-",
-                "--seconds",
-                "400",
-            ],
-            0,
-        ),
-        Stage("nccl", [*ranks, "--duration", "--test-suite-exclude=host"], 35, lacks=no_gpu),
-        Stage("large", [*parity, "--no-skip", "--test-case=over 2^31*"], 20),
+        Stage("host", ["nvidia-smi"], 5, lacks=no_driver),
+        Stage("backends", [str(ROOT / "bin/kbay"), "backends"], 15),
+        tests("engines", [*plugin, "--test-case=each CUDA engine*"], 40, lacks=not_cuda),
+        tests("parity", [*parity, "--test-case-exclude=*oneDNN*"], 70, {"KBAY_TEST_GRAPHS": "50"}),
+        tests("plugin", [*plugin, "--test-case-exclude=each CUDA engine*"], 50, lacks=not_cuda),
+        *(sweep(op, f"sweep-{op}", 10) for op in ("matmul", "conv2d", "attention")),
+        sweep("sweep", "sweep-", 380),
+        Stage("nccl", [*ranks, "--duration", "--test-suite-exclude=host"], 20, lacks=no_gpu),
+        tests("large", [*parity, "--no-skip", "--test-case=over 2^31*"], 15),
         # Freeing GPU resources at exit causes API errors, which the plugin expects.
-        sanitized("memcheck", 17, "--report-api-errors", "no", "--padding", "256"),
-        sanitized("racecheck", 37, "--kernel-name", "kns=kbay_"),
-        Stage("bench", [*bench, "--only", options.rows], 120, lacks=no_torch),
-        Stage("networks", [*bench, "--networks", "--only", options.rows], 0, lacks=no_torch),
+        sanitized("memcheck", 37, "--report-api-errors", "no", "--padding", "256"),
+        sanitized("racecheck", 73, "--kernel-name", "kns=kbay_"),
+        bench("bench", 90, ""),
+        bench("gpt2", 70, "forward", "--networks"),
+        bench("networks", 0, "", "--networks"),
     ]
-
-
-def run(stage: Stage, variables: dict[str, str], seconds: float) -> tuple[str, str]:
-    """Runs a stage, and returns its verdict and its output."""
-    if stage.lacks:
-        return f"skipped: {stage.lacks}", ""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        try:
-            process = subprocess.Popen(
-                stage.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                env=variables | stage.variables,
-                start_new_session=True,
-            )
-        except OSError as error:
-            return f"failed: {error}", ""
-        try:
-            verdict = (
-                "passed" if process.wait(seconds) == 0 else f"failed: status {process.returncode}"
-            )
-        except subprocess.TimeoutExpired:
-            verdict = "failed: out of time"
-        finally:
-            if process.returncode is None:
-                os.killpg(process.pid, signal.SIGKILL)
-        log.seek(0)
-        output = log.read()
-    if len(output) > 2 * KEPT_CHARACTERS:
-        output = f"{output[:KEPT_CHARACTERS]}\n[...]\n{output[-KEPT_CHARACTERS:]}"
-    return verdict, output
 
 
 def write_report(path: Path, summary: list[str], details: list[str]) -> None:
@@ -168,6 +129,8 @@ def main() -> int:
     parser.add_argument("--cases", default="", help="only parity cases whose graph holds this text")
     parser.add_argument("--rows", default="", help="a regular expression that picks benchmarks")
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="for the whole run")
+    parser.add_argument("--patience", type=float, default=20, help="seconds until a case has hung")
     parser.add_argument("--report", type=Path, default=Path("kbay-gpu-report.md"))
     options = parser.parse_args()
     known = stages(options)
@@ -193,12 +156,13 @@ def main() -> int:
     write_report(options.report, summary, details)
     print(*summary, sep="\n", flush=True)
 
-    deadline = time.monotonic() + TOTAL_SECONDS
+    deadline = time.monotonic() + options.seconds
+    share = min(1, options.seconds / max(1, sum(stage.seconds for stage in chosen)))
     failed = False
     for index, stage in enumerate(chosen):
         start = time.monotonic()
-        reserved = sum(later.seconds for later in chosen[index + 1 :])
-        verdict, output = run(stage, variables, deadline - reserved - start)
+        reserved = share * sum(later.seconds for later in chosen[index + 1 :] if not later.lacks)
+        verdict, output = run(stage, variables, deadline - max(0, reserved - stage.grace))
         failed |= verdict.startswith("failed")
         summary.append(f"- {stage.name}: {verdict} ({time.monotonic() - start:.0f} s)")
         if output:

@@ -1,6 +1,6 @@
 add_subdirectory(plugins)
 
-add_library(kbay_test_support OBJECT support/main.cpp support/support.cpp)
+add_library(kbay_test_support OBJECT support/journal.cpp support/main.cpp support/support.cpp)
 kbay_configure(kbay_test_support)
 target_include_directories(kbay_test_support PUBLIC .)
 target_link_libraries(kbay_test_support PUBLIC kbay_trials doctest::doctest Threads::Threads ${CMAKE_DL_LIBS})

@@ -7,12 +7,12 @@ target_include_directories(kbay_cuda_compiler SYSTEM PRIVATE ${KBAY_XXHASH_INCLU
 target_link_libraries(kbay_cuda_compiler PUBLIC kbay_codegen CUDA::nvrtc)
 
 kbay_add_shipped_plugin(kbay-cuda
-  device.cpp function.cpp gpu.cpp inspect.cpp plugin.cpp ranges.cpp replay.cpp transfer.cpp unscale_engine.cpp
+  batching.cpp device.cpp function.cpp gpu.cpp inspect.cpp plugin.cpp ranges.cpp replay.cpp transfer.cpp unscale_engine.cpp
   cublaslt/engine.cpp cublaslt/kernel.cpp cublaslt/lowering.cpp
-  cudnn/attention.cpp cudnn/attention_gradient.cpp cudnn/heads.cpp
+  cudnn/attention.cpp cudnn/heads.cpp cudnn/masking.cpp cudnn/norm.cpp
   cudnn/convolution.cpp cudnn/engine.cpp cudnn/frontend.cpp cudnn/fusion.cpp cudnn/matmul.cpp)
 kbay_precompile(kbay-cuda)
-kbay_embed_texts(kbay-cuda  kbay::cuda kernels/attention.inc kernels/unscale.inc)
+kbay_embed_texts(kbay-cuda  kbay::cuda kernels/attention_guard.inc kernels/batch.inc kernels/unscale.inc)
 target_compile_definitions(kbay-cuda PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 # The time is spent on the GPU, and more optimization would double the build time.
 target_compile_options(kbay-cuda PRIVATE -O1)

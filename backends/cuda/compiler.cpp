@@ -25,21 +25,33 @@ struct Job {
   std::vector<const char*> headers{texts::ptx, texts::dialect, codegen::common_text()};
   std::string text;
   std::vector<std::string> options;
+  std::string version;
 
   Job(const std::string& body, const std::string& architecture)
       : text("#include \"dialect.cuh\"\n#include \"common.inc\"\n" + body),
-        options{"--gpu-architecture=" + architecture, "--std=c++17", "--no-cache",
-                "--ptxas-options=-v"} {}
-
-  [[nodiscard]] std::string identity() const {
+        options{"--gpu-architecture=" + architecture, "--std=c++17", "--ptxas-options=-v"} {
     int major = 0;
     int minor = 0;
     check(nvrtcVersion(&major, &minor));
-    return fmt::format("{}.{} {}\n{}{}", major, minor, options, fmt::join(headers, ""), text);
+    // Since 12.9, NVRTC would otherwise initialize the driver for a cache of its own.
+    if (std::pair(major, minor) >= std::pair(12, 9)) options.emplace_back("--no-cache");
+    version = fmt::format("{}.{}", major, minor);
+  }
+
+  [[nodiscard]] std::string identity() const {
+    return fmt::format("{} {}\n{}{}", version, options, fmt::join(headers, ""), text);
   }
 };
 
 }  // namespace
+
+std::vector<int> supported_architectures() {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> versions(count);
+  check(nvrtcGetSupportedArchs(versions.data()));
+  return versions;
+}
 
 Compiled compile(const std::string& text, const std::string& architecture, bool with_ptx) {
   const Job job(text, architecture);

@@ -20,4 +20,7 @@ Compiled compile(const std::string& text, const std::string& architecture, bool 
 std::string cached_cubin(const codegen::Source& source, const std::string& architecture,
                          const kbay_host& host);
 
+/// The SM versions that NVRTC compiles for, such as 90, in ascending order.
+std::vector<int> supported_architectures();
+
 }  // namespace kbay::cuda

@@ -2,9 +2,11 @@
 #include "device.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <kbay/sdk/graph.hpp>
 
+#include "compiler.hpp"
 #include "cudnn/frontend.hpp"
 #include "transfer.hpp"
 
@@ -19,11 +21,31 @@ int attribute(cudaDeviceAttr which, int gpu) {
   return value;
 }
 
+void require_supported(const cudaDeviceProp& properties) {
+  constexpr int kOldestGpu = 75;
+  constexpr int kOldestDriver = 12010;  // for kernels with over 4 KiB of parameters
+  const auto refuse = [](const std::string& reason) {
+    throw sdk::Failure(KBAY_UNAVAILABLE, reason);
+  };
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+  if (driver < kOldestDriver)
+    refuse(fmt::format("the NVIDIA driver is for CUDA {}.{}, and 12.1 or later is needed",
+                       driver / 1000, driver % 1000 / 10));
+  const int version = 10 * properties.major + properties.minor;
+  if (version < kOldestGpu)
+    refuse(fmt::format("this GPU is sm_{}, and sm_{} or later is needed", version, kOldestGpu));
+  if (const std::vector<int> known = supported_architectures();
+      std::ranges::count(known, version) == 0)
+    refuse(fmt::format("this GPU is sm_{}, and the installed NVRTC compiles only for sm_{}",
+                       version, fmt::join(known, ", sm_")));
+  if (properties.memoryPoolsSupported == 0) refuse("this GPU has no stream-ordered memory pools");
+}
+
 void describe(int gpu, kbay_device_info& info) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
-  if (properties.memoryPoolsSupported == 0)
-    throw sdk::Failure(KBAY_UNAVAILABLE, "this GPU has no stream-ordered memory pools");
+  require_supported(properties);
   info.flags = KBAY_DEVICE_POINTERS;
   info.dlpack_type = 2;  // kDLCUDA
   info.alignment = 16;

@@ -58,23 +58,32 @@ void Function::launch(std::int64_t blocks, void** parameters, kbay_stream stream
         "cudaLaunchKernel");
 }
 
-LoadedProgram::LoadedProgram(codegen::Program program, const kbay_target& target)
+LoadedProgram::LoadedProgram(BatchedProgram program, const kbay_target& target)
     : program_(std::move(program)) {
-  for (codegen::Launch& launch : program_.launches)
-    functions_.emplace_back(std::exchange(launch.source, {}), target);
+  for (Batch& batch : program_.batches) {
+    functions_.emplace_back(batch.source(), target);
+    batch.members[0].source = {};
+  }
 }
 
 void LoadedProgram::run(const kbay_run& run) const {
   constexpr std::size_t kMostBuffers = codegen::Chain::kMaxOperands + 1;
   for (std::size_t index = 0; index < functions_.size(); ++index) {
-    const codegen::Launch& launch = program_.launches[index];
+    const Batch& batch = program_.batches[index];
+    if (batch.capacity > 0) {
+      alignas(16) std::byte parameter[kMostParameterBytes];
+      void* parameters[] = {parameter};
+      functions_[index].launch(batch.write_parameter(run, parameter), parameters, run.stream);
+      continue;
+    }
+    const codegen::Launch& launch = batch.members[0];
+    if (is_idle(launch, run)) continue;
     char* addresses[kMostBuffers] = {};
     void* parameters[kMostBuffers + 1] = {const_cast<std::byte*>(launch.arguments.data())};
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       addresses[i] = sdk::address(launch.buffers[i].in(run));
       parameters[i + 1] = static_cast<void*>(&addresses[i]);
     }
-    if (launch.is_idle_in_place && addresses[0] == addresses[1]) continue;
     functions_[index].launch(launch.blocks, parameters, run.stream);
   }
 }

@@ -1,9 +1,9 @@
 // Generated kernels, loaded on a GPU.
 #pragma once
 
-#include <codegen/program.hpp>
 #include <kbay/sdk/engine.hpp>
 
+#include "batching.hpp"
 #include "status.hpp"
 
 namespace kbay::cuda {
@@ -21,13 +21,15 @@ class Function {
 
 class LoadedProgram : public sdk::Kernel {
  public:
-  LoadedProgram(codegen::Program program, const kbay_target& target);
+  LoadedProgram(BatchedProgram program, const kbay_target& target);
+  LoadedProgram(const codegen::Program& program, const kbay_target& target)
+      : LoadedProgram(batched({program}), target) {}
 
   void run(const kbay_run& run) const override;
   [[nodiscard]] std::int64_t workspace_bytes() const override { return program_.workspace_bytes; }
 
  private:
-  codegen::Program program_;
+  BatchedProgram program_;
   std::vector<Function> functions_;
 };
 

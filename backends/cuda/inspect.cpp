@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <codegen/listing.hpp>
 #include <map>
 
@@ -24,9 +23,13 @@ struct GpuSpec {
 };
 
 // Published figures. They only steer heuristics and rank offers.
-constexpr GpuSpec kTypical[] = {{"A100", 80, 108, 1410, 1593, 163, 40, 312e12, 2.0e12},
+constexpr GpuSpec kTypical[] = {{"T4", 75, 40, 1590, 5001, 64, 4, 65e12, 0.32e12},
+                                {"A100", 80, 108, 1410, 1593, 163, 40, 312e12, 2.0e12},
+                                {"A10", 86, 72, 1695, 6251, 99, 6, 125e12, 0.6e12},
+                                {"L40S", 89, 142, 2520, 9001, 99, 96, 362e12, 0.864e12},
                                 {"H100", 90, 132, 1980, 2619, 227, 50, 989e12, 3.35e12},
-                                {"B200", 100, 148, 1965, 3996, 227, 126, 2250e12, 7.7e12}};
+                                {"B200", 100, 148, 1965, 3996, 227, 126, 2250e12, 7.7e12},
+                                {"RTX 5090", 120, 170, 2407, 14001, 99, 96, 209e12, 1.79e12}};
 
 /// Device properties in the JSON format of cudnn::describe_device.
 std::string details_of(const GpuSpec& gpu) {
@@ -56,16 +59,24 @@ void list_kernel(const codegen::Source& source, const kbay_step& step,
   listings.add("cubin", compiled.cubin);
 }
 
-void list_program(const codegen::Program& program, const kbay_step& step,
+void list_program(const BatchedProgram& program, const kbay_step& step,
                   const sdk::Listings& listings) {
-  for (const codegen::Source& source : codegen::launched_sources(program))
+  codegen::Program launched;
+  for (const Batch& batch : program.batches) {
+    codegen::Launch& launch = launched.launches.emplace_back(codegen::Launch{batch.source()});
+    for (const codegen::Launch& member : batch.members) launch.blocks += member.blocks;
+  }
+  for (const codegen::Source& source : codegen::launched_sources(launched))
     list_kernel(source, step, listings);
-  listings.add("config", codegen::launches_as_text(program));
+  listings.add("config", codegen::launches_as_text(launched));
 }
 
 void describe_typical_gpu(std::string_view architecture, kbay_device_info& info) {
-  static const auto* const details =
-      new std::array{details_of(kTypical[0]), details_of(kTypical[1]), details_of(kTypical[2])};
+  static const auto* const details = [] {
+    auto* const all = new std::vector<std::string>;
+    for (const GpuSpec& gpu : kTypical) all->push_back(details_of(gpu));
+    return all;
+  }();
   for (const GpuSpec& gpu : kTypical) {
     if (architecture != fmt::format("sm_{}", gpu.version)) continue;
     info.flags = KBAY_DEVICE_POINTERS;
@@ -79,7 +90,8 @@ void describe_typical_gpu(std::string_view architecture, kbay_device_info& info)
     info.details = (*details)[&gpu - kTypical].c_str();
     return;
   }
-  throw sdk::Failure(KBAY_UNSUPPORTED, "cuda knows sm_80, sm_90 and sm_100");
+  throw sdk::Failure(KBAY_UNSUPPORTED,
+                     "cuda knows sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 and sm_120");
 }
 
 }  // namespace kbay::cuda

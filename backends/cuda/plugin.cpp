@@ -15,34 +15,50 @@
 namespace kbay::cuda {
 namespace {
 
-template <codegen::Program (*Lower)(const sdk::Graph&)>
+/// `Lower` takes a graph, and perhaps the knobs. `Batches` is for an engine with KBAY_NOTE_BATCHES.
+template <auto Lower, bool Batches>
+BatchedProgram lowered(const kbay_step& step) {
+  const auto lower = [knobs = sdk::read_knobs(step.knobs)](const sdk::Graph& graph) {
+    if constexpr (std::is_invocable_v<decltype(Lower), sdk::Graph, sdk::Knobs>) {
+      return Lower(graph, knobs);
+    } else {
+      return Lower(graph);
+    }
+  };
+  const sdk::Graph graph(*step.graph);
+  return batched(Batches ? lower_each(graph, lower) : std::vector{lower(graph)});
+}
+
+template <auto Lower, bool Batches = false>
 constexpr sdk::Engine generated(const char* name, void (*propose)(const sdk::Proposal&)) {
   return {name, propose,
           [](const kbay_step& step) -> std::unique_ptr<sdk::Kernel> {
-            return std::make_unique<LoadedProgram>(Lower(sdk::Graph(*step.graph)), *step.target);
+            return std::make_unique<LoadedProgram>(lowered<Lower, Batches>(step), *step.target);
           },
           [](const kbay_step& step, const sdk::Listings& listings) {
-            list_program(Lower(sdk::Graph(*step.graph)), step, listings);
+            list_program(lowered<Lower, Batches>(step), step, listings);
+          },
+          [](const kbay_step& step, const kbay_buffer* places) {
+            return lowered<Lower, Batches>(step).count_launches(places);
           }};
 }
 
-constexpr sdk::Engine kPointwise =
-    generated<codegen::lower_pointwise>("pointwise", codegen::propose_pointwise);
-constexpr sdk::Engine kAssemble =
-    generated<codegen::lower_assemble>("assemble", codegen::propose_assemble);
-constexpr sdk::Engine kTiledMatmul =
-    generated<codegen::lower_matmul>("tiled_matmul", codegen::propose_matmul);
-constexpr sdk::Engine kRows = generated<codegen::lower_rows>("rows", codegen::propose_rows);
-constexpr sdk::Engine kIndex = generated<codegen::lower_index>("index", codegen::propose_index);
-constexpr sdk::Engine kPool = generated<codegen::lower_pool>("pool", codegen::propose_pool);
+using namespace codegen;
+constexpr sdk::Engine kPointwise = generated<lower_pointwise, true>("pointwise", propose_pointwise);
+constexpr sdk::Engine kAssemble = generated<lower_assemble>("assemble", propose_assemble);
+constexpr sdk::Engine kTiledMatmul = generated<lower_matmul>("tiled_matmul", propose_matmul);
+constexpr sdk::Engine kRows = generated<lower_rows>("rows", propose_rows);
+constexpr sdk::Engine kAttention = generated<lower_attention>("attention", propose_attention);
+constexpr sdk::Engine kIndex = generated<lower_index, true>("index", propose_index);
+constexpr sdk::Engine kPool = generated<lower_pool>("pool", propose_pool);
 constexpr sdk::Engine kThinMatmul =
-    generated<codegen::lower_thin_matmul>("thin_matmul", codegen::propose_thin_matmul);
-constexpr sdk::Engine kScan = generated<codegen::lower_scan>("scan", codegen::propose_scan);
-constexpr sdk::Engine kSort = generated<codegen::lower_sort>("sort", codegen::propose_sort);
+    generated<lower_thin_matmul>("thin_matmul", propose_thin_matmul);
+constexpr sdk::Engine kScan = generated<lower_scan>("scan", propose_scan);
+constexpr sdk::Engine kSort = generated<lower_sort>("sort", propose_sort);
 
-constexpr const sdk::Engine* kEngines[] = {&kCublasLt, &kCudnn,      &kTiledMatmul, &kPointwise,
-                                           &kAssemble, &kUnscale,    &kRows,        &kIndex,
-                                           &kPool,     &kThinMatmul, &kScan,        &kSort};
+constexpr const sdk::Engine* kEngines[] = {
+    &kCublasLt,  &kCudnn, &kTiledMatmul, &kPointwise,  &kAssemble, &kUnscale, &kRows,
+    &kAttention, &kIndex, &kPool,        &kThinMatmul, &kScan,     &kSort};
 
 const void* extension(const char* name) {
   if (std::string_view(name) == KBAY_DEVICE_EXTENSION) return &kDeviceApi;

@@ -48,7 +48,7 @@ class Unscale : public sdk::Kernel {
 
   void run(const kbay_run& run) const override {
     raise_flag_.run(run);
-    for (const Batch& batch : batches_) {
+    for (const Group& batch : batches_) {
       Arguments arguments{
           sdk::address(run.buffers[scale_]), sdk::address(run.buffers[finite_]), 0, {}};
       for (const Member& member : batch.members) {
@@ -68,7 +68,7 @@ class Unscale : public sdk::Kernel {
     Index count;
     Index first_block;
   };
-  struct Batch {
+  struct Group {
     kbay_dtype dtype;
     Function function;
     std::vector<Member> members{};
@@ -78,12 +78,12 @@ class Unscale : public sdk::Kernel {
   Unscale(const sdk::Graph& graph, const kbay_target& target)
       : scale_(sdk::inputs(graph.node(0)).back()),
         finite_(sdk::outputs(graph.node(0)).back()),
-        raise_flag_({{codegen::lower_fill(graph, finite_, 1)}}, target) {
+        raise_flag_(codegen::Program{{codegen::lower_fill(graph, finite_, 1)}}, target) {
     const kbay_node& node = graph.node(0);
     for (int i = 0; i + 1 < node.input_count; ++i) {
       const kbay_dtype dtype = graph.input(0, i).dtype;
       const Index count = sdk::element_count(graph.input(0, i));
-      Batch& batch = batch_with_room(dtype, target);
+      Group& batch = batch_with_room(dtype, target);
       if (count == 0) continue;
       batch.members.push_back({node.inputs[i], node.outputs[i], count, batch.blocks});
       batch.blocks +=
@@ -91,17 +91,17 @@ class Unscale : public sdk::Kernel {
     }
   }
 
-  Batch& batch_with_room(kbay_dtype dtype, const kbay_target& target) {
-    for (Batch& batch : batches_) {
+  Group& batch_with_room(kbay_dtype dtype, const kbay_target& target) {
+    for (Group& batch : batches_) {
       if (batch.dtype == dtype && batch.members.size() < kMostGradients) return batch;
     }
-    return batches_.emplace_back(Batch{dtype, Function(source_for(dtype), target)});
+    return batches_.emplace_back(Group{dtype, Function(source_for(dtype), target)});
   }
 
   int scale_;
   int finite_;
   LoadedProgram raise_flag_;
-  std::vector<Batch> batches_;
+  std::vector<Group> batches_;
 };
 
 void propose(const sdk::Proposal& proposal) {
@@ -115,8 +115,19 @@ void inspect(const kbay_step& step, const sdk::Listings& listings) {
   for (const kbay_dtype dtype : types) list_kernel(source_for(dtype), step, listings);
 }
 
+std::int64_t count_launches(const kbay_step& step, const kbay_buffer*) {
+  const sdk::Graph graph(*step.graph);
+  std::map<kbay_dtype, Index> gradients;
+  for (int i = 0; i + 1 < graph.node(0).input_count; ++i)
+    gradients[graph.input(0, i).dtype] += sdk::element_count(graph.input(0, i)) > 0 ? 1 : 0;
+  std::int64_t launches = 1;  // raises the flag
+  for (const auto& [dtype, count] : gradients)
+    launches += codegen::divide_up(count, kMostGradients);
+  return launches;
+}
+
 }  // namespace
 
-const sdk::Engine kUnscale{"unscale", propose, sdk::build<Unscale>, inspect};
+const sdk::Engine kUnscale{"unscale", propose, sdk::build<Unscale>, inspect, count_launches};
 
 }  // namespace kbay::cuda

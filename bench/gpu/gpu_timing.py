@@ -15,7 +15,7 @@ import torch
 
 Call = Callable[[], object]
 Times = dict[str, list[float]]
-NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int64: "i64"}
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 TURN_SECONDS = 0.02
 

@@ -17,7 +17,7 @@ class Builder {
   Graph build() {
     const Value ids = graph_.input("ids", {DType::i64, {pass_.batch, pass_.tokens}});
     positions_ = graph_.input("positions", {DType::i64, {pass_.tokens}});
-    length_ = max(positions_) + 1;
+    length_ = slice(positions_, 0, -1) + 1;
     const Value words = weight("wte.weight", {config_.vocabulary, config_.width}, precision_);
     const Value places = weight("wpe.weight", {config_.positions, config_.width}, DType::f32);
 

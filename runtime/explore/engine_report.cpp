@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/access.hpp"
+#include "explore/inspection.hpp"
 #include "tune/subgraph.hpp"
 
 namespace kbay::detail {
@@ -46,38 +47,6 @@ Report cost_of(const Region& region) {
   return {{"flops", flops},
           {"bytes", region.moved_bytes()},
           {"dtype", to_string(region.tensors[0].spec.dtype)}};
-}
-
-using Listings = std::vector<std::pair<std::string, std::string>>;
-
-Listings listings_of(const Step& step, const BackendData& backend) {
-  Listings listings;
-  const kbay_listings sink{
-      sizeof sink, &listings,
-      [](void* held, const char* language, const char* bytes, std::int64_t count) noexcept {
-        static_cast<Listings*>(held)->emplace_back(text_or_empty(language),
-                                                   std::string(bytes, count));
-      }};
-  const kbay_target target{sizeof target,
-                           step.info.tf32 ? unsigned{KBAY_POLICY_ALLOW_TF32} : 0U,
-                           backend.device->host().table(),
-                           &backend.device->info(),
-                           INT64_MAX,
-                           nullptr};
-  const AbiGraph graph(step.region.nodes, step.region.abi_tensors());
-  for (const Plugin& plugin : backend.plugins) {
-    if (!plugin.inspect_api || !step.info.engine.starts_with(plugin.status.name + "/")) continue;
-    const kbay_step request{sizeof request,
-                            &target,
-                            step.info.engine.c_str() + plugin.status.name.size() + 1,
-                            step.info.knobs.c_str(),
-                            graph.get(),
-                            nullptr,
-                            nullptr};
-    PluginError error;
-    error.check(plugin.inspect_api->inspect(&request, &sink, error.get()), step.info.engine);
-  }
-  return listings;
 }
 
 /// Returns the plan's relative error, or nullopt if the reference would take too long. Throws if
@@ -178,7 +147,11 @@ const Plan& EngineReport::plan() const { return data_->plan; }
 
 Report EngineReport::outline() const {
   const PlanData& plan = *Access::data(data_->plan);
+  const PlanEstimate estimate = estimate_of(data_->plan);
   Report report{{"workspace_bytes", plan.workspace_bytes},
+                {"launches", estimate.launches},
+                {"estimated_bytes", estimate.bytes},
+                {"estimated_least_us", estimate.least_seconds * 1e6},
                 {"passes", plan.origin.rewrites},
                 {"steps", steps_of(plan)},
                 {"nodes", drawing_of(data_->plan)},

@@ -196,6 +196,8 @@ struct OpDef {
   bool is_collective = false;
   /// Engines usually fuse the pointwise ops that follow it.
   bool takes_epilogue = false;
+  /// Its engines take any strides for the outer axes, so a concat of its results needs no copy.
+  bool writes_into_concat = false;
   const kbay_op* definition = nullptr;  ///< set for a custom op
 
   /// Whether an engine runs it.

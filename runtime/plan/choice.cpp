@@ -3,6 +3,7 @@
 
 #include "base/access.hpp"
 #include "base/layout.hpp"
+#include "plan/batching.hpp"
 #include "plan/named.hpp"
 #include "plan/standalone.hpp"
 #include "plan/steps.hpp"
@@ -80,17 +81,24 @@ class Chooser {
     choose();
     plan_->source = std::move(source);
     plan_->derived = std::move(derived);
+    if (purpose_ == Purpose::plan && planner_.options.fuse)
+      batch_steps(*plan_, graph_, planner_.engines, offers_, planner_.options);
     finish_plan(*plan_, graph_);
     return plan_;
   }
 
  private:
   void plan_node(NodeId id) {
-    if (graph_.has_no_elements(id)) return skip_empty(id);
+    if (graph_.has_no_elements(id)) return skip(id);
     if (graph_.nodes[id].op->is_collective) require_ranks(graph_.nodes[id]);
     if (graph_.nodes[id].op->kind == OpKind::view) return materialize_reshape(id);
-    Decision decision(graph_,
-                      planner_.options.fuse ? neighbourhood_of(graph_, id) : std::vector{id});
+    if (graph_.is_assembled_in_place(id)) return skip(id);
+    // On the host, launches are cheap, and no engine fuses across a broadcast. Plans that were
+    // saved before there were passes name the smaller neighbourhoods.
+    const bool spans_rows =
+        !device_.is_host() && std::ranges::count(planner_.options.skip_passes, "all") == 0;
+    Decision decision(
+        graph_, planner_.options.fuse ? neighbourhood_of(graph_, id, spans_rows) : std::vector{id});
     if (const std::vector<int> kept = without_named(planner_, decision.neighbourhood);
         !kept.empty()) {
       std::vector<NodeId> members;
@@ -123,7 +131,8 @@ class Chooser {
     choose_by_estimate(decision);
   }
 
-  void skip_empty(NodeId id) {
+  /// For a node that needs no step.
+  void skip(NodeId id) {
     graph_.nodes[id].done = true;
     for (const ValueId output : graph_.nodes[id].outputs) {
       const WorkValue& value = graph_.values[output];
@@ -305,6 +314,7 @@ class Chooser {
     estimate_.seconds += pending.offer.seconds;
     estimate_.priority = std::max(estimate_.priority, pending.offer.priority);
     if (purpose_ == Purpose::plan) log_choice(pending);
+    if (plan_) offers_.push_back(&pending.offer);
     if (plan_) add_step(*plan_, graph_, std::move(pending), places, std::move(kernel));
   }
 
@@ -328,7 +338,8 @@ class Chooser {
   Advisor* advisor_;
   Advice for_every_node_;  // used when there is no advisor
   std::shared_ptr<PlanData> plan_;
-  std::vector<NodeId> todo_;  // a stack: the next node is at the back
+  std::vector<NodeId> todo_;          // a stack: the next node is at the back
+  std::vector<const Offer*> offers_;  // of each step
   Estimate estimate_;
   std::set<std::string> warned_;
   std::unordered_map<std::string, int> remembered_;
@@ -357,7 +368,8 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
   };
   // The oracle evaluates a graph as it is written.
   const RewrittenGraph rewritten =
-      run_passes(*source, backend->device->name() == "reference" ? no_passes : options);
+      run_passes(*source, backend->device->name() == "reference" ? no_passes : options,
+                 std::bind_front(&Planner::is_offered, this));
   std::shared_ptr<PlanData> made;
   bool drops_rewrites = false;
   try {
@@ -369,7 +381,7 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
     if (!drops_rewrites) throw;
     host.log(LogLevel::info,
              cat("the graph is planned as written, because with the passes ", error.what()));
-    made = plan_rewritten(run_passes(*source, no_passes));
+    made = plan_rewritten(run_passes(*source, no_passes, {}));
   }
   made->options = options;
   // A saved copy of this plan must skip the passes too.
@@ -380,6 +392,21 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
   made->replays =
       options.replay && made->capturable && made->device->can_replay() && made->steps.size() > 1;
   return made;
+}
+
+bool Planner::is_offered(const Value& result) {
+  const GraphData& source = *Access::graph(result);
+  const Node& node = source.nodes[source.values[Access::id(result)].producer];
+  Graph graph;
+  std::vector<Value> operands;
+  for (const ValueId input : node.inputs) {
+    const Type& type = source.values[input].type;
+    operands.push_back(graph.input(cat("in", operands.size()), {type.dtype, type.shape}));
+  }
+  graph.output("out", apply(Access::data(graph), *node.op, operands, node.attributes)[0]);
+  const WorkGraph lowered(*Access::data(graph), backend->device->info().alignment);
+  const std::vector<Offer>& offers = engines.propose(Region(lowered, std::vector{0})).offers;
+  return !offers.empty() && offers[0].priority <= Priority::trusted;
 }
 
 std::vector<DerivedInput> Planner::derive(const std::vector<FoldedConstant>& folded) {

@@ -51,6 +51,7 @@ class Planner {
   Engines engines;
 
  private:
+  bool is_offered(const Value& result);
   std::vector<DerivedInput> derive(const std::vector<FoldedConstant>& folded);
 
   std::unordered_map<std::string, Estimate> decompositions_;

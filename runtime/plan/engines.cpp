@@ -100,6 +100,7 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
     target.engine = engine.c_str() + engine.find('/') + 1;
   }
   const AbiGraph graph(region.nodes, region.abi_tensors());
+  const Device::Scope scope(*backend_.device);  // a vendor's heuristics may read the current device
   for (const Plugin& plugin : backend_.plugins) {
     if (!engine.empty() && plugin_in(engine) != plugin.status.name) continue;
     // Skip excluded plugins, because propose can have side effects: oneDNN enables AMX

@@ -81,7 +81,7 @@ Offer read_offer(const kbay_offer& raw, const Plugin& plugin, const Region& regi
               .seconds = raw.seconds,
               .workspace_bytes = raw.workspace_bytes};
   if (offer.engine.empty()) refuse("it names no engine");
-  if (offer.notes >= 2 * KBAY_NOTE_WINOGRAD)
+  if (offer.notes >= 2 * KBAY_NOTE_BATCHES)
     refuse("it has a note that ABI version ", KBAY_ABI_VERSION, ".", KBAY_ABI_REVISION,
            " does not know");
   if (offer.lane < 0 || offer.lane >= KBAY_MAX_LANES) refuse("there is no lane ", offer.lane);

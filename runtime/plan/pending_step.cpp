@@ -60,7 +60,9 @@ bool PendingStep::may_write_destination(const WorkGraph& graph, std::size_t outp
     const RegionTensor& input = region.tensors[region.nodes[read.node].inputs[read.position]];
     const bool paired = read.node == result.producer && read.position < siblings.size() &&
                         siblings[read.position] == static_cast<ValueId>(output);
+    const bool is_pointwise = region.nodes[result.producer].op->kind == OpKind::pointwise;
     return offer.has(KBAY_NOTE_IN_PLACE) && (siblings.size() == 1 || paired) &&
+           (is_pointwise || read.node == result.producer) &&
            graph.values[input.value].place.offset == 0 && input.spec.shape == result.spec.shape &&
            same_strides(input.spec.shape, input.spec.strides, result.spec.strides);
   };

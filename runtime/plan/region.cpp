@@ -18,13 +18,15 @@ std::uint32_t flags_of(const RegionTensor& tensor) {
          (tensor.escapes ? KBAY_TENSOR_ESCAPES : 0) | (tensor.packed ? KBAY_TENSOR_PACKED : 0);
 }
 
-/// The bytes of a tensor's distinct elements.
-double footprint(const TensorSpec& spec) {
-  auto bytes = static_cast<double>(size_of(spec.dtype));
-  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
-    if (spec.strides[axis] != 0) bytes *= static_cast<double>(spec.shape[axis]);
+/// Writes -1 for each size that a broadcast keeps, so that the node also fits a sample of its rows.
+void name_only_new_sizes(Node& broadcast, const WorkGraph& graph) {
+  Shape shape = graph.values[broadcast.outputs[0]].type.shape;
+  const Shape& given = graph.values[broadcast.inputs[0]].type.shape;
+  for (std::size_t axis = 0; axis < given.size(); ++axis) {
+    std::int64_t& size = shape[shape.size() - given.size() + axis];
+    if (size == given[axis]) size = -1;
   }
-  return bytes;
+  broadcast.attributes.set("shape", shape);
 }
 
 RegionTensor input_tensor(const WorkGraph& graph, ValueId id) {
@@ -77,16 +79,23 @@ RegionTensor output_tensor(const WorkGraph& graph, ValueId id, std::span<const N
            std::find(members.begin(), members.end(), consumer) == members.end();
   };
   // Unused results of a multi-output op still get memory, so that engines need no special case.
-  const bool several = graph.nodes[value.producer].outputs.size() > 1;
   return {.value = id,
           .spec = {value.type.dtype, value.type.shape,
                    value.destination ? Strides(value.destination.strides) : std::move(free),
                    value.destination ? graph.alignment_at(value.destination) : kMaxAlignment},
-          .escapes = value.destination || value.consumers.empty() || several ||
+          .escapes = value.destination || value.consumers.empty() ||
                      std::any_of(value.consumers.begin(), value.consumers.end(), outside)};
 }
 
 }  // namespace
+
+double RegionTensor::distinct_bytes() const {
+  auto bytes = static_cast<double>(size_of(spec.dtype));
+  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    if (spec.strides[axis] != 0) bytes *= static_cast<double>(spec.shape[axis]);
+  }
+  return bytes;
+}
 
 Region::Region(const WorkGraph& graph, std::span<const NodeId> members) {
   std::size_t operands = 0;
@@ -100,6 +109,7 @@ Region::Region(const WorkGraph& graph, std::span<const NodeId> members) {
   std::pmr::unordered_map<ValueId, std::int32_t> local(&arena);
   for (const NodeId id : members) {
     Node& node = nodes.emplace_back(graph.nodes[id]);
+    if (node.op->name == "broadcast") name_only_new_sizes(node, graph);
     for (ValueId& input : node.inputs) {
       const auto [entry, added] = local.try_emplace(input, tensors.size());
       if (added) tensors.push_back(input_tensor(graph, input));
@@ -196,14 +206,15 @@ double Region::flops(std::size_t index) const {
 double Region::moved_bytes() const {
   double bytes = 0;
   for (const RegionTensor& tensor : tensors)
-    bytes += tensor.has_memory() ? footprint(tensor.spec) : 0;
+    bytes += tensor.has_memory() ? tensor.distinct_bytes() : 0;
   return bytes;
 }
 
 double Region::ideal_seconds(std::size_t index, const kbay_device_info& device) const {
+  if (nodes[index].op->kind == OpKind::view) return 0;
   double bytes = 0;
-  for (const ValueId input : nodes[index].inputs) bytes += footprint(tensors[input].spec);
-  for (const ValueId output : nodes[index].outputs) bytes += footprint(tensors[output].spec);
+  for (const ValueId input : nodes[index].inputs) bytes += tensors[input].distinct_bytes();
+  for (const ValueId output : nodes[index].outputs) bytes += tensors[output].distinct_bytes();
   return device.launch_seconds + flops(index) / device.flops_per_second +
          bytes / device.bytes_per_second;
 }

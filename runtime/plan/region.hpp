@@ -15,6 +15,8 @@ struct RegionTensor {
 
   [[nodiscard]] bool is_input() const { return producer == kNone; }
   [[nodiscard]] bool has_memory() const { return is_input() || escapes; }
+  /// Without the repeats of a broadcast.
+  [[nodiscard]] double distinct_bytes() const;
 };
 
 /// A few nodes cut out of a WorkGraph and renumbered: a neighbourhood, or a step.

@@ -10,6 +10,7 @@ namespace {
 // These bounds keep planning linear in the size of the graph.
 constexpr std::size_t kMaxNeighbours = 48;
 constexpr std::ptrdiff_t kMaxHeavyNeighbours = 4;
+constexpr std::ptrdiff_t kMaxReductions = 6;  // beside those, with `spans_rows`
 constexpr std::size_t kMaxConsumersSeen = 64;
 constexpr int kMaxHops = 12;
 
@@ -40,17 +41,16 @@ NodeId runnable_ancestor(const WorkGraph& graph, ValueId value) {
 
 class Neighbourhood {
  public:
-  Neighbourhood(const WorkGraph& graph, NodeId anchor) : graph_(graph), members_{anchor} {}
+  Neighbourhood(const WorkGraph& graph, NodeId anchor, bool spans_rows)
+      : graph_(graph), members_{anchor}, spans_rows_(spans_rows) {}
 
   std::vector<NodeId> grow() {
     for (std::size_t next = 0; next < members_.size() && members_.size() < kMaxNeighbours; ++next) {
-      for (const ValueId output : graph_.nodes[members_[next]].outputs) {
-        const std::vector<NodeId>& consumers = graph_.values[output].consumers;
-        for (std::size_t i = 0; i < std::min(consumers.size(), kMaxConsumersSeen); ++i) {
-          const std::size_t before = members_.size();
-          if (!add(consumers[i], 0)) members_.resize(before);
-        }
-      }
+      const WorkNode& node = graph_.nodes[members_[next]];
+      for (const ValueId output : node.outputs) add_consumers(output, [](NodeId) { return true; });
+      // The gradient of a norm's bias is a sum of the same dy.
+      if (spans_rows_ && node.op->name.ends_with("norm_grad"))
+        add_consumers(node.inputs[0], [&](NodeId id) { return is_sum_or_cast(id); });
     }
     return members_;
   }
@@ -59,25 +59,54 @@ class Neighbourhood {
   [[nodiscard]] bool holds(NodeId node) const {
     return std::find(members_.begin(), members_.end(), node) != members_.end();
   }
-  [[nodiscard]] bool is_heavy(NodeId node) const {
-    return graph_.nodes[node].op->kind != OpKind::pointwise;
+  [[nodiscard]] bool is_sum_or_cast(NodeId node) const {
+    return graph_.nodes[node].op->name == "sum" || graph_.nodes[node].op->name == "cast";
+  }
+
+  enum class Weight { light, reduction, heavy };
+  [[nodiscard]] Weight weight_of(NodeId id) const {
+    const WorkNode& node = graph_.nodes[id];
+    if (node.op->kind != OpKind::compute) return Weight::light;
+    return spans_rows_ && node.attributes.find("keepdims") != nullptr ? Weight::reduction
+                                                                      : Weight::heavy;
+  }
+
+  /// Whether the node spreads a member's result along the axes that a reduction has removed.
+  [[nodiscard]] bool spreads_statistic(const WorkNode& node) const {
+    if (!spans_rows_ || node.op->name != "broadcast") return false;
+    const WorkValue& statistic = graph_.values[node.inputs[0]];
+    return statistic.type.shape.size() == graph_.values[node.outputs[0]].type.shape.size() &&
+           holds(statistic.producer) && std::ranges::any_of(members_, [&](NodeId id) {
+             return weight_of(id) == Weight::reduction;
+           });
+  }
+
+  template <class Wanted>
+  void add_consumers(ValueId value, Wanted is_wanted) {
+    const std::vector<NodeId>& consumers = graph_.values[value].consumers;
+    for (std::size_t i = 0; i < std::min(consumers.size(), kMaxConsumersSeen); ++i) {
+      const std::size_t before = members_.size();
+      if (is_wanted(consumers[i]) && !add(consumers[i], 0)) members_.resize(before);
+    }
   }
 
   bool add(NodeId id, std::size_t depth) {
     if (holds(id)) return true;
     const WorkNode& node = graph_.nodes[id];
-    if (node.done || node.op->kind == OpKind::view || node.op->is_collective ||
-        members_.size() + depth >= kMaxNeighbours || node.inputs.size() > kMaxNeighbours ||
-        graph_.has_no_elements(id)) {
+    if (node.done || (node.op->kind == OpKind::view && !spreads_statistic(node)) ||
+        node.op->is_collective || members_.size() + depth >= kMaxNeighbours ||
+        node.inputs.size() > kMaxNeighbours || graph_.has_no_elements(id)) {
       return false;
     }
     for (const ValueId input : node.inputs) {
       if (!graph_.values[input].place && !add(graph_.values[input].producer, depth + 1))
         return false;
     }
-    const auto heavy = [&](NodeId member) { return is_heavy(member); };
-    if (is_heavy(id) &&
-        std::count_if(members_.begin(), members_.end(), heavy) >= kMaxHeavyNeighbours)
+    const Weight weight = weight_of(id);
+    const auto is_alike = [&](NodeId member) { return weight_of(member) == weight; };
+    if (weight != Weight::light &&
+        std::ranges::count_if(members_, is_alike) >=
+            (weight == Weight::heavy ? kMaxHeavyNeighbours : kMaxReductions))
       return false;
     const std::vector<NodeId> readers = earlier_readers(graph_, id);
     if (!std::all_of(readers.begin(), readers.end(), [&](NodeId reader) { return holds(reader); }))
@@ -88,6 +117,7 @@ class Neighbourhood {
 
   const WorkGraph& graph_;
   std::vector<NodeId> members_;
+  bool spans_rows_;
 };
 
 }  // namespace
@@ -161,9 +191,9 @@ NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor) {
   return kNone;
 }
 
-std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor) {
+std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor, bool spans_rows) {
   if (graph.nodes[anchor].op->is_collective) return {anchor};
-  return Neighbourhood(graph, anchor).grow();
+  return Neighbourhood(graph, anchor, spans_rows).grow();
 }
 
 }  // namespace kbay::detail

@@ -16,6 +16,7 @@ NodeId blocking_side_node(const WorkGraph& graph, NodeId anchor);
 /// The fusion candidates: `anchor`, then nearby nodes whose inputs are available or produced
 /// earlier in the list. Any subset that includes its own producers can therefore run next as one
 /// step.
-std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor);
+/// With `spans_rows` it also crosses the broadcast of a reduction's result, as in x - mean(x).
+std::vector<NodeId> neighbourhood_of(const WorkGraph& graph, NodeId anchor, bool spans_rows);
 
 }  // namespace kbay::detail

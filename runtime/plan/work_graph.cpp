@@ -71,6 +71,42 @@ WorkGraph::WorkGraph(GraphData graph, std::int64_t preferred_alignment) {
     route_to_destination(ids[value], {static_cast<StorageId>(storages.size()) - 1, 0, spec.strides},
                          0);
   }
+  for (NodeId id = 0; id < std::ssize(nodes); ++id) {
+    if (nodes[id].op->name == "concat") assemble_in_place(id);
+  }
+}
+
+// If one op computes all the parts of a concat, it writes them straight into the result.
+void WorkGraph::assemble_in_place(NodeId concat) {
+  const Node& node = nodes[concat];
+  WorkValue& result = values[node.outputs[0]];
+  if (result.destination || element_count(result.type.shape) == 0) return;
+  const Strides strides = dense_strides(result.type.shape);
+  std::map<ValueId, Placement> places;
+  std::int64_t offset = 0;
+  const auto axis = node.attributes.get<std::int64_t>("axis");
+  for (const ValueId part : node.inputs) {
+    const auto [source, source_strides] = behind_reordering(part, strides);
+    const NodeId producer = values[source].producer;
+    if (producer == kNone || !nodes[producer].op->writes_into_concat ||
+        values[source].destination ||
+        !places.emplace(source, Placement{kNone, offset, source_strides}).second)
+      return;
+    offset += values[part].type.shape[axis] * strides[axis] * size_of(result.type.dtype);
+  }
+  result.destination = new_temporary(result.type, strides);
+  for (auto& [source, place] : places) {
+    place.storage = result.destination.storage;
+    values[source].destination = place;
+  }
+}
+
+bool WorkGraph::is_assembled_in_place(NodeId id) const {
+  const StorageId whole = values[nodes[id].outputs[0]].destination.storage;
+  return nodes[id].op->name == "concat" && whole != kNone &&
+         storages[whole].kind == Storage::Kind::temporary &&
+         std::ranges::all_of(nodes[id].inputs,
+                             [&](ValueId part) { return values[part].place.storage == whole; });
 }
 
 ValueId WorkGraph::add_value(Type type) {
@@ -158,24 +194,27 @@ void WorkGraph::place_literal(ValueId value, const Node& node) {
   values[value].place = {entry->second};
 }
 
-// Makes `value` end up in `destination`, an output or state buffer. A node's result is written
-// there directly, even through reshapes and permutations. Anything else gets a copy, which is then
-// ordered like any other reader.
-ValueId WorkGraph::route_to_destination(ValueId value, Placement destination, int line) {
+std::pair<ValueId, Strides> WorkGraph::behind_reordering(ValueId value, Strides strides) const {
   constexpr int kMostViews = 8;  // keeps planning linear
-  ValueId source = value;
-  Strides strides = destination.strides;
   for (int hop = 0; hop < kMostViews; ++hop) {
-    const NodeId producer = values[source].producer;
+    const NodeId producer = values[value].producer;
     if (producer == kNone || !only_reorders(nodes[producer])) break;
     const Type& viewed = values[nodes[producer].inputs[0]].type;
     const Node inverse = inverse_of_view(nodes[producer], viewed.shape);
     const std::optional<ViewLayout> layout =
-        inverse.op->view(values[source].type.shape, strides, viewed.shape, inverse.attributes);
+        inverse.op->view(values[value].type.shape, strides, viewed.shape, inverse.attributes);
     if (!layout) break;
-    source = nodes[producer].inputs[0];
+    value = nodes[producer].inputs[0];
     strides = normalized({viewed.dtype, viewed.shape, layout->strides}).strides;
   }
+  return {value, std::move(strides)};
+}
+
+// Makes `value` end up in `destination`, an output or state buffer. A node's result is written
+// there directly, even through reshapes and permutations. Anything else gets a copy, which is then
+// ordered like any other reader.
+ValueId WorkGraph::route_to_destination(ValueId value, Placement destination, int line) {
+  auto [source, strides] = behind_reordering(value, destination.strides);
   if (values[source].producer == kNone || !nodes[values[source].producer].op->computes() ||
       values[source].destination) {
     value = source = add_copy(value, line);

@@ -63,6 +63,8 @@ class WorkGraph {
   [[nodiscard]] std::vector<NodeId> pending_readers(ValueId value) const;
   [[nodiscard]] std::int64_t alignment_at(const Placement& place) const;
   [[nodiscard]] bool has_no_elements(NodeId node) const;
+  /// Whether the node is a concat whose parts have been written into its result.
+  [[nodiscard]] bool is_assembled_in_place(NodeId id) const;
 
  private:
   ValueId add_value(Type type);
@@ -73,6 +75,10 @@ class WorkGraph {
   void append(GraphData& graph, std::vector<ValueId>& ids, int line);
   void place_iota(ValueId value);
   void place_literal(ValueId value, const Node& node);
+  /// The value that `value` is a reshape or a permutation of, with the strides that it needs for
+  /// `value` to have `strides`.
+  [[nodiscard]] std::pair<ValueId, Strides> behind_reordering(ValueId value, Strides strides) const;
+  void assemble_in_place(NodeId concat);
   ValueId route_to_destination(ValueId value, Placement destination, int line);
   void resolve_view(NodeId node, std::vector<ValueId>& placed);
 

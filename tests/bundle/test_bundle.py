@@ -10,7 +10,8 @@ import pytest
 
 SOURCE = Path(__file__).parents[2]
 ARCHIVE = Path(os.environ["KBAY_BUILD"]) / "kbay-gpu.tar.gz"
-NVIDIA = ("libcudart.so.13", "libcublasLt.so.13", "libnvrtc.so.13", "libcudnn.so.9")
+CUDA = (ARCHIVE.parent / "cuda-version").read_text().strip()
+NVIDIA = (f"libcudart.so.{CUDA}", f"libcublasLt.so.{CUDA}", f"libnvrtc.so.{CUDA}", "libcudnn.so.9")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_the_bundle_runs_without_the_checkout(bundle, tmp_path):
 
 def test_check_gpu_finds_pip_libraries_and_continues_after_a_failed_stage(bundle, tmp_path):
     for name in NVIDIA:
-        folder = tmp_path / "nvidia" / ("cudnn" if "cudnn" in name else "cu13") / "lib"
+        folder = tmp_path / "nvidia" / ("cudnn" if "cudnn" in name else f"cu{CUDA}") / "lib"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("not a library")
     result, report = check(bundle, "--only", "plugin|large|backends", PYTHONPATH=tmp_path)
@@ -69,6 +70,50 @@ def test_check_gpu_starts_one_rank_per_gpu(bundle):
     assert result.returncode == 1  # no host has these GPUs
     assert report.count("[doctest] Status: FAILURE") == 3
     assert "backend 'cuda' is unavailable" in report
+
+
+def rehearse(bundle, *flags, **variables):
+    """Runs the bundle on the GPU simulator."""
+    return check(
+        bundle,
+        *flags,
+        LD_PRELOAD=os.environ["KBAY_SIMULATOR_PRELOAD"],
+        ASAN_OPTIONS="detect_leaks=0",
+        KBAY_SIMULATOR_FOLDER=os.environ["KBAY_SIMULATOR_FOLDER"],
+        KBAY_TEST_SANITIZED="1",
+        **variables,
+    )
+
+
+def verdict_of(stage, report):
+    return next(line for line in report.splitlines() if line.startswith(f"- {stage}:"))
+
+
+def test_a_hang_and_a_sticky_error_are_named_and_the_other_cases_still_run(bundle):
+    result, report = rehearse(
+        bundle,
+        *("--only", "engines", "--patience", "10"),
+        KBAY_SIMULATOR_HANG="kbay_pool",
+        KBAY_SIMULATOR_ILLEGAL_ADDRESS="kbay_scan",
+    )
+    assert result.returncode == 1
+    verdict = verdict_of("engines", report)
+    assert "a hang in case cuda/pool: x: f32[1,2,4,4]" in verdict
+    assert "status 1 in case cuda/scan: x: f32[3,5]" in verdict
+    assert verdict.count(" in case ") == 2
+    assert "17 cases run" in verdict
+    assert "The device is lost" in report
+    assert "ERROR" not in report  # no other case is blamed
+
+
+def test_a_stage_that_runs_out_of_time_keeps_its_results_and_the_next_one_starts(bundle):
+    result, report = rehearse(
+        bundle, "--only", "engines|plugin", "--seconds", "10", KBAY_SIMULATOR_HANG="kbay_"
+    )
+    assert result.returncode == 1
+    assert "out of time in case cuda/" in verdict_of("engines", report)
+    assert "[doctest] doctest version" in report.partition("## engines")[2].partition("## ")[0]
+    assert "out of time in " in verdict_of("plugin", report)
 
 
 def test_a_stage_filter_that_matches_nothing_is_an_error(bundle):

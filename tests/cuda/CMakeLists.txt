@@ -33,6 +33,12 @@ endfunction()
 kbay_add_simulator_tests(sample "" KBAY_TEST_GRAPHS=4 KBAY_TEST_EVERY=7)
 kbay_add_simulator_tests(slow .all KBAY_TEST_GRAPHS=20)
 
+kbay_add_test_program(cuda-count-tests counts.cpp)
+target_link_libraries(cuda-count-tests PRIVATE kbay_networks CUDA::cudart)
+kbay_add_test(cuda.counts ${CMAKE_COMMAND} -E env LD_PRELOAD=$<TARGET_FILE:cuda-simulator> KBAY_SIMULATOR_DRY_RUN=1
+  KBAY_SIMULATOR_FOLDER=${folder} KBAY_TEST_BACKEND=cuda $<TARGET_FILE:cuda-count-tests>)
+set_tests_properties(cuda.counts PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP "kernels;kernels.all")
+
 kbay_add_labelled_test(slow sweep.cuda ${on_simulator} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
   --timeout 600)
 # Run after the compiler test, which would otherwise compile the sweep's kernels too.
@@ -49,5 +55,6 @@ endif()
 kbay_add_test(bundle.pack ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target gpu-bundle)
 kbay_add_test(bundle ${KBAY_PYTHON} -m pytest -q -rs -p no:cacheprovider ${PROJECT_SOURCE_DIR}/tests/bundle)
 set_tests_properties(bundle.pack PROPERTIES FIXTURES_SETUP archive)
-set_tests_properties(bundle PROPERTIES FIXTURES_REQUIRED archive
-  ENVIRONMENT "KBAY_BUILD=${PROJECT_BINARY_DIR};CUDA_HOME=${KBAY_CUDA_LIBRARY_DIR}/..")
+set_tests_properties(bundle PROPERTIES FIXTURES_REQUIRED "archive;no_kernels")
+set_property(TEST bundle PROPERTY ENVIRONMENT KBAY_BUILD=${PROJECT_BINARY_DIR} CUDA_HOME=${KBAY_CUDA_LIBRARY_DIR}/..
+  KBAY_SIMULATOR_PRELOAD=${asan}:$<TARGET_FILE:cuda-simulator> KBAY_SIMULATOR_FOLDER=${folder}/bundle)

@@ -24,12 +24,15 @@ std::size_t occurrences(const std::string& text, const std::string& pattern) {
   return std::distance(std::sregex_iterator(text.begin(), text.end(), expression), {});
 }
 
-TEST_CASE("every kernel that the simulator ran compiles for each GPU without spills") {
+TEST_CASE("every kernel that the simulator ran compiles without spills") {
   constexpr std::size_t kBatch = 32;
   REQUIRE(std::getenv("KBAY_SIMULATOR_FOLDER") != nullptr);
   std::vector<fs::path> files(
       fs::directory_iterator(fs::path(std::getenv("KBAY_SIMULATOR_FOLDER")) / "kernels"), {});
-  // When only a subset of the cases ran, each batch is compiled for just one architecture.
+  // The batches take turns at the architectures. When every case ran, each also gets the main one.
+  static constexpr const char* kArchitectures[] = {"sm_75", "sm_80",  "sm_86", "sm_89",
+                                                   "sm_90", "sm_100", "sm_120"};
+  static constexpr std::string_view kMain = "sm_90";
   const bool is_sample = std::getenv("KBAY_TEST_EVERY") != nullptr;
   REQUIRE(files.size() >= (is_sample ? 200 : 500));
   MESSAGE(files.size(), " kernels");
@@ -42,9 +45,9 @@ TEST_CASE("every kernel that the simulator ran compiles for each GPU without spi
         std::string batch;
         for (std::size_t i = first; i < first + count; ++i)
           batch += enclosed(contents(files[i]), i);
-        for (std::size_t turn = first / kBatch;
-             const char* architecture : {"sm_80", "sm_90", "sm_100"}) {
-          if (is_sample && turn++ % 3 != 0) continue;
+        for (std::size_t turn = first / kBatch; const char* architecture : kArchitectures) {
+          if (turn++ % std::size(kArchitectures) != 0 && (is_sample || architecture != kMain))
+            continue;
           std::string log;
           CHECK_NOTHROW(log = kbay::cuda::compile(batch, architecture).log);
           for (std::size_t i = first; i < first + count; ++i) {

@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "cuda/support.hpp"
+#include "support/journal.hpp"
 
 namespace test {
 namespace {
@@ -69,19 +70,48 @@ TEST_CASE("cuda agrees with cpu from end to end") {
   });
 }
 
-// A subset of the case table could miss an engine, so each gets an explicit case.
+// On a GPU this runs first, so that its first minute tells of every engine.
 TEST_CASE("each CUDA engine runs a simple graph correctly") {
-  for (const auto& [engine, text] :
-       {std::pair("cuda/assemble", "x: f32[3,5]; y = concat(x, x, axis=1)"),
-        {"cuda/cublaslt", "x: f32[8,8]; y = x @ x"},
-        {"cuda/cudnn", "x: f32[1,8,4,4]; w: f32[8,8,3,3]; y = conv2d(x, w)"},
-        {"cuda/index", "x: f32[3,5]; i: i64[4]; y = index_select(x, i, axis=0)"},
-        {"cuda/pointwise", "x: f32[3,5]; y = -x"},
-        {"cuda/pool", "x: f32[1,2,4,4]; y = max_pool2d(x, 2)"},
-        {"cuda/rows", "x: f32[3,5]; y = softmax(x)"},
-        {"cuda/tiled_matmul", "x: i32[8,8]; y = x @ x"},
-        {"cuda/unscale", "x: f32[3,5]; y, finite = unscale(x, 2)"}})
+  const std::vector<std::pair<std::string, std::string>> examples{
+      {"cuda/assemble", "x: f32[3,5]; y = concat(x, x, axis=1)"},
+      {"cuda/attention", "q: f32[1,2,9,8]; y = attention(q, q, q)"},
+      {"cuda/cublaslt", "x: f32[8,8]; y = x @ x"},
+      {"cuda/cudnn", "x: f32[1,8,4,4]; w: f32[8,8,3,3]; y = conv2d(x, w)"},
+      {"cuda/cudnn", "x: f16[32,32]; w: f16[32,32]; y = relu(x @ w)"},
+      {"cuda/cudnn", "q: f16[1,2,16,16]; y = attention(q, q, q)"},
+      {"cuda/cudnn", "x: f32[9,64]; g: f32[64]; b: f32[64]; y = layer_norm(x, g, b)"},
+      {"cuda/cudnn", "x: bf16[9,64]; g: bf16[64]; y = rms_norm(x, g)"},
+      {"cuda/index", "x: f32[3,5]; i: i64[4]; y = index_select(x, i, axis=0)"},
+      {"cuda/pointwise", "x: f32[3,5]; y = -x"},
+      {"cuda/pool", "x: f32[1,2,4,4]; y = max_pool2d(x, 2)"},
+      {"cuda/rows", "x: f32[3,5]; y = softmax(x)"},
+      {"cuda/scan", "x: f32[3,5]; y = cumsum(x, 1)"},
+      {"cuda/sort", "x: f32[3,5]; y = argsort(x)"},
+      {"cuda/thin_matmul", "x: f32[2,8]; w: f16[8,8]; y = x @ w"},
+      {"cuda/tiled_matmul", "x: i32[8,8]; y = x @ x"},
+      {"cuda/unscale", "x: f32[3,5]; y, finite = unscale(x, 2)"}};
+  Names titles;
+  for (const auto& [engine, text] : examples) titles.push_back(engine + ": " + text);
+  run_items(titles, [&](std::size_t i) {
+    const auto& [engine, text] = examples[i];
     CHECK(run_case(cuda(), {text}, Layout::dense, {.engines = {engine}}).failure == "");
+  });
+}
+
+TEST_CASE("generated kernels are correct with each value of their knobs") {
+  const std::string x = "x: bf16[67,4001]; g: bf16[4001]; y = ";
+  for (const auto& [engine, expression] : {std::pair("cuda/pointwise:slots=1", "x * x"),
+                                           {"cuda/pointwise:slots=4", "x * x"},
+                                           {"cuda/rows:held=8", "layer_norm(x, g)"},
+                                           {"cuda/rows:held=32", "layer_norm(x, g)"}})
+    CHECK(run_case(cuda(), {x + expression}, Layout::dense, {.engines = {engine}}).failure == "");
+}
+
+TEST_CASE("a product is correct where cuBLASLt asks for padded rows") {
+  const Case row{"a: bf16[1031,1025]; b: bf16[1025,1027]; y = a @ b"};
+  const Outcome outcome = run_case(cuda(), row, Layout::dense);
+  CHECK(outcome.failure == "");
+  CHECK(std::ranges::count(outcome.engines, "cuda/pointwise") > 0);
 }
 
 TEST_CASE("cuBLASLt matches the reference on every matmul it accepts") {

@@ -80,6 +80,20 @@ TEST_CASE("a plan can be built and run during the caller's stream capture") {
   CUDA(cudaGraphDestroy(graph));
 }
 
+TEST_CASE("cuDNN runs on other streams while the application captures a blocking one") {
+  const Plan plan = cuda().plan(Graph::parse("x: f32[1,8,4,4]; w: f32[8,8,3,3]; y = conv2d(x, w)"),
+                                {.engines = {"cuda/cudnn"}});
+  const std::vector<Tensor> inputs = random_inputs_for(cuda(), plan);
+  cudaStream_t blocking = nullptr;
+  CUDA(cudaStreamCreateWithFlags(&blocking, cudaStreamDefault));
+  CUDA(cudaStreamBeginCapture(blocking, cudaStreamCaptureModeRelaxed));
+  run(plan, inputs);
+  cudaGraph_t graph = nullptr;
+  CHECK(cudaStreamEndCapture(blocking, &graph) == cudaSuccess);
+  CUDA(cudaGraphDestroy(graph));
+  CUDA(cudaStreamDestroy(blocking));
+}
+
 TEST_CASE("CUDA graph replay sees changed pointers and changed values") {
   const Logged logged({.log_level = LogLevel::debug});
   const Backend backend = logged.runtime.backend("cuda");

@@ -2,8 +2,7 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
-#include <thread>
+#include "support/journal.hpp"
 
 namespace test {
 namespace {
@@ -13,7 +12,7 @@ const bool sanitized = std::getenv("KBAY_TEST_SANITIZED") != nullptr;
 /// The GPU simulator can run a kernel's threads in reverse order, which exposes data races.
 void reverse_threads(bool reversed) {
   static auto* const control =
-      reinterpret_cast<void (*)(bool)>(dlsym(RTLD_DEFAULT, "kbay_model_run_backwards"));
+      reinterpret_cast<void (*)(bool)>(dlsym(RTLD_DEFAULT, "kbay_simulator_run_backwards"));
   if (control != nullptr) control(reversed);
 }
 
@@ -33,19 +32,19 @@ void for_each_case(const std::function<void(const Case&)>& body) {
   const char* const part = std::getenv("KBAY_TEST_CASES");
   const std::size_t every =
       std::getenv("KBAY_TEST_EVERY") == nullptr ? 1 : std::stoul(std::getenv("KBAY_TEST_EVERY"));
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> workers(std::min(std::thread::hardware_concurrency(), 16U));
-  for (std::jthread& worker : workers) {
-    worker = std::jthread([&] {
-      for (std::size_t i = 0; (i = next.fetch_add(every)) < rows.size();) {
-        if (part == nullptr || rows[i].graph.find(part) != std::string::npos) body(rows[i]);
-      }
-    });
+  std::vector<const Case*> chosen;
+  Names graphs;
+  for (std::size_t i = 0; i < rows.size(); i += every) {
+    if (part != nullptr && rows[i].graph.find(part) == std::string::npos) continue;
+    chosen.push_back(&rows[i]);
+    graphs.push_back(rows[i].graph);
   }
+  run_items(graphs, [&](std::size_t i) { body(*chosen[i]); });
 }
 
 bool runs_every_case() {
-  return std::getenv("KBAY_TEST_CASES") == nullptr && std::getenv("KBAY_TEST_EVERY") == nullptr;
+  return std::getenv("KBAY_TEST_CASES") == nullptr && std::getenv("KBAY_TEST_EVERY") == nullptr &&
+         !is_resumed();
 }
 
 void Tally::add(const Names& engines) {
@@ -72,6 +71,7 @@ Outcome run_case(const Backend& backend, const Case& row, Layout layout,
     outcome.failure = backend.name() + ", " + name_of(layout) +
                       (row.data == Data::special ? ", special values" : "") + ": '" + row.graph +
                       "': " + outcome.failure;
+    exit_if_device_is_lost(outcome.failure);
   }
   return outcome;
 }

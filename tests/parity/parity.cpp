@@ -28,9 +28,9 @@ TEST_CASE("every case matches the reference on every backend, in every layout") 
                              "cpu/integer_matmul", "cpu/pointwise", "cpu/pool", "cpu/row_gradients",
                              "cpu/rows", "cpu/scan", "cpu/sort", "cpu/unscale", "cpu/winograd"});
     } else if (backend.name().starts_with("cuda")) {
-      CHECK(engines == Names{"cuda/assemble", "cuda/cublaslt", "cuda/cudnn", "cuda/index",
-                             "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/scan", "cuda/sort",
-                             "cuda/thin_matmul", "cuda/tiled_matmul", "cuda/unscale"});
+      CHECK(engines == Names{"cuda/assemble", "cuda/attention", "cuda/cublaslt", "cuda/cudnn",
+                             "cuda/index", "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/scan",
+                             "cuda/sort", "cuda/thin_matmul", "cuda/tiled_matmul", "cuda/unscale"});
     }
   }
 }

@@ -98,8 +98,9 @@ TEST_CASE("GPT-2 training matches the reference, and uses fused steps") {
       std::map<std::string, std::size_t> steps_with;
       for (const StepInfo& step : trainer.plan_for({ids[0].spec(), ids[1].spec()}).steps()) {
         const auto count = [&](const char* op) { return std::ranges::count(step.ops, op); };
-        ++steps_with[step.ops[0]];
-        if (count("where") >= 3 && count("sqrt") == 1) ++steps_with["update"];
+        for (const std::string& op : step.ops) ++steps_with[op];
+        // On cuda one step updates many tensors.
+        if (count("where") >= 3 * count("sqrt")) steps_with["update"] += count("sqrt");
         if (step.ops[0] == "matmul" && count("gelu_tanh") + count("gelu_tanh_grad") > 0)
           ++steps_with["epilogue"];
       }
@@ -107,7 +108,7 @@ TEST_CASE("GPT-2 training matches the reference, and uses fused steps") {
       CHECK(steps_with["layer_norm_grad"] == 3);
       CHECK(steps_with["cross_entropy_grad"] == 1);
       if (backend.name() != "cpu" && precision == DType::f32) continue;
-      CHECK(steps_with["attention_grad"] == 1);
+      CHECK(steps_with["attention_grad"] + steps_with["attention_grad_from_lse"] == 1);
       // The GPU libraries' activations may lose a NaN, and so are not used for training.
       CHECK(steps_with["epilogue"] == (backend.name() == "cpu" ? 2 : 0));
     }

@@ -3,6 +3,7 @@
 
 int main(int argc, char** argv) try {
   constexpr int kSkipped = 77;
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);  // so that failures are not lost if it is killed
   if (std::getenv("KBAY_CPU_ISA") != nullptr) {
     const std::string problem = test::error_of([] { (void)test::cpu(); });
     if (problem.find("is not an instruction set of this processor") != std::string::npos) {

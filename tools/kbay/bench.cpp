@@ -1,4 +1,5 @@
 // The commands that show a plan: bench and plan.
+#include "explore/inspection.hpp"
 #include "print.hpp"
 #include "workload.hpp"
 
@@ -11,6 +12,7 @@ Json show(const Workload& work, const Options& options, std::optional<double> mi
   const PlanOrigin& origin = work.plan.origin();
   const char* cache = kCacheUses[static_cast<int>(origin.cache)];
   const std::vector<StepInfo> steps = work.plan.steps();
+  const detail::PlanEstimate estimate = detail::estimate_of(work.plan);
   if (options.json) {
     Json json{{"backend", work.backend.name()}};
     if (microseconds) json["median_us"] = *microseconds;
@@ -20,6 +22,9 @@ Json show(const Workload& work, const Options& options, std::optional<double> mi
                  {"passes", origin.rewrites},
                  {"planning_us", work.planning_seconds * 1e6},
                  {"workspace_bytes", work.plan.workspace_bytes()},
+                 {"launches", estimate.launches},
+                 {"estimated_bytes", estimate.bytes},
+                 {"estimated_least_us", estimate.least_seconds * 1e6},
                  {"steps", Json::array()}});
     for (const StepInfo& step : steps) json["steps"].push_back(to_json(step));
     return json;
@@ -31,6 +36,10 @@ Json show(const Workload& work, const Options& options, std::optional<double> mi
   for (std::size_t i = 0; i < steps.size(); ++i)
     std::printf("  %zu. %s\n", i + 1, describe(steps[i]).c_str());
   if (!origin.rewrites.empty()) std::printf("  %s\n", describe_passes(origin.rewrites).c_str());
+  if (!options.arch.empty())
+    std::printf(
+        "  %s\n",
+        describe_estimate(estimate.launches, estimate.bytes, estimate.least_seconds * 1e6).c_str());
   return {};
 }
 
@@ -78,6 +87,8 @@ int bench(const Options& options) {
 int plan(const Options& options) {
   if (!options.output.empty() && !has_ending(options.output, ".json"))
     throw UsageError("-o '" + options.output + "': the name has to end in .json");
+  if (!options.arch.empty() && (options.plan.tune || !options.output.empty()))
+    throw UsageError("--arch plans for a GPU that is not here, so it cannot be tuned or saved");
   const Workload work = load_workload(runtime_for(options), options, Inputs::none);
   if (!options.output.empty()) work.plan.save(options.output);
   const Json json = show(work, options, std::nullopt);

@@ -192,6 +192,8 @@ int dispatch(int argc, char** argv) {
 
   CLI::App& plan =
       add_graph_command(app, "plan", "Plan a graph without running it, and save the plan", options);
+  plan.add_option("--arch", options.arch, "Plan for a GPU that is not here, such as sm_90")
+      ->excludes("--backend");
   plan.add_option("-o,--output", options.output, "A .json file, which can then stand for GRAPH");
 
   CLI::App& diff =

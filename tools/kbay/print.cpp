@@ -105,6 +105,13 @@ std::string describe_passes(const std::map<std::string, int>& rewrites) {
   return text;
 }
 
+std::string describe_estimate(std::int64_t launches, double bytes, double least_us) {
+  char text[128];
+  std::snprintf(text, sizeof text, "estimates: %lld launch(es), %.1f MB moved, at least %.1f us",
+                static_cast<long long>(launches), bytes / 1e6, least_us);
+  return text;
+}
+
 void print_tensor(const std::string& name, const Tensor& tensor) {
   const std::string values = tensor.size() == 0 ? "[]"
                                                 : nested_text(Elements(tensor), tensor.shape(), 0,

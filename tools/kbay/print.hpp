@@ -27,6 +27,7 @@ std::string as_markup(const std::string& text);
 std::string describe(const StepInfo& step);
 /// Summarizes the rewrites that the graph passes made.
 std::string describe_passes(const std::map<std::string, int>& rewrites);
+std::string describe_estimate(std::int64_t launches, double bytes, double least_us);
 /// For a large tensor, only the first and last few entries of each axis are shown.
 void print_tensor(const std::string& name, const Tensor& tensor);
 

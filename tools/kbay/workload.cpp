@@ -8,6 +8,7 @@
 #include "graph/graph_data.hpp"
 #include "graph/parse.hpp"
 #include "io/tensor_file.hpp"
+#include "loader/absent.hpp"
 #include "print.hpp"
 
 namespace kbay::cli {
@@ -171,8 +172,9 @@ Workload load_workload(const Runtime& runtime, const Options& options, Inputs wa
     check_inputs(graph->inputs(), given, wanted);  // before the planning, which may be long
   }
 
-  const Backend backend = runtime.backend(options.backend);
-  if (options.backend == "auto")
+  const Backend backend = options.arch.empty() ? runtime.backend(options.backend)
+                                               : detail::absent_backend(runtime, options.arch);
+  if (options.backend == "auto" && options.arch.empty())
     std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(),
                  backend.description().c_str());
   if (graph && backend.empty(DType::u8, {0}).on_host()) use_weights_in_place(*graph, given);

@@ -1,5 +1,5 @@
 #include "engines.hpp"
-#include "sweep.hpp"
+#include "lower_chain.hpp"
 
 namespace kbay::codegen {
 
@@ -30,6 +30,7 @@ Program lower_assemble(const sdk::Graph& graph) {
     const Operand to{{output, offset}, result.dtype, sdk::alignment_at(offset, result.alignment)};
     program.launches.push_back(
         lower_copy(part, {{id}, part.dtype, part.alignment}, to, sdk::strides(result)));
+    program.launches.back().joins_previous = graph.op(0) == "concat";
   }
   return program;
 }

@@ -1,6 +1,7 @@
 #include "chain.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <kbay/sdk/graph.hpp>
 
@@ -21,22 +22,12 @@ int Chain::define(kbay_dtype dtype, const std::string& expression) {
   return value;
 }
 
-std::string Chain::access(const Operand& operand) {
-  const std::size_t index = operands_.size();
-  const Index size = sdk::size_of(operand.dtype);
-  operands_.push_back(operand);
-  loads_ += fmt::format("  u32 w{}[(kWidth * {} + 3) / 4] = {{0}};\n", index, size);
-  return fmt::format(
-      "w{0}, p{0} + (i64)offset[{0}] * {1}, {1}, kWidth, row->step[{0}], count, full && "
-      "row->aligned[{0}]",
-      index, size);
-}
-
 int Chain::read(const Operand& operand) {
-  const std::string arguments = access(operand);
-  loads_ += fmt::format("  load_lanes({});\n", arguments);
-  return define(operand.dtype, fmt::format("from_{}(lane(w{}, {}, i))", name_of(operand.dtype),
-                                           operands_.size() - 1, sdk::size_of(operand.dtype)));
+  operands_.push_back(operand);
+  reads_.push_back(true);
+  return define(operand.dtype,
+                fmt::format("from_{}(lane(words->w{}, {}, i))", name_of(operand.dtype),
+                            operands_.size() - 1, sdk::size_of(operand.dtype)));
 }
 
 int Chain::literal(kbay_dtype dtype, std::uint64_t bits) {
@@ -54,7 +45,8 @@ int Chain::apply(std::string_view op, kbay_dtype dtype, const std::vector<int>& 
 }
 
 void Chain::write(int value, const Operand& operand) {
-  stores_ += fmt::format("  store_lanes({});\n", access(operand));
+  operands_.push_back(operand);
+  reads_.push_back(false);
   body_ += fmt::format("    set_lane(w{}, {}, i, to_{}(v{}));\n", operands_.size() - 1,
                        sdk::size_of(operand.dtype), name_of(operand.dtype), value);
 }
@@ -63,36 +55,76 @@ std::vector<std::uint64_t> Chain::literals() const {
   return literals_.empty() ? std::vector<std::uint64_t>{0} : literals_;
 }
 
+// One 16-byte access for the widest operand. If it took two, each would use half of every sector.
 Index Chain::width() const {
-  // Aim for 16-byte accesses to the narrowest operand, unless that takes too many registers.
-  constexpr Index kMostOfOperand = 32;
   constexpr Index kMostOfValue = 64;
   constexpr Index kMostOfAll = 192;
-  Index narrowest = 8;
   Index widest = 1;
   Index all = 0;
   for (const Operand& operand : operands_) {
-    const Index size = sdk::size_of(operand.dtype);
-    narrowest = std::min(narrowest, size);
-    widest = std::max(widest, size);
-    all += size;
+    widest = std::max(widest, sdk::size_of(operand.dtype));
+    all += sdk::size_of(operand.dtype);
   }
-  Index width = std::min(16 / narrowest, kMostOfOperand / widest);
+  Index width = 16 / widest;
   for (const kbay_dtype dtype : values_)
     width = std::min(width, kMostOfValue / sdk::size_of(compute_dtype_of(dtype)));
   while (width > 1 && width * all > kMostOfAll) width /= 2;
   return width;
 }
 
-std::string Chain::visitor(std::optional<int> kept) const {
+Index Chain::input_words() const {
+  Index words = 0;
+  for (std::size_t i = 0; i < operands_.size(); ++i)
+    words += reads_[i] ? divide_up(width() * sdk::size_of(operands_[i].dtype), 4) : 0;
+  return words;
+}
+
+std::string Chain::functions(std::optional<int> kept,
+                             const std::vector<std::size_t>& staged) const {
+  std::string fields;
+  std::string loads;
+  std::string results;
+  std::string stores;
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const Index size = sdk::size_of(operands_[i].dtype);
+    const std::string array = fmt::format("  u32 w{}[(kWidth * {} + 3) / 4]", i, size);
+    const std::string access = fmt::format(
+        "w{0}, p{0} + (i64)offset[{0}] * {1}, {1}, width, row->step[{0}], count,\n"
+        "             width == 1 || (count == width && row->aligned[{0}]));\n",
+        i, size);
+    if (reads_[i]) {
+      fields += array + ";\n";
+      if (std::ranges::count(staged, i) == 0) loads += "  load_lanes(words->" + access;
+    } else {
+      results += array + " = {0};\n";
+      stores += "  store_lanes(" + access;
+    }
+  }
   return fmt::format(
-      "INLINE void visit(CONSTANT u64* literal, CONSTANT Row* row, const Index* offset, int "
-      "count,\n"
-      "                  BUFFER_PARAMETERS{}) {{\n"
-      "  const bool full = count == kWidth;\n"
-      "{}  UNROLL for (int i = 0; i < kWidth; ++i) {{\n{}{}  }}\n{}}}\n\n",
-      kept ? ", Total* kept" : "", loads_, body_,
-      kept ? fmt::format("    kept[i] = v{};\n", *kept) : "", stores_);
+      "typedef struct {{\n  u32 unused;\n{fields}}} Words;\n\n"
+      "INLINE void load_slot(Words* words, {slot}) {{\n{loads}}}\n\n"
+      "INLINE void finish_slot(const Words* words, CONSTANT u64* literal, {slot}{kept}) {{\n"
+      "{results}  UNROLL for (int i = 0; i < width; ++i) {{\n{body}{keeping}  }}\n{stores}}}\n\n",
+      fmt::arg("slot",
+               "CONSTANT Row* row, const Index* offset, int width, int count, BUFFER_PARAMETERS"),
+      fmt::arg("fields", fields), fmt::arg("loads", loads), fmt::arg("results", results),
+      fmt::arg("kept", kept ? ", Total* kept" : ""), fmt::arg("body", body_),
+      fmt::arg("keeping", kept ? fmt::format("    kept[i] = v{};\n", *kept) : ""),
+      fmt::arg("stores", stores));
+}
+
+std::string entry_macros(const std::string& name, std::size_t count) {
+  std::vector<std::string> buffers;
+  std::vector<std::string> places;
+  for (std::size_t i = 0; i < count; ++i) {
+    buffers.push_back(fmt::format("p{}", i));
+    places.push_back(fmt::format("PLACE(p{0}, {0})", i));
+  }
+  return fmt::format(
+      "#define ENTRY {}\n#define BUFFERS {}\n#define BUFFER_PARAMETERS GLOBAL char* {}\n"
+      "#define PLACE_BUFFERS {}\n",
+      name, fmt::join(buffers, ", "), fmt::join(buffers, ", GLOBAL char* "),
+      fmt::join(places, "; "));
 }
 
 }  // namespace kbay::codegen

@@ -33,23 +33,29 @@ class Chain {
   [[nodiscard]] Index width() const;
   /// The suffix for the kernel's name, which shows the fused ops in a profiler.
   [[nodiscard]] std::string label() const { return label_; }
-  /// The source of the device function `visit`, which runs the chain on one slot (see
-  /// kernels/row.inc). If `kept` is given, `visit` also outputs that value, for a reduction.
-  [[nodiscard]] std::string visitor(std::optional<int> kept) const;
+  /// Whether operand `index` is an input.
+  [[nodiscard]] bool reads(std::size_t index) const { return reads_[index]; }
+  /// The registers that hold one slot of every input.
+  [[nodiscard]] Index input_words() const;
+  /// The source of the struct Words, which holds the inputs of one slot (see kernels/slots.inc),
+  /// and of the device functions `load_slot`, which fills it, and `finish_slot`, which computes and
+  /// stores. With `kept`, the latter also outputs that value, for a reduction. `load_slot` leaves
+  /// out the operands in `staged`.
+  [[nodiscard]] std::string functions(std::optional<int> kept,
+                                      const std::vector<std::size_t>& staged = {}) const;
 
  private:
   int define(kbay_dtype dtype, const std::string& expression);
-  /// Declares the registers for a new operand, and returns the arguments for load_lanes or
-  /// store_lanes.
-  std::string access(const Operand& operand);
 
   std::vector<kbay_dtype> values_;
   std::vector<Operand> operands_;
   std::vector<std::uint64_t> literals_;
   std::string label_;
-  std::string loads_;
+  std::vector<bool> reads_;
   std::string body_;
-  std::string stores_;
 };
+
+/// The macros that name a kernel and its `count` buffers, p0, p1 and so on.
+std::string entry_macros(const std::string& name, std::size_t count);
 
 }  // namespace kbay::codegen

@@ -2,16 +2,20 @@
 #pragma once
 
 #include <ops/basic.hpp>
+#include <ops/knobs.hpp>
 
 #include "program.hpp"
 
 namespace kbay::codegen {
 
+/// With fewer elements a kernel takes little more than its launch, and no knob is offered.
+constexpr Index kElementsWorthTuning = 1 << 18;
+
 /// Whether the node is a pointwise op that the generator supports.
 bool is_pointwise(const sdk::Graph& graph, int node);
 /// A chain of pointwise ops, a reduction, or a chain fused with a final reduction.
 void propose_pointwise(const sdk::Proposal& proposal);
-Program lower_pointwise(const sdk::Graph& graph);
+Program lower_pointwise(const sdk::Graph& graph, const sdk::Knobs& knobs = {});
 
 /// concat and pad.
 void propose_assemble(const sdk::Proposal& proposal);
@@ -33,9 +37,14 @@ Program lower_scan(const sdk::Graph& graph);
 void propose_sort(const sdk::Proposal& proposal);
 Program lower_sort(const sdk::Graph& graph);
 
-/// Softmax, the norms and cross-entropy, and the gradients of the last two.
+/// Softmax, the norms, cross-entropy, their gradients and reductions, along the same axes, with the
+/// pointwise ops before, between and after them. It needs warp shuffles.
 void propose_rows(const sdk::Proposal& proposal);
-Program lower_rows(const sdk::Graph& graph);
+Program lower_rows(const sdk::Graph& graph, const sdk::Knobs& knobs);
+
+/// Attention and its gradient, without tensor cores. It needs warp shuffles.
+void propose_attention(const sdk::Proposal& proposal);
+Program lower_attention(const sdk::Graph& graph);
 
 /// index_select, index_copy and index_add.
 void propose_index(const sdk::Proposal& proposal);

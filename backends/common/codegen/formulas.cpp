@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <cstring>
 #include <kbay/sdk/graph.hpp>
 #include <map>
 
@@ -83,6 +84,23 @@ std::string conversion(const std::string& input, kbay_dtype from, kbay_dtype to)
 std::uint64_t bits_of(double value, kbay_dtype lane) {
   return lane == KBAY_F64 ? std::bit_cast<std::uint64_t>(value)
                           : std::bit_cast<std::uint32_t>(static_cast<float>(value));
+}
+
+std::uint64_t literal_bits(const kbay_tensor& literal) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, literal.literal, sdk::size_of(literal.dtype));
+  return bits;
+}
+
+int small_exponent(const sdk::Graph& graph, int node) {
+  if (graph.op(node) != "pow") return 0;
+  const kbay_tensor& exponent = graph.input(node, 1);
+  if (exponent.literal == nullptr || (exponent.dtype != KBAY_F32 && exponent.dtype != KBAY_F64))
+    return 0;
+  for (const int small : {2, 3}) {
+    if (literal_bits(exponent) == bits_of(small, exponent.dtype)) return small;
+  }
+  return 0;
 }
 
 std::string element_access(kbay_dtype dtype, std::string_view held_as) {

@@ -17,6 +17,9 @@ std::string formula(std::string_view op, kbay_dtype dtype, const std::vector<std
 std::string conversion(const std::string& input, kbay_dtype from, kbay_dtype to);
 /// The bit pattern of `value` as an f32 or an f64.
 std::uint64_t bits_of(double value, kbay_dtype lane);
+std::uint64_t literal_bits(const kbay_tensor& literal);
+/// 2 or 3 if the node is a power with that literal exponent, which is cheaper as products. Else 0.
+int small_exponent(const sdk::Graph& graph, int node);
 /// The source of the device functions `fetch` and `put`, which load and store one element.
 std::string element_access(kbay_dtype dtype, std::string_view held_as);
 /// An expression for the lowest or highest value of `dtype`. For floats it is an infinity.

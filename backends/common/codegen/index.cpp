@@ -2,14 +2,15 @@
 
 #include "engines.hpp"
 #include "formulas.hpp"
-#include "sweep.hpp"
+#include "lower_chain.hpp"
+#include "sort.hpp"
 #include "texts.hpp"
 
 namespace kbay::codegen {
 namespace {
 
 /// Must match the enum in kernels/index.inc.
-enum class Task { select, copy, resolve, copy_resolved };
+enum class Task { select, copy, copy_sorted };
 
 struct Move {
   Task task;
@@ -19,11 +20,14 @@ struct Move {
   Index picked_step = 0;
   Index bytes = 0;
   bool holds_bools = false;
+  Index slice_step = 0;
+  Index count = 0;
 };
 
 Launch launch_of(const Move& move, Binding from, Binding to, Binding indices) {
   Arguments arguments(needs_wide_index(move.pieces));
-  for (const Index value : {move.limit, move.picked_step, move.index_step})
+  for (const Index value :
+       {move.limit, move.picked_step, move.index_step, move.slice_step, move.count})
     arguments.put_bits(value);
   arguments.put_axes(move.pieces, 3);
   arguments.put({static_cast<Index>(move.task), move.bytes, move.holds_bools ? 1 : 0});
@@ -38,50 +42,67 @@ void widen(Move& move, Index alignment) {
   Loop& row = move.pieces[0];
   if (move.holds_bools || row.strides != std::vector<Index>{move.bytes, move.bytes, 0}) return;
   const Index length = row.size * move.bytes;
-  Index bytes = sdk::alignment_at(length | move.picked_step, std::min<Index>(alignment, 16));
+  Index bytes = sdk::alignment_at(length | move.picked_step | move.slice_step,
+                                  std::min<Index>(alignment, 16));
   for (const Loop& loop : std::span(move.pieces).subspan(1))
     bytes = sdk::alignment_at(loop.strides[0] | loop.strides[1], bytes);
   row = {length / bytes, {bytes, bytes, 0}};
   move.bytes = bytes;
 }
 
+/// Returns the place of an Item for each index.
+Binding sort_indices(Program& program, const sdk::Graph& graph) {
+  const kbay_tensor& index = graph.input(0, 1);
+  const Index count = index.shape[0];
+  return add_sort(program,
+                  {{graph.node(0).inputs[1]}, KBAY_I64, {}, {count, {index.strides[0], 0}}, count});
+}
+
 /// Appends the launches of index_add that run after x has been copied to the result.
 void add_slices(Program& program, const sdk::Graph& graph) {
+  constexpr Index kChunk = 64;  // must match kernels/scatter.inc
   const kbay_node& node = graph.node(0);
   const Index along = sdk::attribute(node, "axis")[0];
-  const kbay_tensor& index = graph.input(0, 1);
   const kbay_tensor& from = graph.input(0, 2);
   const kbay_tensor& to = graph.output(0);
-  Loops elements;
-  for (int axis = 0; axis < to.rank; ++axis) {
-    elements.push_back({from.shape[axis], {from.strides[axis], to.strides[axis], 0}});
-    if (axis == along) elements.back().strides = {0, 0, 1};
+  const Index count = from.shape[along];
+  const Index later_chunks = std::max<Index>(count - 1, 0) / kChunk;
+  Loops elements(to.rank);
+  Index slice_elements = 1;
+  for (int axis = to.rank; axis-- > 0;) {
+    if (axis == along) continue;
+    elements[axis] = {from.shape[axis], {from.strides[axis], to.strides[axis], 0, slice_elements}};
+    slice_elements *= from.shape[axis];
   }
-  const auto launch = [&](const Loops& loops, bool is_linking, Binding source, Binding target) {
+  const Binding items = sort_indices(program, graph);
+  const Index partials = program.workspace_bytes - items.offset;
+  const kbay_dtype real = compute_dtype_of(to.dtype);
+  program.workspace_bytes += later_chunks * slice_elements * sdk::size_of(real);
+
+  const std::string name = std::string("kbay_index_add_") + name_of(to.dtype);
+  const std::string types =
+      std::string("typedef ") + name_of(real) + " Real;\n" + element_access(to.dtype, "Real");
+  for (const bool sums_partials : {true, false}) {
+    elements[along] = {sums_partials ? later_chunks : count, {0, 0, 1, 0}};
+    const Loops loops = simplified(elements, 4, 1);
     Arguments arguments(needs_wide_index(loops));
     for (const Index value :
-         {to.shape[along], index.strides[0], from.strides[along], to.strides[along]})
+         {from.strides[along], to.strides[along], to.shape[along], count, partials, slice_elements})
       arguments.put_bits(value);
-    arguments.put_axes(loops, 3);
-    arguments.put(is_linking ? 1 : 0);
-    const std::string name = std::string("kbay_index_add_") + name_of(to.dtype);
-    const std::string types = std::string("typedef ") + name_of(compute_dtype_of(to.dtype)) +
-                              " Real;\n" + element_access(to.dtype, "Real");
+    arguments.put_axes(loops, 4);
+    arguments.put(sums_partials ? 1 : 0);
     program.launches.push_back(
-        {{name, "#define ENTRY " + name + "\n" + arguments.definitions(3) + types + texts::scatter},
+        {{name, "#define ENTRY " + name + "\n" + arguments.definitions(4) + types + texts::scatter},
          divide_up(iterations(loops), kThreads),
          arguments.bytes(),
-         {source, target, {}}});
-  };
-  launch({{index.shape[0], {0, 0, 1}}}, true, {node.inputs[1]}, {Binding::kFault});
-  launch(simplified(elements, 3, 1), false, {node.inputs[2]}, {node.outputs[0]});
-  program.workspace_bytes = 2 * index.shape[0] * sdk::size_of(KBAY_I64);
+         {{node.inputs[2]}, {node.outputs[0]}, items, {Binding::kFault}}});
+  }
 }
 
 }  // namespace
 
 void propose_index(const sdk::Proposal& proposal) {
-  sdk::offer_indexing(proposal, KBAY_NOTE_CAPTURABLE);
+  sdk::offer_indexing(proposal, KBAY_NOTE_CAPTURABLE | KBAY_NOTE_BATCHES);
 }
 
 Program lower_index(const sdk::Graph& graph) {
@@ -94,6 +115,7 @@ Program lower_index(const sdk::Graph& graph) {
   const kbay_tensor& from = graph.tensor(source);
   const kbay_tensor& to = graph.output(0);
   const Index size = sdk::size_of(to.dtype);
+  const bool sorts = !selects && index.shape[0] > 1;
 
   Loops pieces;
   for (int axis = 0; axis < to.rank; ++axis) {
@@ -101,19 +123,21 @@ Program lower_index(const sdk::Graph& graph) {
                                           {from.strides[axis] * size, to.strides[axis] * size, 0}});
     if (axis != along) continue;
     loop.strides[selects ? 0 : 1] = 0;
+    if (sorts) loop.strides[0] = 0;
     loop.strides[2] = 1;
   }
-  Move move{selects ? Task::select : Task::copy,
+  Move move{selects ? Task::select : (sorts ? Task::copy_sorted : Task::copy),
             x.shape[along],
             index.strides[0],
             simplified(pieces, 3, selects ? 1 : 0),
             (selects ? from : to).strides[along] * size,
             size,
-            to.dtype == KBAY_BOOL};
+            to.dtype == KBAY_BOOL,
+            sorts ? from.strides[along] * size : 0,
+            index.shape[0]};
   widen(move, std::min(from.alignment, to.alignment));
 
   Program program;
-  Binding indices{node.inputs[1]};
   if (!selects) {
     program.launches.push_back(lower_copy(x, {{node.inputs[0]}, x.dtype, x.alignment},
                                           {{node.outputs[0]}, to.dtype, to.alignment},
@@ -124,15 +148,7 @@ Program lower_index(const sdk::Graph& graph) {
     add_slices(program, graph);
     return program;
   }
-  if (!selects && index.shape[0] > 1) {
-    program.launches.push_back(
-        launch_of({Task::resolve, move.limit, move.index_step, {{index.shape[0], {0, 0, 1}}}}, {},
-                  {}, indices));
-    program.workspace_bytes = index.shape[0] * sdk::size_of(KBAY_I64);
-    move.task = Task::copy_resolved;
-    move.index_step = 1;
-    indices = {};
-  }
+  const Binding indices = sorts ? sort_indices(program, graph) : Binding{node.inputs[1]};
   program.launches.push_back(launch_of(move, {source}, {node.outputs[0]}, indices));
   return program;
 }

@@ -1,10 +1,10 @@
-#include <cstring>
 #include <map>
 #include <set>
 
 #include "engines.hpp"
 #include "formulas.hpp"
-#include "sweep.hpp"
+#include "lower_chain.hpp"
+#include "padding.hpp"
 
 namespace kbay::codegen {
 namespace {
@@ -23,10 +23,11 @@ std::size_t operand_count(const sdk::Graph& graph, const sdk::Nodes& nodes) {
   return operands.size();
 }
 
-bool is_literal(const kbay_tensor& tensor, double value) {
-  if (tensor.literal == nullptr) return false;
-  if (tensor.dtype == KBAY_F64) return *static_cast<const double*>(tensor.literal) == value;
-  return tensor.dtype == KBAY_F32 && *static_cast<const float*>(tensor.literal) == value;
+/// Whether the node reduces many dense rows that do not start at multiples of 16 bytes.
+bool reduces_misaligned_rows(const sdk::Graph& graph, int node) {
+  const kbay_tensor& x = graph.input(node);
+  return x.rank > 1 && sdk::attribute(graph.node(node), "axes")[0] == x.rank - 1 &&
+         x.strides[x.rank - 1] == 1 && x.strides[x.rank - 2] * sdk::size_of(x.dtype) % 16 != 0;
 }
 
 /// Translates a step's pointwise nodes to a Chain, and to the loops over their common shape.
@@ -40,9 +41,7 @@ class Translation {
     if (const auto known = values_.find(id); known != values_.end()) return known->second;
     const kbay_tensor& tensor = graph_.tensor(id);
     if (tensor.literal == nullptr) return values_[id] = chain.read(operand(id));
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, tensor.literal, sdk::size_of(tensor.dtype));
-    return values_[id] = chain.literal(tensor.dtype, bits);
+    return values_[id] = chain.literal(tensor.dtype, literal_bits(tensor));
   }
 
   void add_node(int node) {
@@ -58,11 +57,10 @@ class Translation {
   int compute(int node) {
     const auto ids = sdk::inputs(graph_.node(node));
     const kbay_dtype dtype = graph_.output(node).dtype;
-    const kbay_tensor& exponent = graph_.tensor(ids.back());
-    if (graph_.op(node) == "pow" && (is_literal(exponent, 2) || is_literal(exponent, 3))) {
+    if (const int exponent = small_exponent(graph_, node); exponent > 0) {
       const int base = value(ids[0]);
       const int square = chain.apply("mul", dtype, {base, base});
-      return is_literal(exponent, 2) ? square : chain.apply("mul", dtype, {square, base});
+      return exponent == 2 ? square : chain.apply("mul", dtype, {square, base});
     }
     std::vector<int> inputs;
     for (const int id : ids) inputs.push_back(value(id));
@@ -92,9 +90,20 @@ bool is_pointwise(const sdk::Graph& graph, int node) {
 void propose_pointwise(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   const auto offer = [&](const sdk::Nodes& nodes) {
-    proposal.offer({.nodes = nodes,
+    const bool reduces = sdk::is_reduction(graph, nodes.back());
+    sdk::Offer made{.nodes = nodes,
                     .seconds = sdk::estimate_seconds(graph, nodes, 0, *proposal.target.device),
-                    .notes = KBAY_NOTE_IN_PLACE | KBAY_NOTE_CAPTURABLE});
+                    .notes = KBAY_NOTE_IN_PLACE | KBAY_NOTE_CAPTURABLE | KBAY_NOTE_BATCHES,
+                    .layouts = padded_like_inputs(graph, nodes)};
+    if (reduces && reduces_misaligned_rows(graph, nodes.back())) made.seconds *= 1.5;
+    proposal.offer(made);
+    if (reduces || !proposal.wants_every_offer() ||
+        sdk::element_count(graph.output(0)) < kElementsWorthTuning)
+      return;
+    for (const Index slots : {kUsualSlots / 2, kUsualSlots * 2}) {
+      made.knobs = "slots=" + std::to_string(slots);
+      proposal.offer(made);
+    }
   };
   if (sdk::is_reduction(graph, 0)) return offer({0});
   if (!is_pointwise(graph, 0)) return proposal.decline("it runs pointwise ops and reductions");
@@ -109,12 +118,14 @@ void propose_pointwise(const sdk::Proposal& proposal) {
   if (!closed.empty() && operand_count(graph, closed) <= Chain::kMaxOperands) offer(closed);
 }
 
-Program lower_pointwise(const sdk::Graph& graph) {
+Program lower_pointwise(const sdk::Graph& graph, const sdk::Knobs& knobs) {
   const int last = graph.node_count() - 1;
   const bool closed = sdk::is_reduction(graph, last);
   Translation step(graph);
   for (int node = 0; node < (closed ? last : last + 1); ++node) step.add_node(node);
-  if (!closed) return {{lower_map(step.chain, step.loops)}};
+  if (!closed)
+    return {
+        {lower_map(step.chain, step.loops, sdk::knob_among(knobs, "slots", {kUsualSlots, 1, 4}))}};
 
   const kbay_node& closing = graph.node(last);
   const kbay_tensor& result = graph.output(last);

@@ -41,6 +41,7 @@ struct Launch {
   std::vector<std::byte> arguments{};  ///< the kernel's first parameter, a struct
   std::vector<Binding> buffers{};      ///< the remaining parameters
   bool is_idle_in_place = false;  ///< a copy that is skipped if its first two buffers are the same
+  bool joins_previous = false;    ///< it may run together with the launch before it
 };
 
 struct Program {

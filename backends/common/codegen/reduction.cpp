@@ -3,10 +3,11 @@
 
 #include <bit>
 #include <kbay/sdk/graph.hpp>
+#include <numeric>
 
 #include "formulas.hpp"
+#include "lower_chain.hpp"
 #include "slots.hpp"
-#include "sweep.hpp"
 #include "texts.hpp"
 
 namespace kbay::codegen {
@@ -38,6 +39,28 @@ std::size_t largest_operand(const Loops& loops, std::size_t operands) {
   return std::max_element(sizes.begin(), sizes.end()) - sizes.begin();
 }
 
+/// The loops of a sum over the rows of a matrix, with so many rows taken as one.
+Loops folded(Loops loops, Index rows) {
+  loops[0].size *= rows;
+  loops[0].strides.back() = 1;
+  loops[1].size /= rows;
+  for (Index& stride : loops[1].strides) stride *= rows;
+  return loops;
+}
+
+/// For a sum over the misaligned rows of a tall matrix: how many of them make an aligned one.
+Index rows_to_fold(const Chain& chain, const Loops& loops) {
+  constexpr Index kFewestRows = 1024;
+  if (loops.size() != 2 || loops[0].reduced || !loops[1].reduced || loops[1].size < kFewestRows ||
+      suits_vectors(chain, loops))
+    return 1;
+  for (std::size_t i = 0; i < chain.operands().size(); ++i) {
+    if (loops[1].strides[i] != loops[0].strides[i] * loops[0].size) return 1;
+  }
+  const Index rows = chain.width() / std::gcd(chain.width(), loops[0].size);
+  return loops[1].size % rows == 0 && suits_vectors(chain, folded(loops, rows)) ? rows : 1;
+}
+
 struct ReductionSplit {
   Index group;
   Index block_cells;
@@ -49,6 +72,8 @@ struct ReductionSplit {
     const Index terms = iterations(only(slots, true));
     const Index adjacent = slots[0].reduced ? 1 : power_of_two_from(cells, kAdjacentCells);
     group = power_of_two_from(divide_up(terms, kFewestTerms), kThreads / adjacent);
+    // Along a short row, fewer threads would each read a sector of their own.
+    if (slots[0].reduced) group = std::max(group, power_of_two_from(terms, kAdjacentCells));
     block_cells = kThreads / group;
     part_blocks = divide_up(cells, block_cells);
     parts = std::max<Index>(divide_up(terms, group * kMostTerms), 1);
@@ -68,7 +93,9 @@ class Passes {
   void add(const Chain& chain, int value, const Loops& given) {
     const std::size_t operands = chain.operands().size() + 1;
     const Loops loops = simplified(given, operands, largest_operand(given, operands));
-    const ReductionSplit division(Slots(chain, loops).loops());
+    if (const Index rows = rows_to_fold(chain, loops); rows > 1)
+      return add_folded(chain, value, loops, rows);
+    const ReductionSplit division(Slots(chain, loops, chain.width()).loops());
     if (division.parts == 1) {
       add_launch(chain, value, loops, division, reduction_.result.place);
       return;
@@ -84,8 +111,7 @@ class Passes {
       results *= loop.size;
     }
     next.push_back({division.parts, {results, 0}, true});
-    const Binding totals{Binding::kWorkspace, program.workspace_bytes};
-    program.workspace_bytes += divide_up(division.parts * results * sdk::size_of(lane_), 16) * 16;
+    const Binding totals = reserve(division.parts * results);
     add_launch(chain, value, split, division, totals);
     add_totals(totals, next);
   }
@@ -99,10 +125,26 @@ class Passes {
   Program program;
 
  private:
+  Binding reserve(Index totals) {
+    const Binding place{Binding::kWorkspace, program.workspace_bytes};
+    program.workspace_bytes += divide_up(totals * sdk::size_of(lane_), 16) * 16;
+    return place;
+  }
+
+  /// The first pass takes so many rows as one, and the second also adds those up.
+  void add_folded(const Chain& chain, int value, const Loops& loops, Index rows) {
+    const Loops wide = folded(loops, rows);
+    const ReductionSplit division(Slots(chain, wide, chain.width()).loops());
+    const Binding totals = reserve(division.parts * wide[0].size);
+    add_launch(chain, value, wide, division, totals);
+    add_totals(totals, {{loops[0].size, {1, loops[0].strides.back()}},
+                        {division.parts * rows, {loops[0].size, 0}, true}});
+  }
+
   void add_launch(const Chain& chain, int value, const Loops& loops, const ReductionSplit& division,
                   Binding destination) {
     const std::size_t operands = chain.operands().size() + 1;
-    const Slots slots(chain, loops);
+    const Slots slots(chain, loops, chain.width());
     const bool reduces_row = loops[0].reduced;
     Arguments arguments(needs_wide_index(loops));
     for (const std::uint64_t bits : chain.literals()) arguments.put_bits(bits);
@@ -113,11 +155,12 @@ class Passes {
     arguments.put({reduces_row ? 1 : 0, division.group,
                    reduces_row ? 0 : exponent_of(division.block_cells),
                    reduces_row ? exponent_of(division.group) : 0, division.block_cells,
-                   division.part_blocks, division.parts, iterations(only(loops, false))});
+                   division.part_blocks, division.parts, iterations(only(loops, false)),
+                   destination.tensor == Binding::kWorkspace ? 0 : 1});
 
     const std::string name = fmt::format("kbay_{}{}", reduction_.op, chain.label());
-    Launch launch{{name, slots.definitions(arguments, name) + definitions(operands) +
-                             chain.visitor(value) + texts::reduce},
+    Launch launch{{name, entry_macros(name, operands) + slots.definitions(arguments) +
+                             definitions(operands) + chain.functions(value) + texts::reduce},
                   division.part_blocks * division.parts,
                   arguments.bytes()};
     for (const Operand& operand : chain.operands()) launch.buffers.push_back(operand.place);
@@ -134,6 +177,7 @@ class Passes {
         "#define RESULT p{last}\n"
         "typedef {lane} Total;\n"
         "INLINE Total identity() {{ return {identity}; }}\n"
+        "INLINE u64 bits_of_total(Total total) {{ return to_{lane}(total); }}\n"
         "INLINE Total combine(Total a, Total b) {{ return {combine}; }}\n"
         "INLINE void store_total(GLOBAL char* result, i64 at, Total total, bool last, u64 divisor) "
         "{{\n"

@@ -1,184 +1,199 @@
+// The engine for work along rows: it translates fused nodes to a RowProgram.
 #include <fmt/format.h>
 
-#include <bit>
-#include <cfloat>
-#include <ops/sequence.hpp>
-#include <optional>
+#include <functional>
+#include <map>
 
 #include "engines.hpp"
 #include "formulas.hpp"
-#include "loops.hpp"
-#include "texts.hpp"
+#include "padding.hpp"
+#include "row_fusion.hpp"
+#include "row_ops.hpp"
 
 namespace kbay::codegen {
 namespace {
 
-constexpr Index kSlotsPerThread = 4;  // with fewer, the shared-memory reductions dominate
-
-/// The source of a device function that reads or writes one vector of an operand's row.
-std::string access(std::string_view name, kbay_dtype dtype, bool writes) {
-  return fmt::format(
-      fmt::runtime(
-          "INLINE void {verb}_{name}(Real* values, GLOBAL char* tensor, i64 offset, CONSTANT Line* "
-          "line, Index start, int count) {{\n"
-          "  GLOBAL char* const first = tensor + (offset + (i64)start * line->step) * {size};\n"
-          "  const bool whole = count == kWidth && line->aligned;\n"
-          "  u32 words[kWidth * {size} / 4] = {{0}};\n" +
-          std::string(
-              writes
-                  ? "  UNROLL for (int i = 0; i < kWidth; ++i) set_lane(words, {size}, i, "
-                    "to_{type}(values[i]));\n"
-                    "  store_lanes(words, first, {size}, kWidth, line->step, count, whole);\n}}\n"
-                  : "  load_lanes(words, first, {size}, kWidth, line->step, count, whole);\n"
-                    "  UNROLL for (int i = 0; i < kWidth; ++i) values[i] = from_{type}(lane(words, "
-                    "{size}, i));\n}}\n")),
-      fmt::arg("verb", writes ? "write" : "read"), fmt::arg("name", name),
-      fmt::arg("size", sdk::size_of(dtype)), fmt::arg("type", name_of(dtype)));
-}
-
-/// Builds one launch over the rows of x. The argument order matches the structs in both
-/// kernels/rows.inc and kernels/row_gradients.inc.
-class RowLaunch {
+class Translation {
  public:
-  /// `op` is a RowOp or a RowGradient.
-  template <class Op>
-  RowLaunch(const sdk::Graph& graph, const Op& op, const std::vector<int>& lists)
-      : graph_(graph),
-        x_(graph.tensor(op.x)),
-        length_(x_.shape[op.axis]),
-        steps_(op.strides_along(graph, op.axis)) {
-    for (int axis = 0; axis < x_.rank; ++axis) {
-      if (axis != op.axis) rows_.push_back({x_.shape[axis], op.strides_along(graph, axis)});
+  Translation(const sdk::Graph& graph, const RowFusion& fusion)
+      : program(fusion.rows.shape, fusion.rows.axes, fusion.rows.real),
+        graph_(graph),
+        rows_(fusion.rows) {
+    for (const int node : fusion.nodes) {
+      const auto results = sdk::outputs(graph.node(node));
+      if (is_column_sum(graph, node, rows_)) {
+        program.write_column_sum(input(node, 0, Role::elements), operand(results[0], Role::list));
+        continue;
+      }
+      const std::vector<int> computed = compute(node);
+      const bool is_statistic = sdk::is_reduction(graph, node) ||
+                                graph.op(node) == "cross_entropy" ||
+                                !rows_.is_shape_of(graph.output(node));
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        produced_[results[i]] = computed[i];
+        if (sdk::leaves(graph, fusion.nodes, results[i]))
+          program.write(computed[i],
+                        operand(results[i], is_statistic ? Role::statistic : Role::elements));
+      }
     }
-    rows_ = simplified(rows_, steps_.size(), 0);
-    Loops all = rows_;
-    all.push_back({length_, steps_});
-    const auto is_wide = [&](int id) { return needs_wide_index({{length_, {step_of(id)}}}); };
-    arguments = Arguments(needs_wide_index(all) || std::ranges::any_of(lists, is_wide));
-    arguments.put_bits(bits_of(op.eps, compute_dtype_of(x_.dtype)));
-    arguments.put_bits(op.ignore_index);
-    arguments.put_axes(rows_, steps_.size());
-    text_ = fmt::format(
-        "typedef {real} Real;\n"
-        "typedef struct {{ Index step; Index aligned; }} Line;\n"
-        "enum {{ kKind = {kind}, kIsGradient = {gradient:d}, kWidth = {width} }};\n"
-        "INLINE Real real_of(u64 bits) {{ return from_{real}(bits); }}\n"
-        "INLINE Real lowest() {{ return real_of({lowest:#x}); }}\n",
-        fmt::arg("real", name_of(compute_dtype_of(x_.dtype))),
-        fmt::arg("kind", static_cast<int>(op.kind)),
-        fmt::arg("gradient", std::is_same_v<Op, sdk::RowGradient>),
-        fmt::arg("width", 16 / sdk::size_of(x_.dtype)),
-        fmt::arg("lowest",
-                 bits_of(x_.dtype == KBAY_F64 ? -DBL_MAX : -FLT_MAX, compute_dtype_of(x_.dtype))));
   }
 
-  /// `operand` is the tensor's index in the row strides. Omit it for a vector that all rows share,
-  /// such as the scale.
-  void add_line(std::string_view name, int id, std::optional<std::size_t> operand = {}) {
-    const kbay_tensor& tensor = id == sdk::kAbsent ? x_ : graph_.tensor(id);
-    const Index step = operand ? steps_[*operand] : step_of(id);
-    const auto keeps_alignment = [&](const Loop& loop) {
-      return loop.strides[*operand] * sdk::size_of(tensor.dtype) % 16 == 0;
-    };
-    const bool aligned = step == 1 && tensor.alignment >= 16 &&
-                         (!operand || std::ranges::all_of(rows_, keeps_alignment));
-    arguments.put({step, aligned ? 1 : 0});
-    text_ += access(name, tensor.dtype, false) + access(name, tensor.dtype, true);
-  }
-
-  Program finish(const char* kernel, std::vector<Binding> buffers) {
-    const Index threads = std::clamp<Index>(
-        divide_up(length_ * sdk::size_of(x_.dtype), 16 * kSlotsPerThread), 1, kThreads);
-    const auto group_shift =
-        static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(threads - 1)));
-    arguments.put({length_, group_shift});
-    const std::string name = fmt::format("kbay_{}_{}", graph_.op(0), name_of(x_.dtype));
-    const std::string text =
-        fmt::format("{}#define ENTRY {}\n{}{}{}", arguments.definitions(steps_.size()), name, text_,
-                    texts::row_statistics, kernel);
-    return {{{{name, text},
-              divide_up(iterations(rows_), kThreads >> group_shift),
-              arguments.bytes(),
-              std::move(buffers)}}};
-  }
-
-  Arguments arguments{false};
+  RowProgram program;
 
  private:
-  [[nodiscard]] Index step_of(int id) const {
-    return id == sdk::kAbsent ? 0 : graph_.tensor(id).strides[0];
+  /// A tensor has a value for each element, for each row, or for each column.
+  enum class Role { elements, statistic, list };
+
+  [[nodiscard]] RowOperand operand(int id, Role role) const {
+    const kbay_tensor& tensor = graph_.tensor(id);
+    std::vector<Index> strides(rows_.shape.size());
+    const bool has_every_axis = tensor.rank == std::ssize(strides);
+    for (Index axis = 0, own = 0; role != Role::list && axis < std::ssize(strides); ++axis) {
+      if (role == Role::elements || !rows_.has_axis(axis)) strides[axis] = tensor.strides[own];
+      if (has_every_axis || !rows_.has_axis(axis)) ++own;
+    }
+    if (role == Role::list) strides.back() = tensor.strides[tensor.rank - 1];
+    const bool is_uniform =
+        role == Role::elements && tensor.producer < 0 &&
+        std::ranges::all_of(rows_.axes, [&](Index axis) { return strides[axis] == 0; });
+    return {{{id}, tensor.dtype, tensor.alignment}, strides, role == Role::statistic || is_uniform};
+  }
+
+  int input(int node, int position, Role role) {
+    const int id = graph_.node(node).inputs[position];
+    if (const auto known = produced_.find(id); known != produced_.end()) return known->second;
+    const kbay_tensor& tensor = graph_.tensor(id);
+    const auto [entry, is_new] = loaded_.try_emplace({id, role});
+    if (is_new)
+      entry->second = tensor.literal != nullptr
+                          ? program.literal(tensor.dtype, literal_bits(tensor))
+                          : program.read(operand(id, role));
+    return entry->second;
+  }
+
+  int pointwise(int node) {
+    const kbay_dtype dtype = graph_.output(node).dtype;
+    const Role role = rows_.is_shape_of(graph_.output(node)) ? Role::elements : Role::statistic;
+    std::vector<int> inputs;
+    std::vector<std::string> names;
+    for (int i = 0; i < graph_.node(node).input_count; ++i)
+      names.push_back(RowProgram::name(inputs.emplace_back(input(node, i, role))));
+    const kbay_dtype from = graph_.input(node, graph_.node(node).input_count - 1).dtype;
+    if (const int exponent = small_exponent(graph_, node); exponent > 0)
+      return program.compute(
+          dtype,
+          fmt::format(fmt::runtime(exponent == 2 ? "{0} * {0}" : "{0} * {0} * {0}"), names[0]),
+          inputs);
+    return program.compute(dtype,
+                           graph_.op(node) == "cast" ? conversion(names[0], from, dtype)
+                                                     : formula(graph_.op(node), from, names),
+                           inputs);
+  }
+
+  std::vector<int> compute(int node) {
+    const std::string_view op = graph_.op(node);
+    const kbay_node& raw = graph_.node(node);
+    if (op == "broadcast") return {input(node, 0, Role::statistic)};
+    if (is_pointwise(graph_, node)) return {pointwise(node)};
+    const int first = op.ends_with("_grad") ? 1 : 0;
+    const int x = input(node, first, Role::elements);
+    if (sdk::is_reduction(graph_, node))
+      return {add_reduction(program, op, graph_.output(node).dtype, x)};
+    if (op.ends_with("softmax")) return {add_softmax(program, x, op == "log_softmax")};
+    if (op.starts_with("cross_entropy")) {
+      const int id = input(node, first + 1, Role::statistic);
+      const Index ignored = sdk::attribute(raw, "ignore_index")[0];
+      return {first == 0 ? add_cross_entropy(program, x, id, ignored)
+                         : add_cross_entropy_grad(program, input(node, 0, Role::statistic), x, id,
+                                                  ignored)};
+    }
+    const Norm norm{op.starts_with("layer"), sdk::real_attribute(raw, "eps"), x,
+                    input(node, first + 1, Role::list)};
+    if (first == 0)
+      return {
+          add_norm(program, norm,
+                   raw.input_count > 2 ? std::optional(input(node, 2, Role::list)) : std::nullopt)};
+    const auto [dx, terms] = add_norm_grad(program, norm, input(node, 0, Role::elements));
+    return {dx, terms};
   }
 
   sdk::Graph graph_;
-  const kbay_tensor& x_;
-  Index length_;
-  std::vector<Index> steps_;
-  Loops rows_;
-  std::string text_;
+  const Rows& rows_;
+  std::map<int, int> produced_;
+  std::map<std::pair<int, Role>, int> loaded_;
 };
 
-Program lower_gradient(const sdk::Graph& graph) {
-  const sdk::RowGradient op(graph);
-  RowLaunch launch(graph, op, {op.scale});
-  launch.add_line("x", op.x, 0);
-  launch.add_line("dy", op.dy, 1);
-  launch.add_line("dx", op.dx, 2);
-  launch.add_line("terms", op.terms, 3);
-  launch.add_line("scale", op.scale);
-  const bool has_ids = op.ids != sdk::kAbsent;
-  return launch.finish(texts::row_gradients, {{op.x},
-                                              {op.dy},
-                                              {op.dx},
-                                              {has_ids ? op.ids : op.scale},
-                                              {has_ids ? Binding::kFault : op.terms}});
+bool has_op(const sdk::Graph& graph, const sdk::Nodes& nodes, std::string_view start) {
+  return std::ranges::any_of(nodes, [&](int node) { return graph.op(node).starts_with(start); });
 }
 
-template <class Op>
-void offer(const sdk::Proposal& proposal, const Op& op, const sdk::Nodes& nodes) {
+void offer(const sdk::Proposal& proposal, const RowFusion& fusion, const RowProgram& program) {
   const sdk::Graph& graph = proposal.graph;
   const kbay_device_info& device = *proposal.target.device;
-  const kbay_tensor& x = graph.tensor(op.x);
+  Index elements = 1;
+  for (const Index size : fusion.rows.shape) elements *= size;
+  // Plain sums of whole tensors, as in a gradient's norm, are better left to be batched.
+  if (elements == program.length() && !has_op(graph, fusion.nodes, "broadcast") &&
+      std::ranges::none_of(fusion.nodes, std::bind_front(is_row_composite, graph)))
+    return proposal.decline("it leaves a reduction of everything to the pointwise engine");
   // One block handles a whole row, so a few long rows cannot fill the GPU. A strided row costs a
   // whole memory sector per element.
   constexpr double kBlocksThatFill = 256;
-  const auto row_bytes = static_cast<double>(x.shape[op.axis] * sdk::size_of(x.dtype));
-  const double alone = 3 * row_bytes * kBlocksThatFill / device.bytes_per_second;
-  const double spread = std::abs(x.strides[op.axis]) > 1
-                            ? 8 * (sdk::copy_seconds(x, device) - device.launch_seconds)
-                            : 0;
-  proposal.offer(
-      {.nodes = nodes,
-       .seconds = std::max(sdk::estimate_seconds(graph, nodes, 0, device), alone) + spread,
-       .notes =
-           KBAY_NOTE_CAPTURABLE | (op.ids == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT})});
+  const auto row_bytes = static_cast<double>(program.length() * sdk::size_of(fusion.rows.real));
+  const double alone = 2 * row_bytes * kBlocksThatFill / device.bytes_per_second;
+  sdk::Offer made{
+      .nodes = fusion.nodes,
+      .seconds = std::max(sdk::estimate_seconds(graph, fusion.nodes, 0, device), alone) +
+                 8 * program.strided_bytes() / device.bytes_per_second +
+                 (program.has_column_sums() ? device.launch_seconds : 0),
+      .notes = KBAY_NOTE_CAPTURABLE |
+               (has_op(graph, fusion.nodes, "cross_entropy") ? unsigned{KBAY_NOTE_MAY_FAULT} : 0U),
+      .layouts = padded_like_inputs(graph, fusion.nodes)};
+  if (fusion.rows.axes.size() > 1) made.layouts.clear();  // they would no longer be evenly spaced
+  proposal.offer(made);
+  if (!proposal.wants_every_offer() || elements < kElementsWorthTuning) return;
+  const std::vector<Index> choices = program.choices_of_held();
+  for (const Index held : std::span(choices).subspan(1)) {
+    made.knobs = fmt::format("held={}", held);
+    proposal.offer(made);
+  }
 }
 
 }  // namespace
 
 void propose_rows(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (sdk::RowOp::is_at(graph, 0))
-    return offer(proposal, sdk::RowOp(graph), sdk::RowOp::with_cast(graph));
-  if (sdk::RowGradient::is_at(graph, 0)) return offer(proposal, sdk::RowGradient(graph), {0});
-  proposal.decline(
-      "it runs softmax, the norms and cross-entropy, and the gradients of the last two");
+  // If a fusion needs too many registers, it is tried without its column sums, and then shorter.
+  for (int limit = graph.node_count(); limit > 0;) {
+    std::optional<RowFusion> fusion;
+    for (const bool with_column_sums : {true, false}) {
+      fusion = find_row_fusion(graph, limit, with_column_sums);
+      if (!fusion) break;
+      const RowProgram program = Translation(graph, *fusion).program;
+      if (!program.choices_of_held().empty()) return offer(proposal, *fusion, program);
+    }
+    limit = fusion ? fusion->nodes.back() : 0;
+  }
+  proposal.decline("it runs softmax, the norms, cross-entropy and reductions, with pointwise ops");
 }
 
-Program lower_rows(const sdk::Graph& graph) {
-  if (sdk::RowGradient::is_at(graph, 0)) return lower_gradient(graph);
-  const sdk::RowOp op(graph);
-  RowLaunch launch(graph, op, {op.scale, op.bias});
-  launch.add_line("x", op.x, 0);
-  launch.add_line("result", op.result, 1);
-  launch.add_line("scale", op.scale);
-  launch.add_line("bias", op.bias);
-  launch.arguments.put(op.bias == sdk::kAbsent ? 0 : 1);
-  const auto or_x = [&](int id) { return Binding{id == sdk::kAbsent ? op.x : id}; };
-  const bool has_ids = op.ids != sdk::kAbsent;
-  return launch.finish(texts::rows, {{op.x},
-                                     {op.result},
-                                     or_x(has_ids ? op.ids : op.scale),
-                                     has_ids ? Binding{Binding::kFault} : or_x(op.bias)});
+Program lower_rows(const sdk::Graph& graph, const sdk::Knobs& knobs) {
+  constexpr std::size_t kLongestName = 56;
+  const std::optional<RowFusion> fusion = find_row_fusion(graph, graph.node_count(), true);
+  if (!fusion || std::ssize(fusion->nodes) != graph.node_count())
+    throw sdk::Failure(KBAY_UNSUPPORTED, "it did not offer this step");
+  const RowProgram program = Translation(graph, *fusion).program;
+  const std::vector<Index> choices = program.choices_of_held();
+  const auto held =
+      knobs.contains("held") ? std::ranges::find(choices, knobs.at("held")) : choices.begin();
+  if (held == choices.end())
+    throw sdk::Failure(KBAY_UNSUPPORTED, "it cannot hold so much of a row");
+  std::string name = "kbay_rows";
+  for (const int node : fusion->nodes) {
+    if (name.size() < kLongestName && graph.op(node) != "broadcast")
+      name += fmt::format("_{}", graph.op(node));
+  }
+  return program.lower(name, *held);
 }
 
 }  // namespace kbay::codegen

@@ -1,7 +1,6 @@
 #include "slots.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <kbay/sdk/graph.hpp>
 
@@ -20,28 +19,39 @@ bool moves_whole(const Operand& operand, std::size_t index, const Loops& loops, 
 
 }  // namespace
 
-Slots::Slots(const Chain& chain, const Loops& loops)
+bool is_large(const Loops& loops, std::size_t operand) {
+  constexpr Index kMostRepeats = 8;
+  Index repeats = 1;
+  for (const Loop& loop : loops) repeats *= loop.strides[operand] == 0 ? loop.size : 1;
+  return repeats <= kMostRepeats;
+}
+
+bool suits_vectors(const Chain& chain, const Loops& loops) {
+  for (std::size_t i = 0; i < chain.operands().size(); ++i) {
+    if (loops[0].strides[i] != 0 && is_large(loops, i) &&
+        !moves_whole(chain.operands()[i], i, loops, chain.width()))
+      return false;
+  }
+  return true;
+}
+
+Slots::Slots(const Chain& chain, const Loops& loops, Index width)
     : loops_(loops),
-      width_(chain.width()),
+      chain_width_(chain.width()),
       literals_(chain.literals().size()),
       steps_(loops[0].strides),
       aligned_(steps_.size()) {
-  // If most contiguous operands are too misaligned for vector access, interleave the slots so that
-  // scalar accesses coalesce.
-  Index gain = 0;
-  for (std::size_t i = 0; i < chain.operands().size(); ++i) {
-    const Operand& operand = chain.operands()[i];
-    aligned_[i] = moves_whole(operand, i, loops, width_) ? 1 : 0;
-    if (std::abs(steps_[i]) == 1) gain += (2 * aligned_[i] - 1) * sdk::size_of(operand.dtype);
-  }
+  for (std::size_t i = 0; i < chain.operands().size(); ++i)
+    aligned_[i] = moves_whole(chain.operands()[i], i, loops, width) ? 1 : 0;
 
   Loop& row = loops_[0];
   const Index length = row.size;
-  row.size = divide_up(length, width_);
-  if (gain > 0 || length == 0) {
-    counts_ = {length / width_, width_, length % width_};
-    for (Index& stride : row.strides) stride *= width_;
+  row.size = divide_up(length, width);
+  if (suits_vectors(chain, loops) || length == 0) {
+    counts_ = {length / width, width, length % width};
+    for (Index& stride : row.strides) stride *= width;
   } else {
+    // The slots are interleaved, so that their scalar accesses coalesce.
     counts_ = {length % row.size, length / row.size + 1, length / row.size};
     for (Index& step : steps_) step *= row.size;
     std::fill(aligned_.begin(), aligned_.end(), 0);
@@ -54,19 +64,9 @@ void Slots::put_row(Arguments& arguments) const {
   arguments.put(aligned_);
 }
 
-std::string Slots::definitions(const Arguments& arguments, const std::string& name) const {
-  std::vector<std::string> buffers;
-  std::vector<std::string> places;
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
-    buffers.push_back(fmt::format("p{}", i));
-    places.push_back(fmt::format("PLACE(p{0}, {0})", i));
-  }
-  return fmt::format(
-      "#define ENTRY {}\n#define BUFFERS {}\n#define BUFFER_PARAMETERS GLOBAL char* {}\n"
-      "#define PLACE_BUFFERS {}\n"
-      "enum {{ kWidth = {}, kLiterals = {} }};\n{}{}\n",
-      name, fmt::join(buffers, ", "), fmt::join(buffers, ", GLOBAL char* "),
-      fmt::join(places, "; "), width_, literals_, arguments.definitions(steps_.size()), texts::row);
+std::string Slots::definitions(const Arguments& arguments) const {
+  return fmt::format("enum {{ kWidth = {}, kLiterals = {} }};\n{}{}\n", chain_width_, literals_,
+                     arguments.definitions(steps_.size()), texts::slots);
 }
 
 }  // namespace kbay::codegen

@@ -4,25 +4,31 @@
 
 namespace kbay::codegen {
 
-/// Splits the innermost loop into slots, the per-thread vectors of kernels/row.inc.
+/// Splits the innermost loop into slots, the per-thread vectors of kernels/slots.inc.
 class Slots {
  public:
   /// `loops` must come from simplified(). They may have more strides than the chain has operands.
-  Slots(const Chain& chain, const Loops& loops);
+  /// `width` is the chain's, or 1.
+  Slots(const Chain& chain, const Loops& loops, Index width);
 
   /// The loops, with the innermost one counting slots instead of elements.
   [[nodiscard]] const Loops& loops() const { return loops_; }
   void put_row(Arguments& arguments) const;
-  /// The definitions that `visit` and its calling kernel need, as kernel source.
-  [[nodiscard]] std::string definitions(const Arguments& arguments, const std::string& name) const;
+  /// The definitions that the chain's functions and their kernel need, as kernel source.
+  [[nodiscard]] std::string definitions(const Arguments& arguments) const;
 
  private:
   Loops loops_;
-  Index width_;
+  Index chain_width_;
   std::size_t literals_;
   std::vector<Index> counts_;
   std::vector<Index> steps_;
   std::vector<Index> aligned_;
 };
+
+/// Whether the operand has so many distinct elements that its accesses will miss the cache.
+bool is_large(const Loops& loops, std::size_t operand);
+/// Whether vector accesses suit every large operand. If not, they would waste most of each sector.
+bool suits_vectors(const Chain& chain, const Loops& loops);
 
 }  // namespace kbay::codegen

@@ -1,46 +1,38 @@
+#include "sort.hpp"
+
 #include <fmt/format.h>
 
 #include <ops/sequence.hpp>
 
 #include "engines.hpp"
 #include "formulas.hpp"
-#include "loops.hpp"
 #include "texts.hpp"
 
 namespace kbay::codegen {
 
-void propose_sort(const sdk::Proposal& proposal) {
-  if (!sdk::is_argsort(proposal.graph, 0)) return proposal.decline("it runs argsort");
-  proposal.offer_nodes({0}, KBAY_NOTE_CAPTURABLE);
-}
-
-Program lower_sort(const sdk::Graph& graph) {
+Binding add_sort(Program& program, const SortedLines& sorted, const Binding* result) {
   // Must match kernels/sort.inc.
   enum class Task { start, merge, finish };
-  constexpr Index kItemBytes = 16;
+  constexpr Index kFirstRun = 64;
 
-  const kbay_node& node = graph.node(0);
-  const kbay_tensor& x = graph.input(0);
-  const Index axis = sdk::attribute(node, "axis")[0];
-  const Index length = x.shape[axis];
-  const Index flip = sdk::attribute(node, "descending")[0] != 0 ? -1 : 0;
-  Loops loops = sdk::loops_across(graph, axis);
+  const Index length = sorted.line.size;
+  Loops loops = sorted.lines;
   Index items = length;
   for (auto loop = loops.rbegin(); loop != loops.rend(); items *= loop++->size)
     loop->strides.insert(loop->strides.end(), {items, 0});
-  loops.push_back({length, {x.strides[axis], graph.output(0).strides[axis], 0, 1}});
+  loops.push_back({length, {sorted.line.strides[0], sorted.line.strides[1], 0, 1}});
   loops = simplified(loops, 4, 3);
 
-  const std::string name = fmt::format("kbay_sort_{}", name_of(x.dtype));
+  const std::string name = fmt::format("kbay_sort_{}", name_of(sorted.dtype));
   const std::string types =
       fmt::format("#define ENTRY {}\ntypedef {} Element;\nenum {{ kIsFloat = {:d} }};\n{}", name,
-                  name_of(compute_dtype_of(x.dtype)), sdk::is_float(x.dtype),
-                  element_access(x.dtype, "Element"));
-  Program program{.workspace_bytes = 2 * items * kItemBytes};
-  Index run = 1;
+                  name_of(compute_dtype_of(sorted.dtype)), sdk::is_float(sorted.dtype),
+                  element_access(sorted.dtype, "Element"));
+  Index run = kFirstRun;
   const auto launch = [&](Task task, Binding from, Binding to) {
     Arguments arguments(needs_wide_index(loops));
-    for (const Index value : {flip, length, graph.output(0).shape[axis], run})
+    for (const Index value :
+         {Index{sorted.descending ? -1 : 0}, length, sorted.count, run, sorted.line.strides[0]})
       arguments.put_bits(value);
     arguments.put_axes(loops, 4);
     arguments.put(static_cast<Index>(task));
@@ -49,11 +41,34 @@ Program lower_sort(const sdk::Graph& graph) {
                                 arguments.bytes(),
                                 {from, to}});
   };
-  Binding sorted{};
-  Binding spare{Binding::kWorkspace, items * kItemBytes};
-  launch(Task::start, {node.inputs[0]}, sorted);
-  for (; run < length; run *= 2, std::swap(sorted, spare)) launch(Task::merge, sorted, spare);
-  launch(Task::finish, sorted, {node.outputs[0]});
+  Binding current{Binding::kWorkspace, program.workspace_bytes};
+  Binding spare{Binding::kWorkspace, current.offset + items * kItemBytes};
+  program.workspace_bytes += 2 * items * kItemBytes;
+  launch(Task::start, sorted.input, current);
+  for (; run < length; run *= 2, std::swap(current, spare)) launch(Task::merge, current, spare);
+  if (result != nullptr) launch(Task::finish, current, *result);
+  return current;
+}
+
+void propose_sort(const sdk::Proposal& proposal) {
+  if (!sdk::is_argsort(proposal.graph, 0)) return proposal.decline("it runs argsort");
+  proposal.offer_nodes({0}, KBAY_NOTE_CAPTURABLE);
+}
+
+Program lower_sort(const sdk::Graph& graph) {
+  const kbay_node& node = graph.node(0);
+  const kbay_tensor& x = graph.input(0);
+  const Index axis = sdk::attribute(node, "axis")[0];
+  const Binding result{node.outputs[0]};
+  Program program;
+  add_sort(program,
+           {.input = {node.inputs[0]},
+            .dtype = x.dtype,
+            .lines = sdk::loops_across(graph, axis),
+            .line = {x.shape[axis], {x.strides[axis], graph.output(0).strides[axis]}},
+            .count = graph.output(0).shape[axis],
+            .descending = sdk::attribute(node, "descending")[0] != 0},
+           &result);
   return program;
 }
 

@@ -28,8 +28,14 @@ struct Attention {
     return graph.matches(node, {"attention_grad"}, {"mask", "causal", "scale", "length"});
   }
 
-  explicit Attention(const Graph& graph)
-      : Attention(graph.node(0), is_gradient_at(graph, 0) ? 1 : 0) {}
+  /// Whether it is one of the two ops that pass the log-sum-exp on. They decode like the others.
+  static bool has_lse_at(const Graph& graph, int node) {
+    return graph.matches(node, {"attention_with_lse", "attention_grad_from_lse"},
+                         {"mask", "causal", "scale", "length"});
+  }
+
+  explicit Attention(const Graph& graph, int node = 0)
+      : Attention(graph.node(node), graph.op(node).starts_with("attention_grad") ? 1 : 0) {}
 
   [[nodiscard]] double flops(const Graph& graph) const {
     const auto keys = static_cast<double>(graph.tensor(k).shape[2]);

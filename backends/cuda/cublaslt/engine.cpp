@@ -2,11 +2,12 @@
 // gradient and an optional bias gradient.
 #include <fmt/format.h>
 
+#include <codegen/padding.hpp>
 #include <ops/basic.hpp>
+#include <ops/knobs.hpp>
 
 #include "engines.hpp"
 #include "kernel.hpp"
-#include "knobs.hpp"
 #include "matmul_rates.hpp"
 
 namespace kbay::cuda {
@@ -83,6 +84,14 @@ std::vector<Match> matches(const sdk::Graph& graph) {
   return found;
 }
 
+constexpr Index kFastAlignment = 16;
+
+/// Without vector loads cuBLASLt cannot use its fast tensor core kernels. The factors are guesses.
+double slowdown_from_alignment(const Gemm& gemm, bool uses_tensor_cores) {
+  if (std::min({gemm.a.alignment, gemm.b.alignment, gemm.d.alignment}) >= kFastAlignment) return 1;
+  return uses_tensor_cores ? 8 : 1.5;
+}
+
 void offer(const sdk::Proposal& proposal, const Match& match, sdk::Offer base) {
   const sdk::Graph& graph = proposal.graph;
   const kbay_device_info& device = *proposal.target.device;
@@ -94,7 +103,9 @@ void offer(const sdk::Proposal& proposal, const Match& match, sdk::Offer base) {
   if (!gemm) return;
 
   base.nodes = match.nodes;
-  base.seconds += sdk::estimate_seconds(graph, match.nodes, weighted_flops(graph, tf32), device) +
+  const double flops = weighted_flops(graph, tf32) *
+                       slowdown_from_alignment(*gemm, tf32 || sdk::is_half(graph.output(0).dtype));
+  base.seconds += sdk::estimate_seconds(graph, match.nodes, flops, device) +
                   static_cast<double>(codegen::iterations(gemm->calls) - 1) * device.launch_seconds;
   base.notes = KBAY_NOTE_CAPTURABLE | (tf32 ? KBAY_NOTE_TF32 : 0) |
                (activation == Activation::none ? 0 : KBAY_NOTE_INEXACT_SPECIALS);
@@ -122,13 +133,42 @@ void offer_with_copies(const sdk::Proposal& proposal, Match match,
   if (!base.layouts.empty()) offer(proposal, match, base);
 }
 
+/// Offers the match with each misaligned matrix padded. That costs a copy, but for a temporary
+/// result.
+void offer_padded(const sdk::Proposal& proposal, Match match) {
+  constexpr double kFewestFlops = 1 << 26;  // a smaller product takes no longer than a launch
+  const std::optional<Gemm> gemm = lower(match.product);
+  if (!gemm || match.product.aux || sdk::matmul_flops(proposal.graph, 0) < kFewestFlops) return;
+  sdk::Offer base;
+  for (Operand* moved : {&match.product.left, &match.product.right, &match.product.result}) {
+    const auto is_slow = [&](const Matrix& matrix) {
+      return matrix.id == moved->id && matrix.alignment < kFastAlignment;
+    };
+    if (std::ranges::none_of(std::array{gemm->a, gemm->b, gemm->d}, is_slow)) continue;
+    kbay_tensor& tensor = moved->tensor;
+    const int last = tensor.rank - 1;
+    const sdk::Layout layout = codegen::padded_layout(proposal.graph, moved->id,
+                                                      tensor.strides[last] == 1 ? last : last - 1);
+    if (std::ranges::count(base.layouts, moved->id, &sdk::Layout::tensor) == 0)
+      base.layouts.push_back(layout);
+    if (tensor.producer < 0 || !codegen::has_free_layout(tensor))
+      base.seconds += sdk::copy_seconds(tensor, *proposal.target.device);
+    std::ranges::copy(layout.strides, tensor.strides);
+    tensor.alignment = kFastAlignment;
+  }
+  if (!base.layouts.empty()) offer(proposal, match, base);
+}
+
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"matmul"}) || !sdk::is_float(graph.output(0).dtype))
     return proposal.decline("it runs matmul on floating types");
   if (sdk::element_count(graph.input(0)) == 0) return proposal.decline("K is 0");
   const std::vector<Match> found = matches(graph);
-  for (const Match& match : found) offer(proposal, match, {});
+  for (const Match& match : found) {
+    offer(proposal, match, {});
+    offer_padded(proposal, match);
+  }
 
   const std::optional<Gemm> plain = lower(found[0].product);
   if (!plain)
@@ -169,8 +209,12 @@ void inspect(const kbay_step& step, const sdk::Listings& listings) {
                  product.aux.has_value()));
 }
 
+std::int64_t count_launches(const kbay_step& step, const kbay_buffer*) {
+  return codegen::iterations(lower(matches(sdk::Graph(*step.graph)).back().product).value().calls);
+}
+
 }  // namespace
 
-const sdk::Engine kCublasLt{"cublaslt", propose, build, inspect};
+const sdk::Engine kCublasLt{"cublaslt", propose, build, inspect, count_launches};
 
 }  // namespace kbay::cuda

@@ -1,14 +1,12 @@
-// Fused attention for f16 and bf16. Our own kernels turn a mask into cuDNN's bias, validate the
-// lengths, and zero the results of fully masked queries.
-#include <climits>
-#include <codegen/sweep.hpp>
-#include <ops/sequence.hpp>
-#include <utility>
+// Fused attention and its gradient, for f16 and bf16. cuDNN's backward pass needs the forward
+// result and each row's log-sum-exp. If the op does not bring those, the forward pass runs again
+// first.
+#include <cudnn.h>
 
 #include "families.hpp"
 #include "function.hpp"
 #include "heads.hpp"
-#include "texts.hpp"
+#include "masking.hpp"
 
 namespace kbay::cuda::cudnn {
 namespace {
@@ -17,214 +15,243 @@ using codegen::Binding;
 using codegen::Index;
 using sdk::kAbsent;
 
-/// Lowers the op to cuDNN. Its bias and length buffers precede cuDNN's own workspace.
+/// The reason why the gradient is not left to cuDNN, or null.
+const char* gradient_obstacle(const sdk::Graph& graph, const sdk::Attention& op,
+                              const kbay_device_info& device) {
+  constexpr Index kWidestOnEveryGpu = 128;
+  const kbay_tensor& q = graph.tensor(op.q);
+  const Index keys = graph.tensor(op.k).shape[2];
+  // One f32 cannot hold a row's log-sum-exp beside a large finite mask.
+  if (op.length != kAbsent || (op.mask != kAbsent && graph.tensor(op.mask).dtype != KBAY_BOOL))
+    return "its gradient is used only with no length, and with no mask but one of bools";
+  if (std::max(q.shape[3], graph.tensor(op.v).shape[3]) > kWidestOnEveryGpu)
+    return "its gradient is used only for heads at most 128 wide";
+  if (q.shape[2] == 1 || (op.causal && q.shape[2] != keys))
+    return "its gradient is used only for several queries, and a causal one for as many as keys";
+  // PyTorch issue 196678, which found a causal mask alone to be right.
+  if (architecture_of(device) == 90 && keys % 128 == 64 && (!op.causal || op.mask != kAbsent))
+    return "on sm_90 its gradient is reported to give NaN where the keys end at half a tile";
+  // The frontend puts cuDNN's workspace right after one float per query, which could misalign it.
+  if (q.shape[0] * q.shape[1] * q.shape[2] % 4 != 0)
+    return "its gradient is used only where all heads' queries are a multiple of 4";
+  // The frontend would then copy lengths from the host on every run, which CUDA graphs cannot
+  // capture.
+  return cudnnGetVersion() <= 91500 && keys % 128 != 0 ? "this cuDNN needs a multiple of 128 keys"
+                                                       : nullptr;
+}
+
+/// The cuDNN graphs of a step. Operands may be the same tensor, so each role has an id of its own.
 class Lowering {
  public:
-  explicit Lowering(const sdk::Graph& graph)
-      : graph_(graph),
-        op_(graph),
-        q_(graph.tensor(op_.q)),
-        queries_(q_.shape[2]),
-        keys_(graph.tensor(op_.k).shape[2]) {
-    op_.causal = op_.causal && queries_ > 1;
-    if (op_.mask != kAbsent) {
-      bias_ = graph.tensor(op_.mask);
-      Index stride = rounded_up(keys_, kVector);
-      bias_.strides[3] = 1;
-      for (int axis = 2; axis >= 0; --axis) {
-        if (axis < 2 && bias_.strides[axis] == 0) bias_.shape[axis] = 1;
-        bias_.strides[axis] = std::exchange(stride, stride * bias_.shape[axis]);
-      }
-      bias_bytes_ = rounded_up(2 * stride, KBAY_BUFFER_ALIGNMENT);
+  Lowering(const sdk::Graph& graph, const kbay_device_info& device)
+      : op(graph), masking(graph, op), own_bytes(masking.workspace_bytes()), device_(device) {
+    const kbay_node& node = graph.node(0);
+    const bool has_lse = sdk::Attention::has_lse_at(graph, 0);
+    const auto use = [&](Role role, int id) { set(role, {id}, graph.tensor(id)); };
+    use(kQ, op.q);
+    use(kK, op.k);
+    use(kV, op.v);
+    kbay_tensor own = masking.bias();
+    own.dtype = graph.tensor(op.q).dtype;
+    if (op.mask != kAbsent) set(kBias, {}, own);
+    own = dense(KBAY_I32, {graph.tensor(op.q).shape[0], 1, 1, 1});
+    set(kQueryCounts, masking.query_counts(), own);
+    set(kKeyCounts, masking.key_counts(), own);
+
+    std::vector<Role> masks;
+    if (op.mask != kAbsent) masks.push_back(kBias);
+    if (op.length != kAbsent) masks.insert(masks.end(), {kQueryCounts, kKeyCounts});
+    if (op.dy == kAbsent) {
+      use(kResult, op.result);
+      if (has_lse) use(kStatistics, node.outputs[1]);
+      forward = pass("attention", {kQ, kK, kV}, masks,
+                     has_lse ? std::vector{kResult, kStatistics} : std::vector{kResult});
+      after = masking.after({op.result}, graph.tensor(op.result));
+      return;
     }
-    if (op_.length != kAbsent) counts_bytes_ = rounded_up(4 * q_.shape[0], KBAY_BUFFER_ALIGNMENT);
+    use(kDy, op.dy);
+    for (const Role role : {kDq, kDk, kDv}) use(role, node.outputs[role - kDq]);
+    if (has_lse) {
+      use(kResult, node.inputs[4]);
+      use(kStatistics, node.inputs[5]);
+    } else {
+      const kbay_tensor& dy = graph.tensor(op.dy);
+      own = dense(dy.dtype, {dy.shape, dy.shape + 4});
+      reserve(kResult, own);
+      reserve(kStatistics, dense(KBAY_F32, {dy.shape[0], dy.shape[1], dy.shape[2], 1}));
+      forward = pass("attention", {kQ, kK, kV}, masks, {kResult, kStatistics});
+      after = masking.after(places[kResult], own, &places[kStatistics]);
+    }
+    backward =
+        pass("attention_grad", {kQ, kK, kV, kResult, kDy, kStatistics}, masks, {kDq, kDk, kDv});
   }
 
-  /// The reason why cuDNN cannot run the op, or null.
-  [[nodiscard]] const char* unsupported_reason(const kbay_device_info& device) const {
-    if (const char* common =
-            attention_obstacle(graph_, op_, {op_.q, op_.k, op_.v, op_.result}, device))
-      return common;
-    if (op_.mask != kAbsent && bias_.dtype == KBAY_F32)
-      return "it would round an f32 mask to a half type";
-    if (bias_bytes_ / 2 > INT_MAX) return "it takes no mask of 2^31 elements or more";
-    if (op_.causal && queries_ > keys_)
-      return "it takes no causal mask with more queries than keys";
-    return op_.causal && op_.mask != kAbsent && !is_square()
-               ? "it joins a mask to a causal one only for as many queries as keys"
-               : nullptr;
+  enum Role {
+    kQ,
+    kK,
+    kV,
+    kDy,
+    kDq,
+    kDk,
+    kDv,
+    kResult,
+    kStatistics,
+    kBias,
+    kQueryCounts,
+    kKeyCounts,
+    kRoles
+  };
+
+  /// The pass that the step's knobs are for.
+  [[nodiscard]] const Fusion& main() const { return backward ? *backward : forward.value(); }
+  [[nodiscard]] Index launches() const {
+    return std::ssize(masking.before().launches) + std::ssize(after.launches) + (forward ? 1 : 0) +
+           (backward ? 1 : 0);
   }
 
-  [[nodiscard]] Fusion fusion(const kbay_device_info& device) const {
-    Fusion made{.architecture = architecture_of(device)};
-    Operation& operation = made.operations.emplace_back(Operation{"attention", {}, op_.result});
-    operation.attention = {op_.scale, op_.causal && is_square(), op_.causal && !is_square(),
-                           op_.mask != kAbsent, op_.length != kAbsent};
-    const auto add = [&](int id, const kbay_tensor& tensor, kbay_dtype dtype) {
-      const bool is_result = id == op_.result;
-      made.tensors.push_back({id,
-                              is_result ? Tensor::Kind::output : Tensor::Kind::input,
-                              dtype,
-                              {tensor.shape, tensor.shape + 4},
-                              {tensor.strides, tensor.strides + 4}});
-      if (!is_result) operation.inputs.push_back(id);
-    };
-    // q, k and v may be the same tensor, so each gets a new id.
-    int next = graph_.tensor_count();
-    for (const int id : {op_.q, op_.k, op_.v}) add(next++, graph_.tensor(id), q_.dtype);
-    if (op_.mask != kAbsent) add(next, bias_, q_.dtype);
-    kbay_tensor counts{};
-    std::fill_n(counts.shape, 4, 1);
-    std::fill_n(counts.strides, 4, 1);
-    counts.shape[0] = q_.shape[0];
-    for (int i = 1; op_.length != kAbsent && i <= 2; ++i) add(next + i, counts, KBAY_I32);
-    add(op_.result, graph_.tensor(op_.result), q_.dtype);
+  sdk::Attention op;
+  Masking masking;
+  std::optional<Fusion> forward;
+  codegen::Program after;  ///< runs after the forward pass
+  std::optional<Fusion> backward;
+  std::array<Binding, kRoles> places{};
+  Index own_bytes;  ///< our buffers, which precede cuDNN's workspace
+
+ private:
+  static kbay_tensor dense(kbay_dtype dtype, const Sizes& sizes) {
+    kbay_tensor tensor{};
+    tensor.dtype = dtype;
+    tensor.rank = 4;
+    for (Index axis = 4, stride = 1; axis-- > 0; stride *= sizes[axis]) {
+      tensor.shape[axis] = sizes[axis];
+      tensor.strides[axis] = stride;
+    }
+    return tensor;
+  }
+
+  void set(Role role, Binding place, const kbay_tensor& tensor) {
+    places[role] = place;
+    tensors_[role] = {role,
+                      Tensor::Kind::input,
+                      tensor.dtype,
+                      {tensor.shape, tensor.shape + 4},
+                      {tensor.strides, tensor.strides + 4}};
+  }
+
+  void reserve(Role role, const kbay_tensor& tensor) {
+    set(role, {.offset = own_bytes}, tensor);
+    own_bytes +=
+        rounded_up(sdk::element_count(tensor) * sdk::size_of(tensor.dtype), KBAY_BUFFER_ALIGNMENT);
+  }
+
+  [[nodiscard]] Fusion pass(const char* name, std::vector<Role> inputs,
+                            const std::vector<Role>& masks,
+                            const std::vector<Role>& outputs) const {
+    Fusion made{.architecture = architecture_of(device_)};
+    inputs.insert(inputs.end(), masks.begin(), masks.end());
+    made.operations.push_back(
+        {.op = name,
+         .inputs = {inputs.begin(), inputs.end()},
+         .output = outputs[0],
+         .attention = {op.scale, masking.is_causal_from_first(), masking.is_causal_from_last(),
+                       op.mask != kAbsent, op.length != kAbsent},
+         .further_outputs = {outputs.begin() + 1, outputs.end()}});
+    for (const Role role : inputs) made.tensors.push_back(tensors_[role]);
+    for (const Role role : outputs)
+      made.tensors.emplace_back(tensors_[role]).kind = Tensor::Kind::output;
     return made;
   }
 
-  /// The addresses of the extra tensors that `fusion` creates, in the order of their ids.
-  [[nodiscard]] std::vector<Binding> places() const {
-    return {{op_.q},
-            {op_.k},
-            {op_.v},
-            {},
-            {Binding::kWorkspace, bias_bytes_},
-            {Binding::kWorkspace, bias_bytes_ + counts_bytes_}};
-  }
-  [[nodiscard]] Index own_bytes() const { return bias_bytes_ + 2 * counts_bytes_; }
-
-  [[nodiscard]] codegen::Program before() const {
-    codegen::Program program;
-    if (op_.mask != kAbsent) program.launches.push_back(make_bias());
-    if (op_.length != kAbsent)
-      program.launches.push_back(guard({{q_.shape[0], {0, 0, 1, 0}}}, false));
-    return program;
-  }
-
-  [[nodiscard]] codegen::Program after() const {
-    if (op_.mask == kAbsent && op_.length == kAbsent) return {};
-    codegen::Loops rows;
-    for (int axis = 2; axis >= 0; --axis) {
-      rows.push_back({q_.shape[axis],
-                      {graph_.tensor(op_.result).strides[axis],
-                       bias_.shape[axis] > 1 ? bias_.strides[axis] : 0, axis == 0 ? 1 : 0,
-                       axis == 2 ? 1 : 0}});
-    }
-    return {{guard(rows, true)}};
-  }
-
- private:
-  [[nodiscard]] bool is_square() const { return queries_ == keys_ && op_.length == kAbsent; }
-  [[nodiscard]] std::uint64_t minus_infinity() const {
-    return q_.dtype == KBAY_F16 ? 0xfc00 : 0xff80;
-  }
-
-  [[nodiscard]] codegen::Launch make_bias() const {
-    const kbay_tensor& mask = graph_.tensor(op_.mask);
-    codegen::Chain chain;
-    int value = chain.read({{op_.mask}, mask.dtype, mask.alignment});
-    if (mask.dtype == KBAY_BOOL) {
-      const int shown = chain.literal(q_.dtype, 0);
-      value =
-          chain.apply("where", q_.dtype, {value, shown, chain.literal(q_.dtype, minus_infinity())});
-    } else if (mask.dtype == KBAY_BF16) {
-      // cuDNN multiplies by log2(e), which would turn the lowest finite numbers into -inf.
-      constexpr std::uint64_t kMinusTwoTo127 = 0xff00;
-      const int hidden =
-          chain.apply("eq", KBAY_BOOL, {value, chain.literal(q_.dtype, minus_infinity())});
-      const int floored =
-          chain.apply("maximum", q_.dtype, {value, chain.literal(q_.dtype, kMinusTwoTo127)});
-      value = chain.apply("where", q_.dtype, {hidden, value, floored});
-    }
-    chain.write(value, {{}, q_.dtype, KBAY_BUFFER_ALIGNMENT});
-    codegen::Loops loops;
-    for (int axis = 0; axis < 4; ++axis)
-      loops.push_back({bias_.shape[axis], {mask.strides[axis], bias_.strides[axis]}});
-    return codegen::lower_map(chain, loops);
-  }
-
-  [[nodiscard]] codegen::Launch guard(const codegen::Loops& rows, bool is_after) const {
-    const bool has_length = op_.length != kAbsent;
-    codegen::Arguments arguments(codegen::needs_wide_index(rows));
-    arguments.put_bits(has_length ? graph_.tensor(op_.length).strides[0] : 0);
-    arguments.put_bits(minus_infinity());
-    arguments.put_axes(rows, 4);
-    for (const bool flag : {is_after, has_length, op_.mask != kAbsent, op_.causal})
-      arguments.put(flag ? 1 : 0);
-    arguments.put({queries_, keys_, graph_.tensor(op_.result).shape[3], counts_bytes_ / 4});
-    return {{"kbay_attention_guard",
-             "#define ENTRY kbay_attention_guard\n" + arguments.definitions(4) + texts::attention},
-            codegen::divide_up(codegen::iterations(rows), codegen::kThreads),
-            arguments.bytes(),
-            {{has_length ? op_.length : op_.q},
-             {is_after ? Binding::kWorkspace : Binding::kFault},
-             is_after ? Binding{op_.result} : Binding{Binding::kWorkspace, bias_bytes_}}};
-  }
-
-  sdk::Graph graph_;
-  sdk::Attention op_;
-  const kbay_tensor& q_;
-  Index queries_;
-  Index keys_;
-  kbay_tensor bias_{};
-  Index bias_bytes_ = 0;
-  Index counts_bytes_ = 0;  // size of each of the query-length and key-length buffers
+  const kbay_device_info& device_;
+  std::array<Tensor, kRoles> tensors_{};
 };
 
-class Guarded : public sdk::Kernel {
+class Attention : public sdk::Kernel {
  public:
-  Guarded(const Lowering& lowering, const kbay_step& step)
-      : tensors_(step.graph->tensor_count),
-        places_(lowering.places()),
-        own_bytes_(lowering.own_bytes()),
-        plan_(make_kernel(lowering.fusion(*step.target->device), step)),
-        before_(lowering.before(), *step.target),
-        after_(lowering.after(), *step.target) {}
+  Attention(const Lowering& lowering, const kbay_step& step)
+      : places_(lowering.places),
+        own_bytes_(lowering.own_bytes),
+        before_(lowering.masking.before(), *step.target),
+        after_(lowering.after, *step.target) {
+    if (lowering.backward) backward_ = make_kernel(*lowering.backward, step);
+    if (!lowering.forward) return;
+    // Before a backward pass, the forward pass uses cuDNN's first choice.
+    const std::string knobs =
+        backward_ ? configurations(*lowering.forward, step.target->device->details)[0].knobs
+                  : step.knobs;
+    kbay_step first = step;
+    first.knobs = knobs.c_str();
+    forward_ = make_kernel(*lowering.forward, first);
+  }
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return own_bytes_ + plan_->workspace_bytes();
+    return own_bytes_ + std::max(forward_ ? forward_->workspace_bytes() : 0,
+                                 backward_ ? backward_->workspace_bytes() : 0);
   }
 
   void run(const kbay_run& run) const override {
-    std::vector<kbay_buffer> buffers(run.buffers, run.buffers + tensors_);
-    for (const Binding& place : places_) buffers.push_back(place.in(run));
+    kbay_buffer buffers[Lowering::kRoles];
+    for (std::size_t role = 0; role < places_.size(); ++role) buffers[role] = places_[role].in(run);
+    const kbay_run inner{
+        sizeof run, buffers, Binding{.offset = own_bytes_}.in(run), {}, run.stream};
     before_.run(run);
-    plan_->run({sizeof run,
-                buffers.data(),
-                Binding{Binding::kWorkspace, own_bytes_}.in(run),
-                {},
-                run.stream});
+    if (forward_) forward_->run(inner);
     after_.run(run);
+    if (backward_) backward_->run(inner);
   }
 
  private:
-  int tensors_;
-  std::vector<Binding> places_;
+  std::array<Binding, Lowering::kRoles> places_;
   Index own_bytes_;
-  std::unique_ptr<sdk::Kernel> plan_;
   LoadedProgram before_;
+  std::unique_ptr<sdk::Kernel> forward_;
   LoadedProgram after_;
+  std::unique_ptr<sdk::Kernel> backward_;
 };
 
 }  // namespace
 
+bool is_attention(const sdk::Graph& graph) {
+  return sdk::Attention::is_at(graph, 0) || sdk::Attention::is_gradient_at(graph, 0) ||
+         sdk::Attention::has_lse_at(graph, 0);
+}
+
 void propose_attention(const sdk::Proposal& proposal) {
   constexpr double kSlowdown = 1.5;  // relative to a matmul's FLOP rate; a guess
+  const sdk::Graph& graph = proposal.graph;
   const kbay_device_info& device = *proposal.target.device;
-  if (const char* unsupported_reason = Lowering(proposal.graph).unsupported_reason(device))
-    return proposal.decline(unsupported_reason);
-  const sdk::Attention op(proposal.graph);
-  RelayoutGraph relayout(proposal.graph);
-  sdk::Offer offer = offer_on_aligned_rows(relayout, {op.q, op.k, op.v, op.result},
-                                           kSlowdown * op.flops(proposal.graph), device);
-  const Lowering lowering(relayout.graph());
-  offer.notes = op.length == kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT};
-  offer.workspace_bytes = lowering.own_bytes();
-  offer_configurations(proposal, lowering.fusion(device), offer);
+  const sdk::Attention op(graph);
+  const kbay_node& node = graph.node(0);
+  const bool has_lse = sdk::Attention::has_lse_at(graph, 0);
+  std::vector<int> heads{op.q, op.k, op.v, op.result};
+  if (op.dy != kAbsent) heads.insert(heads.end(), {op.dy, node.outputs[1], node.outputs[2]});
+  if (op.dy != kAbsent && has_lse) heads.push_back(node.inputs[4]);
+  for (const char* reason :
+       {attention_obstacle(graph, op, heads, device), Masking(graph, op).unsupported_reason(),
+        op.dy == kAbsent ? nullptr : gradient_obstacle(graph, op, device)}) {
+    if (reason != nullptr) return proposal.decline(reason);
+  }
+
+  RelayoutGraph relayout(graph);
+  if (has_lse)
+    relayout.change(sdk::dense_layout(graph, op.dy == kAbsent ? node.outputs[1] : node.inputs[5]),
+                    kAlignment);
+  sdk::Offer offer = offer_on_aligned_rows(relayout, heads, kSlowdown * op.flops(graph), device);
+  const Lowering lowering(relayout.graph(), device);
+  offer.seconds += static_cast<double>(lowering.launches() - 1) * device.launch_seconds;
+  // cuDNN accumulates dq with atomics.
+  offer.notes = (op.length == kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}) |
+                (op.dy == kAbsent ? 0U : unsigned{KBAY_NOTE_NONDETERMINISTIC});
+  offer.workspace_bytes = lowering.own_bytes;
+  offer_configurations(proposal, lowering.main(), offer);
 }
 
 std::unique_ptr<sdk::Kernel> build_attention(const kbay_step& step) {
-  return std::make_unique<Guarded>(Lowering(sdk::Graph(*step.graph)), step);
+  return std::make_unique<Attention>(Lowering(sdk::Graph(*step.graph), *step.target->device), step);
+}
+
+std::int64_t count_attention_launches(const kbay_step& step) {
+  return Lowering(sdk::Graph(*step.graph), *step.target->device).launches();
 }
 
 }  // namespace kbay::cuda::cudnn

@@ -1,6 +1,6 @@
 // Convolution with the pointwise ops that follow it, and its two gradients, all channels-last.
 #include <climits>
-#include <codegen/sweep.hpp>
+#include <codegen/lower_chain.hpp>
 
 #include "families.hpp"
 #include "function.hpp"
@@ -29,10 +29,33 @@ bool may_fuse(const sdk::Graph& graph, const sdk::Convolution& op) {
          w.shape[0] % vector == 0 && w.shape[1] % vector == 0;
 }
 
+/// cuDNN has precompiled engines for conv + residual + bias, and compiles one for the other order.
+void add_residual_first(Fusion& fusion) {
+  if (fusion.operations.size() < 3) return;
+  const auto tensor = [&](int id) { return *std::ranges::find(fusion.tensors, id, &Tensor::id); };
+  const auto uses = [&](int id) {
+    std::ptrdiff_t count = 0;
+    for (const Operation& operation : fusion.operations)
+      count += std::ranges::count(operation.inputs, id);
+    return count;
+  };
+  Operation& first = fusion.operations[1];
+  Operation& second = fusion.operations[2];
+  if (first.op != "add" || second.op != "add" || second.inputs[0] != first.output ||
+      uses(first.output) > 1 || tensor(first.output).kind != Tensor::Kind::intermediate)
+    return;
+  const Tensor bias = tensor(first.inputs[1]);
+  const Tensor residual = tensor(second.inputs[1]);
+  if (bias.kind == Tensor::Kind::input && residual.kind == Tensor::Kind::input &&
+      residual.sizes == tensor(first.output).sizes && bias.sizes != residual.sizes)
+    std::swap(first.inputs[1], second.inputs[1]);
+}
+
 Fusion lowered(const sdk::Graph& graph, const sdk::Nodes& nodes, const kbay_target& target) {
   std::optional<Fusion> fusion = lower(graph, nodes);
   if (!fusion) throw sdk::Failure(KBAY_UNSUPPORTED, "it takes no tensor of 2^31 elements or more");
   fusion->operations[0].window = sdk::Convolution(graph).window;
+  add_residual_first(*fusion);
   fusion->strict = graph.output(0).dtype == KBAY_F32 && !may_use_tf32(graph, target);
   return *fusion;
 }

@@ -1,14 +1,25 @@
-// cuda/cudnn: matmul, convolution and attention, on cuDNN's graph API.
+// cuda/cudnn: matmul, convolution, attention and the norms, on cuDNN's graph API.
 #include <fmt/ranges.h>
 
 #include <numeric>
-#include <ops/sequence.hpp>
 
 #include "engines.hpp"
 #include "families.hpp"
+#include "gpu.hpp"
 
 namespace kbay::cuda {
 namespace cudnn {
+namespace {
+
+bool lacks_driver(std::string_view refusal) {
+  int version = 0;
+  clear_error(cudaDriverGetVersion(&version));
+  // The gradient of attention is refused without the cause.
+  return refusal.find("libcuda == nullptr") != std::string_view::npos ||
+         (version == 0 && refusal.find("No valid engine configs") != std::string_view::npos);
+}
+
+}  // namespace
 
 void offer_configurations(const sdk::Proposal& proposal, const Fusion& fusion,
                           const sdk::Offer& offer) try {
@@ -30,9 +41,7 @@ void offer_configurations(const sdk::Proposal& proposal, const Fusion& fusion,
 } catch (const sdk::Failure& failure) {
   // Without a driver, the device is only a description. cuDNN has accepted the graph, but cannot
   // rank its engines.
-  const std::string_view reason = failure.what();
-  if (reason.find("libcuda == nullptr") == std::string_view::npos)
-    return proposal.decline(failure.what());
+  if (!lacks_driver(failure.what())) return proposal.decline(failure.what());
   sdk::Offer unranked = offer;
   unranked.knobs = "engine=unknown";
   proposal.offer(unranked);
@@ -50,18 +59,21 @@ void propose(const sdk::Proposal& proposal) {
   if (proposal.target.device->details == nullptr)
     return proposal.decline("cuDNN has no description of this device");
   if (sdk::Convolution::is_at(proposal.graph, 0)) return propose_convolution(proposal);
-  if (sdk::Attention::is_at(proposal.graph, 0)) return propose_attention(proposal);
-  if (sdk::Attention::is_gradient_at(proposal.graph, 0))
-    return propose_attention_gradient(proposal);
+  if (is_attention(proposal.graph)) return propose_attention(proposal);
+  if (is_norm(proposal.graph)) return propose_norm(proposal);
   if (proposal.graph.matches(0, {"matmul"})) return propose_matmul(proposal);
-  proposal.decline("it runs matmul, convolution and attention");
+  proposal.decline("it runs matmul, convolution, attention and the norms");
 }
 
 std::unique_ptr<sdk::Kernel> build(const kbay_step& step) {
   const sdk::Graph graph(*step.graph);
   if (sdk::Convolution::is_at(graph, 0)) return build_convolution(step);
-  if (sdk::Attention::is_gradient_at(graph, 0)) return build_attention_gradient(step);
-  return sdk::Attention::is_at(graph, 0) ? build_attention(step) : build_matmul(step);
+  if (is_norm(graph)) return build_norm(step);
+  return is_attention(graph) ? build_attention(step) : build_matmul(step);
+}
+
+std::int64_t count_launches(const kbay_step& step, const kbay_buffer*) {
+  return is_attention(sdk::Graph(*step.graph)) ? count_attention_launches(step) : 1;
 }
 
 void inspect(const kbay_step& step, const sdk::Listings& listings) {
@@ -82,6 +94,7 @@ void inspect(const kbay_step& step, const sdk::Listings& listings) {
 }  // namespace
 }  // namespace cudnn
 
-const sdk::Engine kCudnn{"cudnn", cudnn::propose, cudnn::build, cudnn::inspect};
+const sdk::Engine kCudnn{"cudnn", cudnn::propose, cudnn::build, cudnn::inspect,
+                         cudnn::count_launches};
 
 }  // namespace kbay::cuda

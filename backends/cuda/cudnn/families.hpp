@@ -16,9 +16,13 @@ std::unique_ptr<sdk::Kernel> build_matmul(const kbay_step& step);
 void propose_convolution(const sdk::Proposal& proposal);
 std::unique_ptr<sdk::Kernel> build_convolution(const kbay_step& step);
 
+bool is_attention(const sdk::Graph& graph);
 void propose_attention(const sdk::Proposal& proposal);
 std::unique_ptr<sdk::Kernel> build_attention(const kbay_step& step);
-void propose_attention_gradient(const sdk::Proposal& proposal);
-std::unique_ptr<sdk::Kernel> build_attention_gradient(const kbay_step& step);
+std::int64_t count_attention_launches(const kbay_step& step);
+
+bool is_norm(const sdk::Graph& graph);
+void propose_norm(const sdk::Proposal& proposal);
+std::unique_ptr<sdk::Kernel> build_norm(const kbay_step& step);
 
 }  // namespace kbay::cuda::cudnn

@@ -23,11 +23,37 @@ void require(cudnnStatus_t status, const char* call) {
 struct Handle {
   std::mutex mutex;  // a cuDNN handle is not thread-safe
   cudnnHandle_t raw = nullptr;
-  Handle() { require(cudnnCreate(&raw), "cudnnCreate"); }
+  /// Where the handle points between runs, since it outlives their streams. cudnnSetStream records
+  /// an event, which on the default stream would synchronize the application's streams, and would
+  /// invalidate a capture of one.
+  cudaStream_t idle_stream = nullptr;
+
+  Handle() {
+    require(cudnnCreate(&raw), "cudnnCreate");
+    check(cudaStreamCreateWithFlags(&idle_stream, cudaStreamNonBlocking), "cudaStreamCreate");
+    require(cudnnSetStream(raw, idle_stream), "cudnnSetStream");
+  }
 };
 
-/// A second handle, so that slow plan builds do not block runs.
-struct BuildingHandle : Handle {};
+/// Handles for building plans, which takes a second. So builds block neither runs nor each other.
+class BuildingHandles {
+ public:
+  /// The handle comes back when the pointer is destroyed.
+  std::shared_ptr<Handle> borrow() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) idle_.push_back(new Handle);
+    Handle* const taken = idle_.back();
+    idle_.pop_back();
+    return {taken, [this](Handle* handle) {
+              const std::scoped_lock again(mutex_);
+              idle_.push_back(handle);
+            }};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Handle*> idle_;
+};
 
 fe::DataType_t type_of(kbay_dtype dtype) {
   if (dtype == KBAY_F32) return fe::DataType_t::FLOAT;
@@ -166,10 +192,13 @@ class Graph : public fe::graph::Graph {
     return {results.begin(), results.end()};
   }
 
-  /// The inputs are q, k, v, the forward result, its gradient and the softmax statistics.
+  /// The inputs are q, k, v, the forward result, its gradient, the softmax statistics and any bias.
   std::vector<Value> attend_backwards(const AttentionSettings& how, const std::vector<Value>& in) {
     fe::graph::SDPA_backward_attributes attributes;
-    attributes.set_attn_scale(static_cast<float>(how.scale)).set_causal_mask(how.causal_from_first);
+    attributes.set_attn_scale(static_cast<float>(how.scale))
+        .set_causal_mask(how.causal_from_first)
+        .set_causal_mask_bottom_right(how.causal_from_last);
+    if (how.has_bias) attributes.set_bias(in[6]);
     const auto results =
         sdpa_backward(in[0], in[1], in[2], in[3], in[4], in[5], std::move(attributes));
     return {results.begin(), results.end()};
@@ -186,6 +215,18 @@ class Graph : public fe::graph::Graph {
     const Value& b = inputs.back();
     if (operation.window) return convolve(operation.op, *operation.window, a, b);
 
+    if (operation.op == "layer_norm") {
+      auto attributes =
+          fe::graph::Layernorm_attributes().set_forward_phase(fe::NormFwdPhase_t::INFERENCE);
+      Value eps = inputs[1];
+      return layernorm(a, inputs[2], b, attributes.set_epsilon(eps))[0];
+    }
+    if (operation.op == "rms_norm") {
+      auto attributes =
+          fe::graph::Rmsnorm_attributes().set_forward_phase(fe::NormFwdPhase_t::INFERENCE);
+      Value eps = inputs[1];
+      return rmsnorm(a, b, attributes.set_epsilon(eps))[0];
+    }
     if (operation.op == "matmul") return matmul(a, b, fe::graph::Matmul_attributes());
     if (operation.op == "sum")
       return reduction(a, fe::graph::Reduction_attributes().set_mode(fe::ReductionMode_t::ADD));
@@ -213,9 +254,8 @@ class Plan : public sdk::Kernel {
       choices[fe::convert_from_backend_knob_type(number)] = value;
     }
     {
-      auto& building = per_gpu<BuildingHandle>(gpu);
-      const std::scoped_lock lock(building.mutex);
-      require(graph_.build_operation_graph(building.raw));
+      const std::shared_ptr<Handle> building = per_gpu<BuildingHandles>(gpu).borrow();
+      require(graph_.build_operation_graph(building->raw));
       require(graph_.create_execution_plan(sdk::knob(knobs, "engine"), choices), KBAY_UNSUPPORTED);
       require(graph_.build_plan_at_index(0), KBAY_UNSUPPORTED);
     }
@@ -240,8 +280,7 @@ class Plan : public sdk::Kernel {
     require(cudnnSetStream(handle_.raw, stream_of(run.stream)), "cudnnSetStream");
     fe::error_t status =
         graph_.execute_plan_at_index(handle_.raw, addresses, sdk::address(run.workspace), 0);
-    // Reset the stream, since the handle outlives it.
-    require(cudnnSetStream(handle_.raw, nullptr), "cudnnSetStream");
+    require(cudnnSetStream(handle_.raw, handle_.idle_stream), "cudnnSetStream");
     require(status);
   }
 
@@ -251,6 +290,42 @@ class Plan : public sdk::Kernel {
   std::vector<int> in_memory_;
   std::optional<Tensor> sum_;
   std::int64_t workspace_bytes_ = 0;
+};
+
+/// Every plan that has been built on a GPU. None is destroyed, because that unloads its kernel,
+/// which waits for the whole device.
+class Plans {
+ public:
+  const Plan& find(const Fusion& fusion, const char* knobs, int gpu) {
+    Entry& entry = entry_for(knobs + key_of(fusion));
+    const std::scoped_lock lock(entry.mutex);
+    if (!entry.plan) entry.plan.emplace(fusion, sdk::read_knobs(knobs), gpu);
+    return *entry.plan;
+  }
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    std::optional<Plan> plan;
+  };
+
+  Entry& entry_for(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    return entries_[key];
+  }
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, Entry> entries_;
+};
+
+class SharedPlan : public sdk::Kernel {
+ public:
+  explicit SharedPlan(const Plan& plan) : plan_(plan) {}
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
+  void run(const kbay_run& run) const override { plan_.run(run); }
+
+ private:
+  const Plan& plan_;
 };
 
 }  // namespace
@@ -281,7 +356,8 @@ std::vector<Configuration> configurations(const Fusion& fusion, const char* devi
 }
 
 std::unique_ptr<sdk::Kernel> make_kernel(const Fusion& fusion, const kbay_step& step) {
-  return std::make_unique<Plan>(fusion, sdk::read_knobs(step.knobs), step.target->device->index);
+  const int gpu = step.target->device->index;
+  return std::make_unique<SharedPlan>(per_gpu<Plans>(gpu).find(fusion, step.knobs, gpu));
 }
 
 }  // namespace kbay::cuda::cudnn

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <kbay/sdk/engine.hpp>
+#include <ops/knobs.hpp>
 
 #include "fusion.hpp"
-#include "knobs.hpp"
 
 namespace kbay::cuda::cudnn {
 

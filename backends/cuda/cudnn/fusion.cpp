@@ -1,5 +1,7 @@
 #include "fusion.hpp"
 
+#include <fmt/ranges.h>
+
 #include <climits>
 #include <ops/basic.hpp>
 
@@ -144,6 +146,22 @@ std::optional<Tensor> lower_tensor(const sdk::Graph& graph, const sdk::Nodes& no
 }
 
 }  // namespace
+
+std::string key_of(const Fusion& fusion) {
+  std::string key = fmt::format("|{} {}", fusion.strict, fusion.architecture);
+  for (const Tensor& tensor : fusion.tensors)
+    key += fmt::format("|{} {} {} {} {} {:a}", tensor.id, static_cast<int>(tensor.kind),
+                       tensor.dtype, tensor.sizes, tensor.strides, tensor.literal);
+  for (const Operation& operation : fusion.operations) {
+    const auto [scale, from_first, from_last, has_bias, has_counts] = operation.attention;
+    key += fmt::format("|{} {} {} {} {:a} {} {} {} {}", operation.op, operation.inputs,
+                       operation.output, operation.further_outputs, scale, from_first, from_last,
+                       has_bias, has_counts);
+    if (const std::optional<sdk::Window>& window = operation.window)
+      key += fmt::format(" {} {} {}", window->padding, window->stride, window->dilation);
+  }
+  return key;
+}
 
 sdk::Nodes followers(const sdk::Graph& graph) {
   return sdk::fusable_nodes(graph, [&](int node) { return may_follow(graph, node); });

@@ -48,6 +48,9 @@ struct Fusion {
   int architecture = 0;  ///< the SM version, such as 90, which attention needs
 };
 
+/// Equal for two fusions that cuDNN could not tell apart.
+std::string key_of(const Fusion& fusion);
+
 /// The alignment in bytes that every non-virtual tensor needs.
 constexpr std::int64_t kAlignment = 16;
 

@@ -34,6 +34,7 @@ int architecture_of(const kbay_device_info& device) {
 const char* attention_obstacle(const sdk::Graph& graph, const sdk::Attention& op,
                                const std::vector<int>& heads, const kbay_device_info& device) {
   const kbay_tensor& q = graph.tensor(op.q);
+  if (architecture_of(device) < 80) return "its attention needs sm_80 or later";
   if (!sdk::is_half(q.dtype)) return "its attention takes f16 and bf16";
   for (const int id : heads) {
     const kbay_tensor& tensor = graph.tensor(id);

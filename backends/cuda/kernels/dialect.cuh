@@ -10,7 +10,7 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 typedef signed char i8;
 
-#define KERNEL extern "C" __global__ void
+#define KERNEL extern "C" __global__ __launch_bounds__(256) void
 #define INLINE __device__ __forceinline__
 #define BY_VALUE(Type) const __grid_constant__ Type
 #define PLACE(buffer, index)  // CUDA pointers already include their offset
@@ -21,6 +21,8 @@ typedef signed char i8;
 #define BLOCK blockIdx.x
 #define THREAD ((int)threadIdx.x)
 #define BARRIER __syncthreads
+#define WARP 32
+#define SHUFFLE_XOR(value, lanes) __shfl_xor_sync(0xffffffff, value, lanes)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 

@@ -27,6 +27,8 @@ typedef struct {
 #define BLOCK get_group_id(0)
 #define THREAD ((int)get_local_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define WARP 1  // OpenCL 1.2 has no shuffles
+#define SHUFFLE_XOR(value, lanes) (value)
 #define UNROLL
 #define NO_UNROLL
 

@@ -69,6 +69,38 @@ std::vector<Type> infer_attention_grad(Call& call) {
   return {call.type(1), call.type(2), call.type(3)};
 }
 
+/// For the two ops that pass on the log-sum-exp, which a query that sees no key does not have.
+std::vector<Type> infer_without_mask(Call& call, std::vector<Type> (*infer)(Call&)) {
+  if (call.attributes.get<bool>("mask") || call.attributes.get<bool>("length"))
+    call.refuse("takes no mask and no length");
+  return infer(call);
+}
+
+Type lse_of(const Type& y) {
+  return {compute_type(y.dtype), {y.shape[0], y.shape[1], y.shape[2], 1}};
+}
+
+std::vector<Type> infer_attention_with_lse(Call& call) {
+  const Type y = infer_without_mask(call, infer_attention)[0];
+  return {y, lse_of(y)};
+}
+
+std::vector<Type> infer_attention_grad_from_lse(Call& call) {
+  std::vector<Type> gradients = infer_without_mask(call, infer_attention_grad);
+  const Type y = call.type(0);
+  if (call.floating(4).shape != y.shape || call.floating(5).shape != lse_of(y).shape)
+    call.refuse("shape mismatch: y and lse have to be ", y.shape, " and ", lse_of(y).shape);
+  call.convert(4, y.dtype);
+  call.convert(5, lse_of(y).dtype);
+  return gradients;
+}
+
+std::optional<std::size_t> output_axis_of_gradient(std::size_t, std::size_t axis,
+                                                   const Shapes& inputs, const Attributes&) {
+  const bool kept = axis == 0 || (axis == 1 && inputs[1][1] == inputs[2][1]);
+  return kept ? std::optional(axis) : std::nullopt;
+}
+
 Values attention_gradient(const Backward& at) {
   const Values inputs = at.inputs();
   Values operands{at.dy};
@@ -81,16 +113,16 @@ Values attention_gradient(const Backward& at) {
 
 /// The definition that attention and attention_grad share. `K` is the index of the input k.
 template <std::size_t K>
-OpDef attention_op_def(OpDef op) {
+OpDef attention_op_def(OpDef op, std::size_t inputs = K + 2) {
   using enum AttributeKind;
-  op.min_inputs = op.max_inputs = K + 2;
+  op.min_inputs = op.max_inputs = inputs;
   op.attributes = {{"mask", tensor, false},
                    {"causal", boolean, false},
                    {"scale", number, false},
                    {"length", tensor, false}};
-  op.terms = [](const Shapes& inputs, const Shape&, const Attributes&) { return inputs[K][2]; };
-  op.indices = [](const Shapes& inputs, const Attributes& attributes) {
-    const IndexInput length{inputs.size() - 1, inputs[K][2] + 1};
+  op.terms = [](const Shapes& shapes, const Shape&, const Attributes&) { return shapes[K][2]; };
+  op.indices = [](const Shapes& shapes, const Attributes& attributes) {
+    const IndexInput length{shapes.size() - 1, shapes[K][2] + 1};
     return attributes.get<bool>("length") ? std::optional(length) : std::nullopt;
   };
   op.flops_per_term = 4;
@@ -110,16 +142,23 @@ std::vector<OpDef> detail::attention_ops() {
                            .weighted_input = 2,
                            .gradient = attention_gradient,
                            .autocast = Autocast::low}),
-      attention_op_def<2>(
-          {.name = "attention_grad",
-           .infer = infer_attention_grad,
-           .decompose = decompose_attention_grad,
-           .output_axis_of =
-               [](std::size_t, std::size_t axis, const Shapes& inputs, const Attributes&) {
-                 const bool kept = axis == 0 || (axis == 1 && inputs[1][1] == inputs[2][1]);
-                 return kept ? std::optional(axis) : std::nullopt;
-               },
-           .rounds_between_products = true}),
+      attention_op_def<2>({.name = "attention_grad",
+                           .infer = infer_attention_grad,
+                           .decompose = decompose_attention_grad,
+                           .output_axis_of = output_axis_of_gradient,
+                           .rounds_between_products = true}),
+      attention_op_def<1>({.name = "attention_with_lse",
+                           .infer = infer_attention_with_lse,
+                           .decompose = decompose_attention_with_lse,
+                           .output_axis_of = output_axis_of,
+                           .weighted_input = 2}),
+      attention_op_def<2>({.name = "attention_grad_from_lse",
+                           .infer = infer_attention_grad_from_lse,
+                           .decompose = decompose_attention_grad,
+                           .output_axis_of = output_axis_of_gradient,
+                           .rounds_between_products = true,
+                           .writes_into_concat = true},
+                          6),
   };
 }
 

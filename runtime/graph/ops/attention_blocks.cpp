@@ -35,7 +35,11 @@ class Parts {
         q_(grouped(widened(inputs[0]))),
         k_(grouped(widened(inputs[1]))),
         v_(grouped(widened(inputs[2]))) {
-    if (attributes.get<bool>("mask")) mask_ = grouped(inputs[3]);
+    if (attributes.get<bool>("mask")) {
+      mask_ = grouped(inputs[3]);
+    } else if (inputs.size() == 5) {
+      saved_ = {grouped(widened(inputs[3])), grouped(inputs[4])};
+    }
     if (!attributes.get<bool>("length")) return;
     length_ = along_axis(checked_indices(inputs.back(), keys_ + 1), 0, 5);
     // A KV cache may hold garbage beyond `length`, and a weight of 0 does not cancel a NaN.
@@ -66,13 +70,23 @@ class Parts {
     return matmul(weights, block.of_keys(v_)) / total;
   }
 
+  [[nodiscard]] Value log_sum_exp(const Block& block) const {
+    return logsumexp(masked_scores(block), {-1}, true);
+  }
+
   /// The gradients of the block's q, k, v and scores. The last three cover only the block's keys.
   [[nodiscard]] Values gradients(const Block& block, const Value& all_dy) const {
-    const auto [unscaled, total] = weights_of(block);
-    const Value weights = unscaled / total;
+    Value weights;
+    if (saved_) {
+      weights = exp(masked_scores(block) - block.of_queries(saved_->lse));
+    } else {
+      const auto [unscaled, total] = weights_of(block);
+      weights = unscaled / total;
+    }
     const Value dy = block.of_queries(all_dy);
     const Value v = block.of_keys(v_);
-    const Value expected = sum(dy * matmul(weights, v), {-1}, true);
+    const Value expected =
+        sum(dy * (saved_ ? block.of_queries(saved_->y) : matmul(weights, v)), {-1}, true);
     const Value scores = weights * (matmul(dy, transpose(v)) - expected);
     const Value products = scores * scale_;
     return {matmul(products, block.of_keys(k_)),
@@ -113,6 +127,12 @@ class Parts {
   Value v_;
   std::optional<Value> mask_;
   std::optional<Value> length_;
+  /// The results of attention_with_lse.
+  struct Saved {
+    Value y;
+    Value lse;
+  };
+  std::optional<Saved> saved_;
 };
 
 Shape scores_of(const Values& inputs) {
@@ -142,6 +162,17 @@ Values decompose_attention(const Values& inputs, const Attributes& attributes) {
   for (const Block& block : parts.blocks())
     blocks.push_back(cast(parts.result(block), inputs[0].dtype()));
   return {joined(blocks, result)};
+}
+
+Values decompose_attention_with_lse(const Values& inputs, const Attributes& attributes) {
+  Shape rows = inputs[0].shape();
+  rows[3] = 1;
+  const Value y = decompose_attention(inputs, attributes)[0];
+  if (element_count(scores_of(inputs)) == 0) return {y, zeros_like(widened(y), rows) - HUGE_VAL};
+  const Parts parts(inputs, attributes, false);
+  Values blocks;
+  for (const Block& block : parts.blocks()) blocks.push_back(parts.log_sum_exp(block));
+  return {y, joined(blocks, rows)};
 }
 
 Values decompose_attention_grad(const Values& operands, const Attributes& attributes) {

@@ -6,6 +6,7 @@
 namespace kbay::detail {
 
 Values decompose_attention(const Values& inputs, const Attributes& attributes);
+Values decompose_attention_with_lse(const Values& inputs, const Attributes& attributes);
 Values decompose_attention_grad(const Values& inputs, const Attributes& attributes);
 /// The gradient of the scores, which is also that of an additive mask. `inputs` are those of the
 /// forward op.

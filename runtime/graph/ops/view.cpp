@@ -108,7 +108,12 @@ MaybeLayout view_reshape(const Shape& from, const Strides& strides, const Shape&
 
 std::vector<Type> infer_broadcast(Call& call) {
   const Type x = call.type(0);
-  const Shape shape = call.attributes.get<Shape>("shape");
+  Shape shape = call.attributes.get<Shape>("shape");
+  for (std::size_t back = 1; back <= std::min(shape.size(), x.shape.size()); ++back) {
+    std::int64_t& size = shape[shape.size() - back];
+    if (size == -1) size = x.shape[x.shape.size() - back];
+  }
+  call.attributes.set("shape", shape);
   if (broadcast_shapes(x.shape, shape) != shape) {
     call.refuse("shape mismatch: ", x.shape, " does not broadcast to ", shape);
   }
@@ -275,6 +280,14 @@ Node detail::inverse_of_view(const Node& node, const Shape& shape) {
 std::vector<OpDef> detail::view_ops() {
   using enum AttributeKind;
   constexpr std::int64_t kZero = 0;
+  OpDef broadcast_op = view("broadcast", {{"shape", integers}}, infer_broadcast, view_broadcast,
+                            [](const Backward& at) { return Values{at.dy}; });
+  broadcast_op.output_axis_of = [](std::size_t, std::size_t axis, const Shapes& inputs,
+                                   const Attributes& attributes) {
+    const auto& shape = attributes.get<Shape>("shape");
+    axis += shape.size() - inputs[0].size();
+    return shape[axis] == -1 ? std::optional(axis) : std::nullopt;
+  };
   return {
       view(
           "barrier", {}, [](Call& call) { return std::vector{call.type(0)}; },
@@ -288,8 +301,7 @@ std::vector<OpDef> detail::view_ops() {
       view("permute", {{"axes", integers}}, infer_permute, view_permute, permute_gradient),
       view("reshape", {{"shape", integers}}, infer_reshape, view_reshape,
            [](const Backward& at) { return Values{reshape(at.dy, at.shape())}; }),
-      view("broadcast", {{"shape", integers}}, infer_broadcast, view_broadcast,
-           [](const Backward& at) { return Values{at.dy}; }),
+      broadcast_op,
       view("slice",
            {{"axis", integer, kZero},
             {"start", integer, kZero},

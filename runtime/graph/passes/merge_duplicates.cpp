@@ -16,6 +16,7 @@ int merge_duplicates(Rewriter& rewriter) {
     if (root.is("barrier")) seen = Table(&arena);  // clear() is not O(1)
     if (root.is("barrier") || node.op->kind == OpKind::overwrite || node.op->is_collective)
       return {};
+    if (root.is("slice") && root.shape() == root[0].shape()) return root[0].value();
     key.clear();
     append_call_key(key, node);
     const auto [entry, added] = seen.try_emplace(std::pmr::string(key, &arena), root);

@@ -20,6 +20,7 @@ constexpr Pass kPasses[] = {
     {"match_norms", match_norms},
     {"match_softmax", match_softmax},
     {"match_attention", match_attention},
+    {"keep_attention_statistics", keep_attention_statistics},
     {"half_weights", half_weights},
     {"sink_views", sink_views},
     {"merge_duplicates", merge_duplicates},
@@ -38,7 +39,8 @@ void require_known(const std::string& name) {
 
 }  // namespace
 
-RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options) {
+RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options,
+                          const IsOffered& is_offered) {
   std::ranges::for_each(options.skip_passes, require_known);
   const auto is_skipped = [&](std::string_view name) {
     return std::ranges::count(options.skip_passes, name) > 0;
@@ -49,7 +51,7 @@ RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options) {
   result.graph->nodes = graph.nodes;
   result.graph->inputs = graph.inputs;
   result.graph->outputs = graph.outputs;
-  Rewriter rewriter(result, options.exact_specials);
+  Rewriter rewriter(result, options.exact_specials, is_offered);
   if (!options.fuse || is_skipped("all")) {
     // Graph text omits a reshape that changes nothing, and a saved plan has to load as it was made.
     rewriter.sweep([](Expr) { return Value(); });

@@ -20,8 +20,12 @@ struct RewrittenGraph {
   std::map<std::string, int> rewrites{};  ///< by pass, for those that changed anything
 };
 
+/// Whether the backend has an engine for the op that produces a value, and need not decompose it.
+using IsOffered = std::function<bool(const Value&)>;
+
 /// Runs every pass that `options` do not skip.
-RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options);
+RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options,
+                          const IsOffered& is_offered);
 
 class Rewriter;
 
@@ -31,6 +35,7 @@ int match_activations(Rewriter& rewriter);
 int match_norms(Rewriter& rewriter);
 int match_softmax(Rewriter& rewriter);
 int match_attention(Rewriter& rewriter);
+int keep_attention_statistics(Rewriter& rewriter);
 int half_weights(Rewriter& rewriter);
 int sink_views(Rewriter& rewriter);
 int fold_constants(Rewriter& rewriter);

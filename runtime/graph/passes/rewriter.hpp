@@ -48,8 +48,11 @@ class Rewriter {
   /// Returns what replaces a node's first output, or an empty Value. It may add ops.
   using Rule = std::function<Value(Expr root)>;
 
-  Rewriter(RewrittenGraph& rewritten, bool keeps_specials)
-      : result(rewritten), graph(*rewritten.graph), exact_specials(keeps_specials) {}
+  Rewriter(RewrittenGraph& rewritten, bool keeps_specials, const IsOffered& offered)
+      : result(rewritten),
+        graph(*rewritten.graph),
+        exact_specials(keeps_specials),
+        is_offered(offered) {}
 
   /// Offers each live node to `rule`, producers first, and returns how many it replaced. A rule
   /// sees the replacements made so far. One of another dtype or shape is ignored. A reshape that
@@ -60,6 +63,7 @@ class Rewriter {
   GraphData& graph;
   /// Forbids rewrites that give a number where the original graph gives NaN.
   const bool exact_specials;
+  const IsOffered& is_offered;
 
  private:
   friend class Expr;

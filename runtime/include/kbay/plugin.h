@@ -374,7 +374,8 @@ enum {
   KBAY_NOTE_TF32 = 1 << 1,       /* f32 is computed as TF32 */
   KBAY_NOTE_CAPTURABLE = 1 << 2, /* run may be captured and replayed (CUDA graphs) */
   /* The kernel is still correct if an output aliases an input of the same dtype, shape and
-   * strides. For a node with several outputs, output i only ever aliases that node's input i. */
+   * strides. For a node with several outputs, output i only ever aliases that node's input i. The
+   * output of a node that is not pointwise only ever aliases an input of that node. */
   KBAY_NOTE_IN_PLACE = 1 << 3,
   KBAY_NOTE_MAY_FAULT = 1 << 4,   /* run needs kbay_run.fault */
   KBAY_NOTE_LAST_RESORT = 1 << 5, /* correct but slow: a fallback, used with a warning */
@@ -382,7 +383,11 @@ enum {
   KBAY_NOTE_INEXACT_SPECIALS = 1 << 6,
   /* A Winograd convolution: the rounding error is that of a filter whose weights are all as large
    * as its largest, and an infinity may become NaN. */
-  KBAY_NOTE_WINOGRAD = 1 << 7
+  KBAY_NOTE_WINOGRAD = 1 << 7,
+  /* Since revision 1. build also accepts several steps with this note and the same ops and knobs
+   * as one graph, in which they share no tensor. None of them writes what another reads or writes.
+   * The step's own nodes must be connected through the tensors that they produce. */
+  KBAY_NOTE_BATCHES = 1 << 8
 };
 
 /* The layout that an engine requests for one of its inputs or outputs. The runtime allocates an
@@ -472,7 +477,7 @@ typedef struct kbay_listings {
   void (*add)(void* context, const char* language, const char* bytes, int64_t count);
 } kbay_listings;
 
-/* The extension "inspect/1", for `kbay explore`. Neither function touches a device. */
+/* The extension "inspect/1", for `kbay explore`. None of its functions touches a device. */
 #define KBAY_INSPECT_EXTENSION "inspect/1"
 typedef struct kbay_inspect_api {
   uint32_t size;
@@ -483,6 +488,11 @@ typedef struct kbay_inspect_api {
    * "sm_90", as open would, except that info->details has static lifetime. Fails with
    * KBAY_UNSUPPORTED if it cannot. */
   kbay_status (*describe)(const char* architecture, kbay_device_info* info, kbay_error* error);
+  /* Since revision 1; may be NULL. Sets *launches, which is 1 on entry, to the kernels and library
+   * calls in one run of a step. `places` has an entry for each tensor, equal for those that share
+   * their memory. They are not addresses. */
+  kbay_status (*count_launches)(const kbay_step* step, const kbay_buffer* places, int64_t* launches,
+                                kbay_error* error);
 } kbay_inspect_api;
 
 /* ---- The plugin ---- */

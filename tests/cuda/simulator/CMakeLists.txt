@@ -15,7 +15,7 @@ foreach(name
   target_link_options(cuda-simulator-driver PRIVATE LINKER:--defsym=${name}=refuse)
 endforeach()
 
-add_library(cuda-simulator SHARED blocks.cpp cublaslt.cpp cudnn.cpp cudnn_interpreter.cpp cudnn_tensors.cpp
+add_library(cuda-simulator SHARED accesses.cpp blocks.cpp cublaslt.cpp cudnn.cpp cudnn_interpreter.cpp cudnn_tensors.cpp
   devices.cpp
   host_kernels.cpp intrinsics.cpp launches.cpp machine.cpp memory.cpp nvrtc.cpp nvtx.cpp streams.cpp)
 kbay_configure(cuda-simulator)

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "counts.hpp"
 #include "machine.hpp"
 
 using namespace simulator;
@@ -128,7 +129,24 @@ struct Problem {
     return (epilogue & CUBLASLT_EPILOGUE_GELU) == 0 ? x : gelu(x);
   }
 
+  void count(const void* left, const void* right, const void* result) const {
+    constexpr std::int64_t kLarge = 1 << 30;
+    bool is_aligned = true;
+    for (const auto& [matrix, memory] : {std::pair(a, left), {b, right}, {d, result}}) {
+      const std::int64_t size = size_of(matrix.type);
+      counts().moved_bytes +=
+          matrix.rows * matrix.columns * (matrix.batch_stride == 0 ? 1 : matrix.batch) * size;
+      is_aligned = is_aligned && alignment_of(memory) >= 16 &&
+                   (matrix.leading | matrix.batch_stride) * size % 16 == 0;
+    }
+    ++counts().launches;
+    if (!is_aligned && d.batch * d.rows * d.columns * a.columns >= kLarge)
+      ++counts().misaligned_products;
+  }
+
   void multiply(double alpha, const void* left, const void* right, void* result) const {
+    count(left, right, result);
+    if (is_dry_run()) return;
     const std::int64_t depth = a.columns;
     const auto read = [&](const Matrix& matrix, const void* memory, std::int64_t offset) {
       const double value = read_element(matrix.type, memory, offset);
@@ -248,12 +266,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
             "the algorithm is this GPU's");
     require(problem.a.columns % algorithm.splits == 0, "algorithm 66 divides K evenly");
     require(read_element(problem.scale, beta, 0) == 0, "beta is 0, which is all that is simulated");
-    require(enqueue(stream,
-                    [=, factor = read_element(problem.scale, alpha, 0)] {
-                      if (algorithm.workspace > 0)
-                        std::memset(workspace, 0xff, algorithm.workspace);
-                      problem.multiply(factor, a, b, d);
-                    }) == cudaSuccess,
-            "the stream is the current GPU's");
+    const cudaError_t status = enqueue(stream, [=, factor = read_element(problem.scale, alpha, 0)] {
+      if (algorithm.workspace > 0) std::memset(workspace, 0xff, algorithm.workspace);
+      problem.multiply(factor, a, b, d);
+    });
+    require(status == sticky_error(), "the stream is the current GPU's");
   });
 }

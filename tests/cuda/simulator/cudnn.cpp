@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "counts.hpp"
 #include "cudnn_descriptor.hpp"
 
 using namespace simulator;
@@ -78,9 +79,10 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
+// The real one records an event on the stream.
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   handle_at(handle).stream = stream;
-  return CUDNN_STATUS_SUCCESS;
+  return enqueue(stream, [] {}) == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
 }
 
 cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) {
@@ -93,6 +95,9 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
   static const auto real = REAL(cudnnBackendCreateDescriptor);
   const cudnnStatus_t status = real(type, descriptor);
   const Lock held = lock();
+  // The real heuristics read the current device, which is GPU 0 if no context is current.
+  if (type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+    ++counts().heuristics_on_gpu[std::max(current_gpu(), 0)];
   if (status == CUDNN_STATUS_SUCCESS)
     noted(*descriptor) = std::make_shared<Descriptor>(Descriptor{type});
   return status;

@@ -1,6 +1,7 @@
 // Evaluates an operation graph as cuDNN's manual specifies it.
 #include <cmath>
 
+#include "counts.hpp"
 #include "cudnn_tensors.hpp"
 
 namespace simulator {
@@ -45,6 +46,7 @@ class Interpreter {
       case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return reduction();
       case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR: return reshape();
       case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return pointwise();
+      case CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR: return norm();
       case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
         return convolution(
             kY, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
@@ -135,11 +137,48 @@ class Interpreter {
     const bool adds = kind == CUDNN_REDUCE_TENSOR_ADD;
     const Tensor x = tensor(CUDNN_ATTR_OPERATION_REDUCTION_XDESC);
     const Tensor y = tensor(CUDNN_ATTR_OPERATION_REDUCTION_YDESC);
+    if (adds && x.sizes[1] != y.sizes[1]) return sum_of_heads(x, y);
     return [=] {
       if (y.own) y.for_each([&](const Place& at) { y.write(at, adds ? 0 : -HUGE_VAL); });
       x.for_each([&](const Place& at) {
         y.write(at, adds ? y.read(at) + x.read(at) : std::fmax(y.read(at), x.read(at)));
       });
+    };
+  }
+
+  // The gradient of a shared head is the sum over its group, and overwrites its output.
+  static Work sum_of_heads(const Tensor& x, const Tensor& y) {
+    return [=, group = x.sizes[1] / y.sizes[1]] {
+      y.for_each([&](const Place& at) {
+        double sum = 0;
+        for (Index i = 0; i < group; ++i) sum += x.read({at[0], at[1] * group + i, at[2], at[3]});
+        y.write(at, sum);
+      });
+    };
+  }
+
+  // Layer norm or RMS norm of [rows, length, 1, 1].
+  Work norm() {
+    const bool centres =
+        op_.list<cudnnBackendNormMode_t>(CUDNN_ATTR_OPERATION_NORM_FWD_MODE)[0] == CUDNN_LAYER_NORM;
+    const Tensor x = tensor(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC);
+    const Tensor y = tensor(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC);
+    const Tensor scale = tensor(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC);
+    const Tensor bias = tensor_or(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, {});
+    const Tensor eps = tensor(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC);
+    return [=, length = x.sizes[1]] {
+      for (Index row = 0; row < x.sizes[0]; ++row) {
+        double mean = 0;
+        double variance = 0;
+        for (Index i = 0; centres && i < length; ++i)
+          mean += x.read({row, i}) / static_cast<double>(length);
+        for (Index i = 0; i < length; ++i)
+          variance += std::pow(x.read({row, i}) - mean, 2) / static_cast<double>(length);
+        for (Index i = 0; i < length; ++i)
+          y.write({row, i}, (x.read({row, i}) - mean) / std::sqrt(variance + eps.read({})) *
+                                    scale.read({0, i}) +
+                                (bias.memory == nullptr ? 0 : bias.read({0, i})));
+      }
     };
   }
 
@@ -195,7 +234,10 @@ Work interpret(const Descriptor& engine, const Descriptor& pack) {
   for (const auto& op :
        engine.link(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).links.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
     steps.push_back(Interpreter(*op, tensors, engine.uses_tensor_cores).work());
-  return [steps] {
+  return [steps, bytes = tensors.bytes_in_memory] {
+    ++counts().launches;
+    counts().moved_bytes += bytes;
+    if (is_dry_run()) return;
     for (const Work& step : steps) step();
   };
 }

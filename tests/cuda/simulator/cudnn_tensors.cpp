@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "counts.hpp"
+
 namespace simulator {
 namespace {
 
@@ -58,14 +60,16 @@ Tensor Tensors::operator()(const Descriptor& described) {
                              tensor.sizes.end());
   std::ranges::copy_backward(described.list<Index>(CUDNN_ATTR_TENSOR_STRIDES),
                              tensor.strides.end());
+  const Index elements = tensor.sizes[0] * tensor.sizes[1] * tensor.sizes[2] * tensor.sizes[3];
   const bool by_value = described.is_set(CUDNN_ATTR_TENSOR_IS_BY_VALUE);
   if (by_value || described.is_set(CUDNN_ATTR_TENSOR_IS_VIRTUAL)) {
-    const Place& sizes = tensor.sizes;
-    tensor.own = std::make_shared<std::vector<double>>(sizes[0] * sizes[1] * sizes[2] * sizes[3]);
+    tensor.own = std::make_shared<std::vector<double>>(is_dry_run() ? 1 : elements);
     if (by_value) tensor.own->front() = element(tensor.type, pointers_.at(uid), 0);
     return tensor;
   }
   tensor.memory = pointers_.at(uid);
+  bytes_in_memory +=
+      elements * (tensor.type == CUDNN_DATA_INT32 ? 4 : size_of(real_type(tensor.type)));
   if (reinterpret_cast<Index>(tensor.memory) %
           described.list<Index>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)[0] !=
       0)

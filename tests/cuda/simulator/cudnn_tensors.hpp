@@ -36,6 +36,8 @@ class Tensors {
 
   Tensor operator()(const Descriptor& described);
 
+  Index bytes_in_memory = 0;  ///< of the tensors that have been looked up
+
  private:
   std::map<Index, void*> pointers_;
   std::map<Index, Tensor> known_;

@@ -12,6 +12,11 @@ namespace {
 
 std::int64_t contexts[kGpus];
 
+int setting(const char* variable, int otherwise) {
+  const char* const value = std::getenv(variable);
+  return value == nullptr ? otherwise : std::stoi(value);
+}
+
 CUresult get_device(CUdevice* device, int index) {
   *device = index;
   return index < kGpus ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
@@ -55,6 +60,11 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
   return cudaSuccess;
 }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = setting("KBAY_SIMULATOR_DRIVER", CUDART_VERSION);
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = kGpus;
   return cudaSuccess;
@@ -78,7 +88,8 @@ cudaError_t cudaGetDevice(int* gpu) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {};
   std::strcpy(properties->name, "a simulator on the host, not a GPU");
-  properties->major = 9;
+  properties->major = setting("KBAY_SIMULATOR_SM", 90) / 10;
+  properties->minor = setting("KBAY_SIMULATOR_SM", 90) % 10;
   properties->multiProcessorCount = 132;
   properties->memoryBusWidth = 5120;
   properties->totalGlobalMem = std::size_t{80} << 30;

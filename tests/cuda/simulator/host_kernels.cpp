@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "counts.hpp"
 #include "cuda/batch.hpp"
 
 namespace simulator {
@@ -19,7 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kBatch = 64;
+// Kernels in one run of the compiler.
+constexpr std::size_t kFewest = 4;
+constexpr std::size_t kMost = 64;
 
 std::map<std::string, HostKernel>& kernels() {
   static auto* const all = new std::map<std::string, HostKernel>;
@@ -33,31 +36,39 @@ fs::path place_for(const char* kind, const std::string& text) {
   return fs::path(root) / kind / std::to_string(std::hash<std::string>()(text));
 }
 
-/// The source that defines kernel `number`'s SimulatedKernel, named model_<number>.
+/// The source that defines kernel `number`'s SimulatedKernel, named simulated_<number>.
 std::string description(const std::string& text, std::size_t number) {
-  const std::size_t entry = text.find("KERNEL ENTRY(");
+  constexpr std::string_view kEntry = "KERNEL ENTRY(BY_VALUE(";
+  const std::size_t entry = text.find(kEntry) + kEntry.size();
+  const std::string type = text.substr(entry, text.find(')', entry) - entry);
   std::string parameters = text.substr(entry, text.find('{', entry) - entry);
-  if (const std::size_t macro = text.find("#define BUFFER_PARAMETERS"); macro != std::string::npos)
+  if (parameters.find("BUFFER_PARAMETERS") != std::string::npos) {
+    const std::size_t macro = text.find("#define BUFFER_PARAMETERS");
     parameters = text.substr(macro, text.find('\n', macro) - macro);
+  }
   const auto buffers = std::count(parameters.begin(), parameters.end(), '*');
   std::ostringstream out;
   out << "namespace k" << number << " {\nstatic void call(const void* a, char* const* b) { kernel_"
-      << number << "(*(const Arguments*)a";
+      << number << "(*(const " << type << "*)a";
   for (int i = 0; i < buffers; ++i) out << ", b[" << i << "]";
-  out << "); }\nextern \"C\" const SimulatedKernel simulated_" << number
-      << "{call, sizeof(Arguments), " << buffers << "};\n}\n";
+  out << "); }\nextern \"C\" const SimulatedKernel simulated_" << number << "{call, sizeof(" << type
+      << "), " << buffers << ", __bss_start, _end};\n}\n";
   return out.str();
 }
 
-constexpr std::string_view kCommand =
-    "env -u LD_PRELOAD " KBAY_HOST_COMPILER
-    " -x c++ -std=c++17 -w -O0 -fPIC -shared -fno-strict-aliasing"
-    " -fno-exceptions -fsanitize=address,undefined,float-cast-overflow"
-    " -fno-sanitize=null,pointer-overflow -fno-sanitize-recover=all -pipe";
+std::string command() {
+  return "env -u LD_PRELOAD " KBAY_HOST_COMPILER
+         " -x c++ -std=c++17 -w -O0 -fPIC -shared -fno-strict-aliasing -fno-exceptions -pipe" +
+         std::string(
+             is_dry_run()
+                 ? " -fsanitize=thread --param tsan-instrument-func-entry-exit=0 -nodefaultlibs"
+                 : " -fsanitize=address,undefined,float-cast-overflow"
+                   " -fno-sanitize=null,pointer-overflow -fno-sanitize-recover=all");
+}
 
 std::string heading(const HostKernel& kernel) {
   std::ostringstream text;
-  text << "// " << kCommand << "\n#define SIMULATED_KERNELS\n"
+  text << "// " << command() << "\n#define SIMULATED_KERNELS\n"
        << std::ifstream(KBAY_SHIM).rdbuf() << kernel.prelude;
   return text.str();
 }
@@ -83,8 +94,7 @@ void compile(std::span<HostKernel* const> batch) {
   const std::string library = place_for("host", source).string() + "." + std::to_string(getpid());
   std::ofstream(library + ".cpp") << source;
   // NOLINTNEXTLINE(bugprone-command-processor)
-  if (std::system(
-          (std::string(kCommand) + " '" + library + ".cpp' -o '" + library + "'").c_str()) != 0)
+  if (std::system((command() + " '" + library + ".cpp' -o '" + library + "'").c_str()) != 0)
     std::abort();
   for (std::size_t i = 0; i < batch.size(); ++i) {
     fs::create_symlink(library + "/simulated_" + std::to_string(i), library + ".link");
@@ -107,12 +117,14 @@ void compile_kernels() {
   for (auto& [text, kernel] : kernels()) {
     if (kernel.compiled == nullptr && !load(kernel)) waiting.push_back(&kernel);
   }
+  const std::size_t threads = std::thread::hardware_concurrency();
+  const std::size_t batch = std::clamp((waiting.size() + threads - 1) / threads, kFewest, kMost);
   std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> workers(std::thread::hardware_concurrency());
+  std::vector<std::jthread> workers(threads);
   for (std::jthread& worker : workers) {
     worker = std::jthread([&] {
-      for (std::size_t first = 0; (first = next.fetch_add(kBatch)) < waiting.size();)
-        compile(std::span(waiting).subspan(first, std::min(kBatch, waiting.size() - first)));
+      for (std::size_t first = 0; (first = next.fetch_add(batch)) < waiting.size();)
+        compile(std::span(waiting).subspan(first, std::min(batch, waiting.size() - first)));
     });
   }
 }

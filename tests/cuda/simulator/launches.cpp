@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <climits>
 
 #include "blocks.hpp"
@@ -10,10 +12,17 @@ namespace {
 
 thread_local bool backwards = false;
 
+/// Whether the variable names a part of the kernel's name. That plants a fault for a rehearsal.
+bool is_planted(const char* variable, const HostKernel& kernel) {
+  const char* const part = std::getenv(variable);
+  const std::size_t name = kernel.text.find("#define ENTRY ");
+  return part != nullptr && kernel.text.find(part, name) < kernel.text.find('\n', name);
+}
+
 }  // namespace
 
 /// Reverses the order of blocks and threads in the calling thread's launches.
-extern "C" void kbay_model_run_backwards(bool reversed) { backwards = reversed; }
+extern "C" void kbay_simulator_run_backwards(bool reversed) { backwards = reversed; }
 
 cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* cubin, cudaJitOption*, void**,
                                 unsigned, cudaLibraryOption*, void**, unsigned) {
@@ -34,13 +43,13 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) { return cud
 
 cudaError_t cudaLaunchKernel(const void* function, dim3 blocks, dim3 threads, void** parameters,
                              size_t, cudaStream_t stream) {
-  constexpr std::size_t kMostParameterBytes = 4096;
+  constexpr std::size_t kMostParameterBytes = 32764;
   const Lock held = lock();
   const auto& kernel = *static_cast<const HostKernel*>(function);
   if (kernel.compiled == nullptr) compile_kernels();
   const SimulatedKernel& compiled = *kernel.compiled;
   if (blocks.x == 0 || blocks.x > INT_MAX || threads.x == 0 || threads.x > 1024 ||
-      blocks.y * blocks.z * threads.y * threads.z != 1) {
+      threads.x % 32 != 0 || blocks.y * blocks.z * threads.y * threads.z != 1) {
     return fail(cudaErrorInvalidConfiguration, "the grid is empty, too large or not a line");
   }
   if (compiled.argument_bytes + compiled.buffers * sizeof(char*) > kMostParameterBytes)
@@ -51,7 +60,12 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 blocks, dim3 threads, vo
   std::vector<char*> buffers;
   for (int i = 1; i <= compiled.buffers; ++i)
     buffers.push_back(*static_cast<char**>(parameters[i]));
-  const Grid grid{blocks.x, threads.x, backwards, kernel.text.find("BARRIER") != std::string::npos};
-  return enqueue(stream,
-                 [=] { run_grid(grid, [&] { compiled.call(arguments.data(), buffers.data()); }); });
+  const auto has = [&](const char* word) { return kernel.text.find(word) != std::string::npos; };
+  const Grid grid{&compiled, blocks.x, threads.x, backwards, has("BARRIER") || has("SHUFFLE")};
+  return enqueue(stream, [=, &kernel] {
+    while (is_planted("KBAY_SIMULATOR_HANG", kernel)) pause();
+    if (is_planted("KBAY_SIMULATOR_ILLEGAL_ADDRESS", kernel))
+      sticky_error() = cudaErrorIllegalAddress;
+    run_grid(grid, [&] { compiled.call(arguments.data(), buffers.data()); });
+  });
 }

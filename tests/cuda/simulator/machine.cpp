@@ -4,6 +4,9 @@
 #include <kbay/half.hpp>
 #include <utility>
 
+#include "counts.hpp"
+#include "streams.hpp"
+
 namespace simulator {
 namespace {
 
@@ -19,6 +22,21 @@ Lock lock() {
 int& current_gpu() {
   thread_local int gpu = -1;
   return gpu;
+}
+
+cudaError_t& sticky_error() {
+  static cudaError_t error = cudaSuccess;
+  return error;
+}
+
+Counts& counts() {
+  static Counts totals;
+  return totals;
+}
+
+bool is_dry_run() {
+  static const bool is_set = std::getenv("KBAY_SIMULATOR_DRY_RUN") != nullptr;
+  return is_set;
 }
 
 void Stream::push(Work work) {
@@ -44,6 +62,10 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
   const Lock held = lock();
   if (stream_at(stream).gpu() != current_gpu())
     return fail(cudaErrorInvalidResourceHandle, "the stream's GPU is not the current one");
+  if (sticky_error() != cudaSuccess) return sticky_error();
+  if (const cudaError_t status = stream == nullptr ? use_default_stream() : cudaSuccess;
+      status != cudaSuccess)
+    return status;
   stream_at(stream).push(std::move(work));
   return cudaSuccess;
 }
@@ -83,3 +105,13 @@ double as_tf32(double value) {
 }  // namespace simulator
 
 cudaError_t cudaGetLastError() { return std::exchange(simulator::last_error, cudaSuccess); }
+
+// The stub driver counts these.
+extern "C" long kbay_loaded_kernels, kbay_unloaded_libraries;
+
+simulator::Counts kbay_simulator_take_counts() {
+  const simulator::Lock held = simulator::lock();
+  simulator::counts().compiled_by_cudnn = std::exchange(kbay_loaded_kernels, 0);
+  simulator::counts().unloaded_by_cudnn = std::exchange(kbay_unloaded_libraries, 0);
+  return std::exchange(simulator::counts(), {});
+}

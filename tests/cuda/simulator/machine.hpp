@@ -24,11 +24,14 @@ using Lock = std::unique_lock<std::recursive_mutex>;
 Lock lock();
 /// The GPU whose context is current on this thread, or -1.
 int& current_gpu();
+/// Once set, it is what every later launch and synchronization of the process returns.
+cudaError_t& sticky_error();
 
 struct Capture {
   bool global = false;
   bool spoiled = false;
   bool ended = false;
+  bool blocks_default_stream = false;  ///< it began on a stream without cudaStreamNonBlocking
   std::vector<Work> work{};
 };
 
@@ -45,6 +48,7 @@ class Stream {
   [[nodiscard]] bool is_capturing() const { return capture && !capture->ended; }
 
   std::shared_ptr<Capture> capture;
+  bool is_blocking = false;  ///< it synchronizes with the legacy default stream
 
  private:
   int gpu_;

@@ -1,7 +1,13 @@
 // Device memory is host memory of the exact size, so that ASan sees an overrun by one byte.
+#include "memory.hpp"
+
+#include <sys/mman.h>
+
 #include <cstring>
 #include <map>
+#include <utility>
 
+#include "counts.hpp"
 #include "streams.hpp"
 
 using namespace simulator;
@@ -23,9 +29,26 @@ bool is_pinned(const void* memory) {
   return memory < block->first + block->second;
 }
 
+// A dry run takes address space that is never reused, and of which it touches few pages.
+constexpr std::size_t kDryRunSpace = std::size_t{1} << 40;
+
+char* dry_run_space() {
+  static void* const start = mmap(nullptr, kDryRunSpace, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return static_cast<char*>(start);
+}
+
+void release(void* memory) {
+  if (!is_dry_run()) std::free(memory);
+}
+
 cudaError_t allocate(void** memory, std::size_t bytes, const char* call) {
   const Lock held = lock();
   if (const cudaError_t status = risk_captures(call); status != cudaSuccess) return status;
+  if (static std::size_t used = 0; is_dry_run()) {
+    *memory = dry_run_space() + std::exchange(used, used + bytes / 256 * 256 + 256);
+    return cudaSuccess;
+  }
   if (bytes > kCapacity || posix_memalign(memory, 256, bytes) != 0)
     return fail(cudaErrorMemoryAllocation, "out of memory");
   std::memset(*memory, 0xff, bytes);
@@ -33,6 +56,10 @@ cudaError_t allocate(void** memory, std::size_t bytes, const char* call) {
 }
 
 }  // namespace
+
+bool simulator::is_dry_run_memory(const void* address) {
+  return address >= dry_run_space() && address < dry_run_space() + kDryRunSpace;
+}
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   *pool = reinterpret_cast<cudaMemPool_t>(new int(
@@ -61,7 +88,7 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t p
 }
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
-  return enqueue(stream, [memory] { std::free(memory); });
+  return enqueue(stream, [memory] { release(memory); });
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
@@ -69,7 +96,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 }
 
 cudaError_t cudaFree(void* memory) {
-  std::free(memory);
+  release(memory);
   return cudaSuccess;
 }
 
@@ -94,6 +121,11 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
+  constexpr std::size_t kMostInDryRun = 1 << 20;
+  if (is_dry_run() && bytes > kMostInDryRun) return cudaSuccess;
+  // A dry run's results mean nothing, and neither do the faults that its kernels report.
+  if (is_dry_run() && !is_dry_run_memory(to))
+    return enqueue(stream, [=] { std::memset(to, 0, bytes); });
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 

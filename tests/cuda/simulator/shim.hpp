@@ -9,6 +9,8 @@ extern "C" {
 extern SimulatedIndex blockIdx;
 extern SimulatedIndex threadIdx;
 void __syncthreads();  // NOLINT(bugprone-reserved-identifier)
+unsigned long long shuffle_bits(unsigned long long bits, int lane_mask);
+void warp_reconverged();
 }
 
 /// What the simulator needs to launch one kernel.
@@ -16,14 +18,36 @@ struct SimulatedKernel {
   void (*call)(const void* arguments, char* const* buffers);
   unsigned long argument_bytes;
   int buffers;
+  const void* statics;  ///< its library's static variables, which include its shared memory
+  const void* statics_end;
 };
 
 #ifdef SIMULATED_KERNELS
 #define __global__
 #define __device__ static
+#ifdef __SANITIZE_THREAD__
+// Each access of the source then has its own instruction, as on a GPU.
+#define __forceinline__ inline __attribute__((always_inline))
+#else
 #define __forceinline__ inline
+#endif
 #define __shared__ static
 #define __grid_constant__
+#define RECONVERGED() warp_reconverged()
+#define __launch_bounds__(threads)
+
+extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+
+template <class T>
+static inline T __shfl_xor_sync(unsigned, T value, int lane_mask) {
+  union {
+    unsigned long long bits;
+    T value;
+  } both{0};
+  both.value = value;
+  both.bits = shuffle_bits(both.bits, lane_mask);
+  return both.value;
+}
 
 struct alignas(16) uint4 {
   unsigned x, y, z, w;

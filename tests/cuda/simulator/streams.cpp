@@ -41,8 +41,17 @@ cudaError_t simulator::risk_captures(const char* call) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+cudaError_t simulator::use_default_stream() {
+  for (const Graph& capture : open_captures()) {
+    if (capture->blocks_default_stream)
+      return spoil(*capture, "work on the default stream while a blocking stream is captured");
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   *stream = reinterpret_cast<cudaStream_t>(new Stream(current_gpu()));
+  stream_at(*stream).is_blocking = (flags & cudaStreamNonBlocking) == 0;
   return cudaSuccess;
 }
 
@@ -57,7 +66,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   Stream& stream = stream_at(handle);
   if (stream.is_capturing()) return spoil(*stream.capture, "a wait for a captured stream");
   stream.run_until(stream.end());
-  return risk_captures("cudaStreamSynchronize");
+  return sticky_error() != cudaSuccess ? sticky_error() : risk_captures("cudaStreamSynchronize");
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
@@ -124,6 +133,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   if (handle == nullptr || stream.is_capturing())
     return fail(cudaErrorIllegalState, "this stream cannot begin a capture");
   stream.capture = std::make_shared<Capture>(Capture{mode == cudaStreamCaptureModeGlobal});
+  stream.capture->blocks_default_stream = stream.is_blocking;
   open_captures().push_back(stream.capture);
   return cudaSuccess;
 }

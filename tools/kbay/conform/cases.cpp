@@ -416,6 +416,84 @@ struct Table {
          "x @ (concat(w, v, axis=1) * 0.5)"});
   }
 
+  // Pointwise ops and reductions along the same axes, which an engine may fuse into one kernel.
+  void row_chains() {
+    const std::string operands = "x: $T[9,77]; r: $T[9,77]; g: $T[77]; c: $T[9,1]; $X";
+    add_with_specials({"f32", "bf16"}, operands,
+                      {"s = x + r; y = layer_norm(s, g, g)", "y = rms_norm(x * c, g) * r + g",
+                       "y = x - max(x, 1, true) + min(r * g, 1, true)"});
+    add({"f64", "f32", "f16"}, operands,
+        {"m = mean(x, 1, true); d = abs(x - m); y = tanh(x - mean(d, 1, true))",
+         "y = softmax(x * 0.5 + g) * r; z = sum(y, 1)", "y = log_softmax(x + c, 0) - r",
+         "y = where(any(x > 2, 1, true), x, r); z = all(y < 3, 1)"});
+    add({"f32"}, "x: f32[5,1]; g: f32[1]; $X",
+        {"m = mean(x, 1, true); y = exp(x - m * 2); z = max(y, 1) + 1",
+         "y = layer_norm(x + 1, g, g) + softmax(x) * x"});
+    add({"i32", "u8"}, operands, {"y = x - min(x, 1, true); z = sum(y * g, 1)"});
+    add({"f32", "bf16"}, "x: $T[2,6,5,8]; g: $T[6,1,1]; $X",
+        {"y = silu(x - mean(x, [2,3], true)) * g", "y = x / (max(abs(x), [1], true) + 1)",
+         "y = x * sum(x, [0,2], true)"});
+    const std::string norm_gradients =
+        "x: $T$X; d = x * x; y, t = layer_norm_grad(d, x, g, 1e-5); gw = sum(t, 0); gb = sum(d, "
+        "0); "
+        "return y, gw, gb";
+    add({"f32", "bf16"}, norm_gradients, {"[70,37]; g: $T[37]", "[300,8]; g: f32[8]"});
+    add_large({"f32", "f16"}, norm_gradients,
+              {"[130,768]; g: f32[768]", "[37,2049]; g: $T[2049]", "[5,8191]; g: f32[8191]"});
+    add_large({"f32", "bf16"}, "x: $T[$X; y = softmax(x + g); z = rms_norm(x, g); s = sum(x, 1)",
+              {"67,1001]; g: $T[1001]", "9,4099]; g: $T[4099]", "3,33001]; g: $T[33001]"});
+    add_large({"f32", "bf16"}, "x: $T[$X]; a = sum(x, 0); b = max(x, 1)",
+              {"6001,3", "4100,16", "1000,77", "70,1001"});
+  }
+
+  void transpositions() {
+    add_large({"f64", "f32", "bf16", "u8"}, "x: $T[$X]; y = copy(transpose(x))",
+              {"256,128", "201,177", "3,67,130"});
+    add_large({"f32", "f16"}, "x: $T[$X",
+              {"2,3,70,90]; y = copy(permute(x, [0,2,3,1]))",
+               "2,70,90,3]; y = copy(permute(x, [0,3,1,2]))",
+               "131,131]; b: $T[131]; y = cast(transpose(x) * b, bf16); z = x + transpose(x)"});
+  }
+
+  // Independent steps of the same ops, which an engine may launch together.
+  void batches() {
+    const auto repeated = [](const std::string& statements) {
+      std::string text;
+      for (const char* size : {"1", "37", "64", "2049", "5000"})
+        text += replaced(statements, "#", size) + "; ";
+      return text;
+    };
+    add({"f32", "bf16"}, "r: $T[]; $X",
+        {repeated("w#: $T[#]; g#: $T[#]; y# = overwrite(w#, w# - r * g#)"),
+         repeated("g#: $T[3,#]; y# = sum(g# * g#)"),
+         repeated("t#: $T[7,#]; i#: i64[3]; y# = index_select(t#, i#)")});
+  }
+
+  void scatters() {
+    add_large({"f32", "i32"}, "x: $T[$X,3]; i: i64[2500]; v: $T[2500,3]; y = index_copy(x, i, v)",
+              {"5", "3000"});
+    add_large({"f32", "bf16"}, "x: $T[$X,9]; i: i64[2500]; v: $T[2500,9]; y = index_add(x, i, v)",
+              {"40", "3000"});
+  }
+
+  void attention_in_networks() {
+    add({"f32", "bf16"},
+        "q: $T[2,4,1,16]; k: $T[2,2,1,16]; v: $T[2,2,1,16]; kc: $T[2,2,70,16]; vc: $T[2,2,70,16]; "
+        "i: i64[1]; n: i64[]; a = overwrite(kc, index_copy(kc, i, k, axis=2)); "
+        "b = overwrite(vc, index_copy(vc, i, v, axis=2)); y = attention(q, a, b$X)",
+        {"", ", causal=true, length=n"});
+    add_large({"f32", "bf16"}, "q: $T[1,2,$X); a, b, c = attention_grad(d, q, k, v, causal=true)",
+              {"132,24]; d: $T[1,2,132,40]; k: $T[1,1,132,24]; v: $T[1,1,132,40]; "
+               "y = attention(q, k, v, causal=true",
+               "70,8]; d: $T[1,2,70,8]; k: $T[1,2,150,8]; v: $T[1,2,150,8]; "
+               "y = attention(q, k, v, causal=true"});
+    // The three gradients are written straight into one tensor.
+    add({"f32", "bf16"},
+        "x: $T[2,12,48]; d: $T[2,2,12,8]; h = permute(reshape(x, [2,12,6,8]), [0,2,1,3]); "
+        "y = attention(slice(h, 1, 0, 2), slice(h, 1, 2, 4), slice(h, 1, 4, 6)); "
+        "z = grad(sum(y * d), x); return y, z");
+  }
+
   void unscaling() {
     add_with_specials(floats, "g: $T[7,19]; y, finite = unscale(g, $X)", {"1024", "3", "0.25"});
     add_with_specials({"f32"},
@@ -446,6 +524,11 @@ std::vector<Case> cases() {
   table.scans_and_sorts();
   table.shorthand();
   table.rewrites();
+  table.row_chains();
+  table.transpositions();
+  table.batches();
+  table.scatters();
+  table.attention_in_networks();
   return table.rows;
 }
 

@@ -79,6 +79,10 @@ std::string report_as_table(const Json& report) {
     for (std::size_t i = 0; const Json& step : pane["steps"])
       text += cat("  ", ++i, ". ", selector(step, "engine"), ": ", words(step["ops"]), "\n");
     if (!pane["passes"].empty()) text += cat("  ", describe_passes(pane["passes"]), "\n");
+    text += cat(
+        "  ",
+        describe_estimate(pane["launches"], pane["estimated_bytes"], pane["estimated_least_us"]),
+        "\n");
     for (std::size_t contest = 0; contest < pane["contests"].size(); ++contest)
       text += contest_as_table(pane, contest);
   }

@@ -4,6 +4,12 @@
 
 enum { kThreads = 256, kBadIndex = 1 };  // kBadIndex equals KBAY_FAULT_BAD_INDEX
 
+// Marks where threads that skipped an access rejoin their warp. Only the GPU simulator, which
+// counts each warp's accesses, needs to be told.
+#ifndef RECONVERGED
+#define RECONVERGED()
+#endif
+
 // ---- Conversions between stored bits and compute types ----
 
 INLINE f64 from_f64(u64 bits) { return f64_of_bits(bits); }
@@ -158,3 +164,11 @@ INLINE u64 random_bits(u64 key, u64 counter) {
   z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
   return z ^ (z >> 31);
 }
+
+// An element of a sorted list.
+typedef struct {
+  u64 key;  // its unsigned order is the requested sort order
+  i64 place;
+} Item;
+
+INLINE u64 index_in(Item item) { return item.key ^ (u64)1 << 63; }

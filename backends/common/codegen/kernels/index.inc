@@ -1,12 +1,14 @@
 // index_select and index_copy. Each thread copies up to 16 bytes of a slice. Offsets are in bytes.
 
 enum { kFrom, kTo, kSlice };
-enum { kSelect, kCopy, kResolve, kCopyResolved };
+enum { kSelect, kCopy, kCopySorted };
 
 typedef struct {
   u64 limit;
   u64 picked_step;  // stride of the indexed axis
   u64 index_step;   // stride of the index tensor, in elements
+  u64 slice_step;   // of the source, where the indices are sorted
+  u64 count;
   Axes pieces;
   Index task;
   Index bytes;
@@ -23,22 +25,21 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to, GLOBAL c
   if (position >= a.pieces.count) return;
   Index offset[kOperands] = {0};
   locate(&a.pieces, position, offset);
-  GLOBAL const i64* const list = (GLOBAL const i64*)indices;
-  i64 index = list[offset[kSlice] * (i64)a.index_step];
+  i64 index;
+  if (a.task == kCopySorted) {
+    // Of the slices that share an index, only the last is written.
+    GLOBAL const Item* const item = (GLOBAL const Item*)indices + offset[kSlice];
+    if ((u64)offset[kSlice] + 1 < a.count && item[1].key == item->key) return;
+    index = (i64)index_in(*item);
+    from += item->place * (i64)a.slice_step;
+  } else {
+    index = ((GLOBAL const i64*)indices)[offset[kSlice] * (i64)a.index_step];
+  }
   if ((u64)index >= a.limit) {
-    if (a.task != kCopyResolved) *(GLOBAL i32*)fault = kBadIndex;
-    index = a.task == kSelect ? 0 : -1;
+    *(GLOBAL i32*)fault = kBadIndex;
+    if (a.task != kSelect) return;
+    index = 0;
   }
-
-  // Among duplicate indices, all but the last become -1, so that no two threads write one address.
-  if (a.task == kResolve) {
-    NO_UNROLL for (Index later = position + 1; later < a.pieces.count; ++later) {
-      if (list[later * (i64)a.index_step] == index) index = -1;
-    }
-    ((GLOBAL i64*)to)[position] = index;
-    return;
-  }
-  if (index < 0) return;
   const i64 picked = index * (i64)a.picked_step;
   from += offset[kFrom] + (a.task == kSelect ? picked : 0);
   to += offset[kTo] + (a.task == kSelect ? 0 : picked);

@@ -13,8 +13,9 @@ typedef struct {
   Index cell_shift;    // bit offset, in the thread index, of the cell
   Index block_cells;
   Index part_blocks;
-  Index parts;  // if more than 1, each part writes partial totals for another pass
+  Index parts;
   Index part_stride;
+  Index is_last;  // if not, each part writes partial totals for another pass
 } Arguments;
 
 enum { kResult = kOperands - 1 };
@@ -41,7 +42,9 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
       const Index slot = locate(&a.terms, term, offset);
       if (a.reduces_row) count = count_in(&a.row, slot);
       Total value[kWidth];
-      visit(a.literal, &a.row, offset, count, BUFFERS, value);
+      Words words = {0};
+      load_slot(&words, &a.row, offset, kWidth, count, BUFFERS);
+      finish_slot(&words, a.literal, &a.row, offset, kWidth, count, BUFFERS, value);
       UNROLL for (int i = 0; i < kWidth; ++i) {
         if (i < count) total[i] = combine(total[i], value[i]);
       }
@@ -52,18 +55,37 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
     UNROLL for (int i = 1; i < kWidth; ++i) total[0] = combine(total[0], total[i]);
     count = 1;
   }
-  UNROLL for (int i = 0; i < kWidth; ++i) {
-    if (i < count) exchange[i][THREAD] = total[i];
-  }
-  NO_UNROLL for (Index upper = a.group / 2; upper > 0; upper /= 2) {
+  // A binary tree: through shared memory between warps, and with shuffles within one.
+  const int results = a.reduces_row ? 1 : kWidth;
+  Index upper = a.group / 2;
+  NO_UNROLL for (; upper << a.member_shift >= WARP; upper /= 2) {
+    UNROLL for (int i = 0; i < kWidth; ++i) {
+      if (i < results && member >= upper && member < 2 * upper) exchange[i][THREAD] = total[i];
+    }
     BARRIER();
-    const int partner = THREAD + (int)(upper << a.member_shift);
-    NO_UNROLL for (int i = 0; member < upper && i < count; ++i) exchange[i][THREAD] =
-        combine(exchange[i][THREAD], exchange[i][partner]);
+    UNROLL for (int i = 0; i < kWidth; ++i) {
+      if (i < results && member < upper)
+        total[i] = combine(total[i], exchange[i][THREAD + (upper << a.member_shift)]);
+    }
+  }
+  NO_UNROLL for (; upper > 0; upper /= 2) {
+    UNROLL for (int i = 0; i < kWidth; ++i) {
+      if (i < results)
+        total[i] = combine(total[i], SHUFFLE_XOR(total[i], (int)(upper << a.member_shift)));
+    }
   }
 
-  NO_UNROLL for (int i = 0; active && member == 0 && i < count; ++i) {
-    const i64 at = corner[kResult] + (i64)i * a.row.step[kResult] + (i64)part * a.part_stride;
-    store_total(RESULT, at, exchange[i][THREAD], a.parts == 1, a.divisor);
+  if (!active || member > 0) return;
+  const i64 first = corner[kResult] + (i64)part * a.part_stride;
+  if (!a.is_last && count == kWidth && a.row.step[kResult] == 1 && first % kWidth == 0) {
+    u32 words[kWidth * sizeof(Total) / 4] = {0};
+    UNROLL for (int i = 0; i < kWidth; ++i)
+        set_lane(words, sizeof(Total), i, bits_of_total(total[i]));
+    store_lanes(words, RESULT + first * sizeof(Total), sizeof(Total), kWidth, 1, count, true);
+    return;
+  }
+  UNROLL for (int i = 0; i < kWidth; ++i) {
+    const i64 at = first + (i64)i * a.row.step[kResult];
+    if (i < count) store_total(RESULT, at, total[i], a.is_last, a.divisor);
   }
 }

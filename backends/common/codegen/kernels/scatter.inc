@@ -1,60 +1,54 @@
-// index_add without atomics. The first launch builds a linked list of the slices that share an
-// index. In the second, one thread per element sums each list. Real, `fetch` and `put` must be
-// defined first.
+// index_add without atomics, on sorted indices. Real, `fetch` and `put` must be defined first.
+//
+// The list is cut into chunks, so that a frequent index is not summed by one thread. A first launch
+// sums the slices that each chunk starts with, if they continue an index. In the second, the thread
+// of an index's first slice sums the rest of its own chunk, and then those partial sums.
 
-enum { kFrom, kTo, kSlice };
-enum { kNone = -1, kRun = 64 };
-
-typedef struct {
-  i64 target;  // the destination index at the head of a list, and kNone elsewhere
-  i64 next;
-} Link;
+enum { kFrom, kTo, kSlice, kPartial };
+enum { kChunk = 64 };
 
 typedef struct {
-  u64 limit;
-  u64 index_step;
   u64 from_step;  // stride between source slices, in elements
   u64 to_step;
-  Axes elements;  // in the linking launch, this covers only the slices
-  Index is_linking;
+  u64 limit;
+  u64 count;
+  u64 partials;  // their offset in bytes from the items
+  u64 slice_elements;
+  Axes elements;
+  Index sums_partials;
 } Arguments;
 
-KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from_or_indices, GLOBAL char* to_or_fault,
-             GLOBAL char* workspace) {
-  PLACE(from_or_indices, 0);
-  PLACE(to_or_fault, 1);
+KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to, GLOBAL char* workspace,
+             GLOBAL char* fault) {
+  PLACE(from, 0);
+  PLACE(to, 1);
   PLACE(workspace, 2);
+  PLACE(fault, 3);
   const Index position = (Index)BLOCK * kThreads + THREAD;
   if (position >= a.elements.count) return;
-  GLOBAL Link* const links = (GLOBAL Link*)workspace;
-  if (a.is_linking) {
-    GLOBAL const i64* const list = (GLOBAL const i64*)from_or_indices;
-    const i64 index = list[position * (i64)a.index_step];
-    Link link = {index, kNone};
-    if ((u64)index >= a.limit) {
-      *(GLOBAL i32*)to_or_fault = kBadIndex;
-      link.target = kNone;
-    }
-    // Iterate backwards, so that `next` ends up as the nearest later slice.
-    for (Index other = a.elements.count; other-- > 0;) {
-      if (list[other * (i64)a.index_step] != index) continue;
-      if (other > position) link.next = other;
-      if (other < position) link.target = kNone;
-    }
-    links[position] = link;
-    return;
-  }
   Index offset[kOperands] = {0};
   locate(&a.elements, position, offset);
-  const i64 target = links[offset[kSlice]].target;
-  if (target == kNone) return;
-  const i64 place = offset[kTo] + target * (i64)a.to_step;
-  Real total = fetch(to_or_fault, place);
-  NO_UNROLL for (i64 slice = offset[kSlice]; slice != kNone;) {
-    Real recent = 0;  // summing in chunks limits rounding error
-    NO_UNROLL for (int i = 0; i < kRun && slice != kNone; ++i, slice = links[slice].next) recent +=
-        fetch(from_or_indices, offset[kFrom] + slice * (i64)a.from_step);
-    total += recent;
+  GLOBAL const Item* const items = (GLOBAL const Item*)workspace;
+  // Chunk n has entry n - 1, since nothing continues into the first.
+  GLOBAL Real* const partials = (GLOBAL Real*)(workspace + a.partials) + offset[kPartial];
+  i64 at = a.sums_partials ? ((i64)offset[kSlice] + 1) * kChunk : offset[kSlice];
+  const Item first = items[at];
+  const bool continues = at > 0 && items[at - 1].key == first.key;
+  if (continues != (a.sums_partials != 0)) return;
+  if (index_in(first) >= a.limit) {
+    *(GLOBAL i32*)fault = kBadIndex;
+    return;
   }
-  put(to_or_fault, place, total);
+  Real total = 0;
+  do {
+    total += fetch(from, offset[kFrom] + items[at].place * (i64)a.from_step);
+  } while (++at % kChunk != 0 && at < (i64)a.count && items[at].key == first.key);
+  if (a.sums_partials) {
+    partials[offset[kSlice] * (i64)a.slice_elements] = total;
+    return;
+  }
+  for (; at < (i64)a.count && items[at].key == first.key; at += kChunk)
+    total += partials[(at / kChunk - 1) * (i64)a.slice_elements];
+  const i64 place = offset[kTo] + (i64)index_in(first) * (i64)a.to_step;
+  put(to, place, fetch(to, place) + total);
 }

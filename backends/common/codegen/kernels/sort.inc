@@ -6,15 +6,11 @@ enum { kInput, kOutput, kLine, kPlace };
 enum { kStart, kMerge, kFinish };
 
 typedef struct {
-  u64 key;  // its unsigned order is the requested sort order
-  i64 place;
-} Item;
-
-typedef struct {
   u64 flip;
   u64 length;  // size of the sorted axis
   u64 count;
   u64 run;  // the length of the sorted runs so far
+  u64 input_step;
   Axes elements;
   Index task;
 } Arguments;
@@ -37,15 +33,20 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to) {
   Index offset[kOperands] = {0};
   locate(&a.elements, position, offset);
   const i64 place = offset[kPlace];
-  if (a.task == kStart) {
-    GLOBAL Item* const item = (GLOBAL Item*)to + offset[kLine] + place;
-    item->key = key_of(fetch(from, offset[kInput])) ^ a.flip;
-    item->place = place;
-    return;
-  }
   const i64 run = (i64)a.run;
   const i64 count = (i64)a.count;
   const i64 own = place & (run - 1);
+  // The first runs are sorted by counting the elements that come before each.
+  if (a.task == kStart) {
+    const Item item = {key_of(fetch(from, offset[kInput])) ^ a.flip, place};
+    i64 rank = 0;
+    for (i64 other = -own; other < run - own && place + other < (i64)a.length; ++other) {
+      const u64 key = key_of(fetch(from, offset[kInput] + other * (i64)a.input_step)) ^ a.flip;
+      rank += key < item.key || (key == item.key && other < 0);
+    }
+    ((GLOBAL Item*)to)[offset[kLine] + place - own + rank] = item;
+    return;
+  }
   if (own >= count) return;
   GLOBAL const Item* const line = (GLOBAL const Item*)from + offset[kLine];
   const Item item = line[place];

@@ -77,6 +77,8 @@ function paneContents(report, view, pick, update) {
   return [
     top, html("h2", {}, "Steps"), html("div", { class: "row steps" }, steps, decomposed),
     ...(rewrites ? [html("div", { class: "note" }, `Rewritten by ${rewrites}`)] : []),
+    html("div", { class: "note" }, `Estimates: ${backend.launches} launch(es), `,
+      `${+(backend.estimated_bytes / 1e6).toPrecision(4)} MB moved, at least ${+backend.estimated_least_us.toPrecision(4)} µs`),
     html("h2", {}, `Engines for ${backend.contests[view.contest].ops.join(" ")}`),
     html("table", {}, html("tr", {}, ["Engine", "Time", "Roofline", "Workspace", "Error"].map((name) => html("th", { scope: "col" }, name))),
       view.rivals.map((engine) => engineRow(engine, view, choose))),

@@ -121,6 +121,8 @@ struct Engine {
   std::unique_ptr<Kernel> (*build)(const kbay_step&);
   /// Optional: lists the generated code, for `kbay explore`.
   void (*inspect)(const kbay_step&, const Listings&) = nullptr;
+  /// Optional, if it is not 1: see kbay_inspect_api.count_launches.
+  std::int64_t (*count_launches)(const kbay_step&, const kbay_buffer* places) = nullptr;
 };
 
 /// An Engine::build for a kernel that is constructed from its step.
@@ -208,6 +210,15 @@ inline constexpr kbay_inspect_api kInspection{
       if constexpr (!std::is_null_pointer_v<decltype(Describe)>)
         return guarded(error, [&] { Describe(architecture, *info); });
       return KBAY_UNSUPPORTED;
+    },
+    [](const kbay_step* step, const kbay_buffer* places, std::int64_t* launches,
+       kbay_error* error) {
+      return guarded(error, [&] {
+        for (const Engine* engine : Engines) {
+          if (engine->count_launches != nullptr && std::string_view(engine->name) == step->engine)
+            *launches = engine->count_launches(*step, places);
+        }
+      });
     }};
 
 template <const Engine&... Engines>

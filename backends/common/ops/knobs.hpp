@@ -1,6 +1,7 @@
 // Parses knobs: an engine's tuning parameters, written as NAME=INTEGER pairs.
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <kbay/sdk/boundary.hpp>
 #include <map>
@@ -30,6 +31,15 @@ inline std::int64_t knob(const Knobs& knobs, const std::string& name) {
   if (found == knobs.end())
     throw Failure(KBAY_INVALID_ARGUMENT, "the knob '" + name + "' is missing");
   return found->second;
+}
+
+/// A knob that may be left out, and then has the first of the `allowed` values.
+inline std::int64_t knob_among(const Knobs& knobs, const std::string& name,
+                               std::initializer_list<std::int64_t> allowed) {
+  const std::int64_t value = knobs.contains(name) ? knobs.at(name) : *allowed.begin();
+  if (std::ranges::count(allowed, value) == 0)
+    throw Failure(KBAY_INVALID_ARGUMENT, "the knob '" + name + "' is out of range");
+  return value;
 }
 
 }  // namespace kbay::sdk

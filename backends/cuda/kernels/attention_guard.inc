@@ -11,6 +11,7 @@ typedef struct {
   Index has_length;
   Index has_bias;
   Index causal;
+  Index has_statistics;
   Index queries;
   Index keys;
   Index width;
@@ -19,7 +20,7 @@ typedef struct {
 
 // `other` is the int32 length buffers in the launch before, and the result in the launch after.
 KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* lengths, GLOBAL char* bias_or_fault,
-             GLOBAL char* other) {
+             GLOBAL char* other, GLOBAL char* statistics) {
   const Index row = (Index)BLOCK * kThreads + THREAD;
   if (row >= a.rows.count) return;
   Index offset[kOperands] = {0};
@@ -39,5 +40,6 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* lengths, GLOBAL char* bias_or_f
   NO_UNROLL for (i64 key = 0; key < end; ++key) {
     if (!a.has_bias || ((GLOBAL const u16*)bias_or_fault)[offset[kBias] + key] != a.hidden) return;
   }
+  if (a.has_statistics) ((GLOBAL f32*)statistics)[row] = 0;  // so that exp(-inf - it) is 0
   NO_UNROLL for (Index i = 0; i < a.width; ++i)((GLOBAL u16*)other)[offset[kResult] + i] = 0;
 }

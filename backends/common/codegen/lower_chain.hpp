@@ -7,8 +7,14 @@
 
 namespace kbay::codegen {
 
+/// The vectors that a thread of a pointwise kernel takes, unless the knob `slots` says otherwise.
+constexpr Index kUsualSlots = 2;
+
 /// `loops` have a stride for each of the chain's operands.
-Launch lower_map(const Chain& chain, const Loops& loops);
+Launch lower_map(const Chain& chain, const Loops& loops, Index slots_wanted = kUsualSlots);
+/// For simplified loops. Returns nullopt unless some input is contiguous along another axis than
+/// the result.
+std::optional<Launch> lower_transposition(const Chain& chain, const Loops& loops);
 
 /// A strided copy. `from` has the shape and the strides of `source`.
 Launch lower_copy(const kbay_tensor& source, const Operand& from, const Operand& to,
