@@ -71,6 +71,16 @@ class Translation {
     return entry->second;
   }
 
+  /// A fused operand of a composite op is rounded as a stored one would be, so that a norm and its
+  /// gradient see the same values whichever of them is fused.
+  int rounded_input(int node, int position) {
+    const int value = input(node, position, Role::elements);
+    const kbay_tensor& tensor = graph_.input(node, position);
+    if (tensor.producer < 0 || !sdk::is_half(tensor.dtype)) return value;
+    return program.compute(tensor.dtype, conversion(RowProgram::name(value), KBAY_F32, tensor.dtype),
+                           {value});
+  }
+
   int pointwise(int node) {
     const kbay_dtype dtype = graph_.output(node).dtype;
     const Role role = rows_.is_shape_of(graph_.output(node)) ? Role::elements : Role::statistic;
@@ -95,10 +105,10 @@ class Translation {
     const kbay_node& raw = graph_.node(node);
     if (op == "broadcast") return {input(node, 0, Role::statistic)};
     if (is_pointwise(graph_, node)) return {pointwise(node)};
-    const int first = op.ends_with("_grad") ? 1 : 0;
-    const int x = input(node, first, Role::elements);
     if (sdk::is_reduction(graph_, node))
-      return {add_reduction(program, op, graph_.output(node).dtype, x)};
+      return {add_reduction(program, op, graph_.output(node).dtype, input(node, 0, Role::elements))};
+    const int first = op.ends_with("_grad") ? 1 : 0;
+    const int x = rounded_input(node, first);
     if (op.ends_with("softmax")) return {add_softmax(program, x, op == "log_softmax")};
     if (op.starts_with("cross_entropy")) {
       const int id = input(node, first + 1, Role::statistic);
@@ -113,7 +123,7 @@ class Translation {
       return {
           add_norm(program, norm,
                    raw.input_count > 2 ? std::optional(input(node, 2, Role::list)) : std::nullopt)};
-    const auto [dx, terms] = add_norm_grad(program, norm, input(node, 0, Role::elements));
+    const auto [dx, terms] = add_norm_grad(program, norm, rounded_input(node, 0));
     return {dx, terms};
   }
 
