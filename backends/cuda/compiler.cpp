@@ -43,18 +43,7 @@ struct Job {
   }
 };
 
-}  // namespace
-
-std::vector<int> supported_architectures() {
-  int count = 0;
-  check(nvrtcGetNumSupportedArchs(&count));
-  std::vector<int> versions(count);
-  check(nvrtcGetSupportedArchs(versions.data()));
-  return versions;
-}
-
-Compiled compile(const std::string& text, const std::string& architecture, bool with_ptx) {
-  const Job job(text, architecture);
+Compiled run(const Job& job, bool with_ptx) {
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, job.text.c_str(), "kernel.cu",
                            static_cast<int>(job.headers.size()), job.headers.data(),
@@ -77,6 +66,33 @@ Compiled compile(const std::string& text, const std::string& architecture, bool 
   check(result, log);
   return {fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN),
           with_ptx ? fetch(nvrtcGetPTXSize, nvrtcGetPTX).c_str() : "", log};
+}
+
+bool has_spills(std::string_view log) {
+  constexpr std::string_view kStores = " bytes spill stores";
+  for (std::size_t at = 0; (at = log.find(kStores, at + 1)) != std::string_view::npos;) {
+    if (!log.substr(0, at).ends_with(" 0")) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::vector<int> supported_architectures() {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> versions(count);
+  check(nvrtcGetSupportedArchs(versions.data()));
+  return versions;
+}
+
+Compiled compile(const std::string& text, const std::string& architecture, bool with_ptx) {
+  Job job(text, architecture);
+  Compiled compiled = run(job, with_ptx);
+  if (!has_spills(compiled.log)) return compiled;
+  // ptxas may spill a few registers to local memory, to fit one more block on a multiprocessor.
+  job.options.emplace_back("-DALL_REGISTERS");
+  return run(job, with_ptx);
 }
 
 std::string cached_cubin(const codegen::Source& source, const std::string& architecture,

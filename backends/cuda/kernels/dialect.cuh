@@ -10,7 +10,11 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 typedef signed char i8;
 
+#ifdef ALL_REGISTERS
+#define KERNEL extern "C" __global__ __launch_bounds__(256, 1) void
+#else
 #define KERNEL extern "C" __global__ __launch_bounds__(256) void
+#endif
 #define INLINE __device__ __forceinline__
 #define BY_VALUE(Type) const __grid_constant__ Type
 #define PLACE(buffer, index)  // CUDA pointers already include their offset
