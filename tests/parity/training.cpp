@@ -99,8 +99,9 @@ TEST_CASE("GPT-2 training matches the reference, and uses fused steps") {
       for (const StepInfo& step : trainer.plan_for({ids[0].spec(), ids[1].spec()}).steps()) {
         const auto count = [&](const char* op) { return std::ranges::count(step.ops, op); };
         for (const std::string& op : step.ops) ++steps_with[op];
-        // On cuda one step updates many tensors.
-        if (count("where") >= 3 * count("sqrt")) steps_with["update"] += count("sqrt");
+        // On cuda one step updates many tensors. A step with tanh computes the bias correction.
+        if (count("where") >= 3 * count("sqrt") && count("tanh") == 0)
+          steps_with["update"] += count("sqrt");
         if (step.ops[0] == "matmul" && count("gelu_tanh") + count("gelu_tanh_grad") > 0)
           ++steps_with["epilogue"];
       }
