@@ -4,7 +4,8 @@ add_library(kbay SHARED
   graph/abi_graph.cpp graph/error_context.cpp graph/defined_ops.cpp graph/parse.cpp graph/print.cpp graph/promotion.cpp
   graph/ops/assemble.cpp graph/ops/attention_blocks.cpp
   graph/ops/creation.cpp graph/ops/gather.cpp graph/ops/pointwise_shorthand.cpp graph/ops/rearrange.cpp
-  graph/ops/sorting.cpp graph/ops/statistics.cpp
+  graph/ops/sorting.cpp graph/ops/statistics.cpp graph/ops/einsum.cpp graph/ops/fourier.cpp graph/ops/index_nd.cpp
+  graph/ops/quantization.cpp graph/ops/recurrent.cpp graph/ops/resampling.cpp graph/ops/spatial.cpp
   graph/ops/adapted.cpp graph/ops/row_gradients.cpp graph/ops/training.cpp
   graph/ops/attention.cpp graph/ops/collectives.cpp graph/ops/convolution.cpp graph/ops/index.cpp graph/ops/matrix.cpp
   graph/ops/normalize.cpp graph/ops/pooling.cpp graph/ops/window.cpp
@@ -16,16 +17,16 @@ add_library(kbay SHARED
   host/cache.cpp host/host.cpp host/log.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/absent.cpp loader/backend.cpp loader/device.cpp loader/errata.cpp loader/plugin.cpp loader/runtime.cpp
   loader/job.cpp loader/ranks.cpp
-  tensor/dlpack.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
+  tensor/dlpack.cpp tensor/evaluate.cpp tensor/random.cpp tensor/tensor.cpp tensor/transfer.cpp
   plan/bindings.cpp plan/pending_step.cpp plan/batching.cpp plan/captures.cpp plan/choice.cpp plan/engines.cpp plan/derived.cpp plan/execution.cpp plan/faults.cpp plan/filter.cpp
-  plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
+  plan/fallback.cpp plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
   plan/packing.cpp plan/region.cpp plan/replay.cpp plan/standalone.cpp plan/steps.cpp plan/traversal.cpp plan/work_graph.cpp
   check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/step_checker.cpp check/sample.cpp
   check/declines.cpp check/guarded_tensor.cpp check/reference_op.cpp check/stepper.cpp
   explore/drawing.cpp explore/engine_report.cpp explore/inspection.cpp explore/variants.cpp
   tune/subgraph.cpp tune/entry.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
   tune/validation.cpp tune/timing.cpp tune/stored.cpp tune/scratch_tensors.cpp tune/tuner.cpp
-  io/elements.cpp io/io.cpp io/npy.cpp io/safetensors.cpp
+  io/elements.cpp io/io.cpp io/mapped_file.cpp io/npy.cpp io/safetensors.cpp
   train/checkpoint.cpp train/batch_uploader.cpp train/layers.cpp train/loss_scaler.cpp train/module.cpp
   train/optimizer.cpp train/scale_rule.cpp train/step.cpp train/trainer.cpp
   train/partition.cpp train/passes.cpp train/recipe.cpp train/shard.cpp train/state.cpp train/unit_table.cpp train/wrap.cpp)

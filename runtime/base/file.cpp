@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <mutex>
 #include <random>
 
 namespace kbay::detail {
@@ -55,9 +56,47 @@ MappedBytes::MappedBytes(const InputFile& file, std::int64_t start, std::int64_t
   if (pages_ == MAP_FAILED) system_failure();
 }
 
+// Without a holder the pages are inaccessible, so that a reader cannot take zeros for the data.
+MappedBytes::MappedBytes(std::shared_ptr<const InputFile> file, std::int64_t start,
+                         std::int64_t bytes)
+    : lead_(0),
+      length_(bytes),
+      pages_(mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+      copied_from_(std::move(file)),
+      copied_start_(start) {
+  if (pages_ == MAP_FAILED) system_failure();
+  madvise(pages_, length_, MADV_HUGEPAGE);
+}
+
 MappedBytes::~MappedBytes() { munmap(pages_, length_); }
 
-void MappedBytes::evict() const { madvise(pages_, length_, MADV_DONTNEED); }
+void MappedBytes::evict() const {
+  if (!copied_from_) madvise(pages_, length_, MADV_DONTNEED);
+}
+
+void MappedBytes::add_holder() const {
+  const std::scoped_lock lock(mutex_);
+  if (holders_ == 0) {
+    if (mprotect(pages_, length_, PROT_READ | PROT_WRITE) != 0) system_failure();
+    copied_from_->read(copied_start_, pages_, length_);
+  }
+  ++holders_;
+}
+
+std::shared_ptr<const void> MappedBytes::hold() const {
+  if (!copied_from_) return {};
+  add_holder();
+  return {pages_, [self = shared_from_this()](const void*) {
+            const std::scoped_lock lock(self->mutex_);
+            if (--self->holders_ > 0) return;
+            madvise(self->pages_, self->length_, MADV_DONTNEED);
+            mprotect(self->pages_, self->length_, PROT_NONE);
+          }};
+}
+
+void MappedBytes::hold_forever() const {
+  if (copied_from_) add_holder();
+}
 
 std::string read_whole_file(const std::string& path, std::int64_t most_bytes) {
   const InputFile file(path);

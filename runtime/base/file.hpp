@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
+#include "base/fork.hpp"
 #include "base/message.hpp"
 
 namespace kbay::detail {
@@ -30,10 +32,12 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
-/// A read-only memory mapping of part of a file. It may outlive the InputFile.
-class MappedBytes {
+/// Read-only memory with part of a file. It may outlive the InputFile.
+class MappedBytes : public std::enable_shared_from_this<MappedBytes> {
  public:
   MappedBytes(const InputFile& file, std::int64_t start, std::int64_t bytes);
+  /// For data that the file does not align. It is a copy, which exists only while it is held.
+  MappedBytes(std::shared_ptr<const InputFile> file, std::int64_t start, std::int64_t bytes);
   MappedBytes(const MappedBytes&) = delete;
   MappedBytes& operator=(const MappedBytes&) = delete;
   ~MappedBytes();
@@ -41,11 +45,21 @@ class MappedBytes {
   [[nodiscard]] const void* data() const { return static_cast<char*>(pages_) + lead_; }
   /// Takes the pages out of the process's resident memory. A later read brings them back.
   void evict() const;
+  /// The data can be read as long as the result lives.
+  [[nodiscard]] std::shared_ptr<const void> hold() const;
+  /// The data can be read from now on.
+  void hold_forever() const;
 
  private:
+  void add_holder() const;
+
   std::int64_t lead_;  // offset of the data within the first page
   std::int64_t length_;
   void* pages_;
+  std::shared_ptr<const InputFile> copied_from_;
+  std::int64_t copied_start_ = 0;
+  mutable Mutex mutex_;
+  mutable std::int64_t holders_ = 0;
 };
 
 KBAY_API std::string read_whole_file(const std::string& path, std::int64_t most_bytes);

@@ -52,7 +52,8 @@ GuardedTensor::GuardedTensor(const Backend& backend, const TensorSpec& spec,
 
 void GuardedTensor::set_elements(const Tensor& dense) {
   for_each_run([&](std::int64_t to, std::int64_t from, std::int64_t count) {
-    std::memcpy(data_of(image_).address() + to, data_of(dense).address() + from, count);
+    std::memcpy(data_of(image_).address() + to, static_cast<const char*>(dense.data()) + from,
+                count);
   });
   publish();
 }

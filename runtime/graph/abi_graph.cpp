@@ -50,7 +50,7 @@ const kbay_attribute* AbiGraph::add_attribute(std::string_view name, const Attri
         } else if constexpr (std::is_same_v<T, double>) {
           made.kind = KBAY_ATTRIBUTE_REAL;
           made.real = held;
-        } else {
+        } else if constexpr (!std::is_same_v<T, std::string>) {
           made.kind = std::is_same_v<T, bool> ? KBAY_ATTRIBUTE_BOOL : KBAY_ATTRIBUTE_INT;
           if (std::is_same_v<T, DType>) made.kind = KBAY_ATTRIBUTE_DTYPE;
           made.count = 1;

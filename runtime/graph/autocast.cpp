@@ -64,11 +64,17 @@ class Rewriter {
     return current(id).dtype() != original_type(id);
   }
 
+  /// Whether it is a widened copy of a value that already has the low dtype.
+  [[nodiscard]] bool is_widened(ValueId id) const {
+    const Node* const widening = producer_of(Access::value(graph_, id), "cast");
+    return widening != nullptr && original_type(widening->inputs[0]) == low_;
+  }
+
   /// Whether it is an input of the graph, or a view of one.
-  [[nodiscard]] bool is_given(ValueId id) const {
+  [[nodiscard]] bool is_given(ValueId id, bool or_widened = false) const {
     for (int hop = 0; hop < kMostViews; ++hop) {
       const NodeId producer = graph_->values[id].producer;
-      if (producer == kNone) return true;
+      if (producer == kNone || (or_widened && is_widened(id))) return true;
       if (graph_->nodes[producer].op->kind != OpKind::view) break;
       id = graph_->nodes[producer].inputs[0];
     }
@@ -83,7 +89,9 @@ class Rewriter {
     Value value;
     if (producer == kNone) {
       value = low_copy_(current(id), low_);
-    } else if (is_given(id)) {
+    } else if (is_widened(id)) {
+      value = restored(graph_->nodes[producer].inputs[0]);
+    } else if (is_given(id, true)) {
       const Node view = graph_->nodes[producer];
       value = apply(graph_, *view.op, {lowered(view.inputs[0])}, view.attributes)[0];
     } else {

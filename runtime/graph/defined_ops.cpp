@@ -45,6 +45,7 @@ Attribute converted(const OpDef& op, const AttributeDef& wanted, const Attribute
   const auto* const whole = std::get_if<std::int64_t>(&given);
   if (whole != nullptr && wanted.kind == integers) return Shape{*whole};
   if (whole != nullptr && wanted.kind == number) return *whole;
+  if (wanted.kind == text) refuse(op.name, ": ", wanted.name, " is text: call its C++ function");
   // In the order of both AttributeKind and AttributeValue.
   constexpr const char* kKinds[] = {"true or false", "an integer", "a number", "a list of integers",
                                     "a type"};

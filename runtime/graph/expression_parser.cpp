@@ -164,6 +164,8 @@ ExpressionParser::Parsed ExpressionParser::call(const Token& name) {
         lexer_.fail_at(start, cat(op->name, " has no keyword ", quote(start.text), "; it has ",
                                   names.empty() ? "none" : join(names, ", ")));
       }
+    } else if (start.kind == TokenKind::string && inputs.empty()) {
+      def = std::ranges::find(op->attributes, AttributeKind::text, &AttributeDef::kind);
     } else if (inputs.size() >= op->max_inputs && next_positional != op->attributes.end()) {
       def = next_positional++;
     }
@@ -202,6 +204,10 @@ Attribute ExpressionParser::attribute(AttributeKind kind) {
   if (kind == AttributeKind::integer) return integer();
   if (kind == AttributeKind::integers) return lexer_.peek().is("[") ? integers() : Shape{integer()};
   const Token start = lexer_.peek();
+  if (kind == AttributeKind::text) {
+    if (lexer_.take().kind != TokenKind::string) lexer_.fail_at(start, "expected text in quotes");
+    return std::string(start.text.substr(1, start.text.size() - 2));
+  }
   const Number value = plain_number();
   if (kind == AttributeKind::boolean && !std::holds_alternative<bool>(value)) {
     lexer_.fail_at(start, "expected true or false");

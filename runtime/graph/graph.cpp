@@ -29,7 +29,11 @@ void limit_indices(GraphData& graph, const Node& node) {
   for (const ValueId input : node.inputs) shapes.push_back(graph.values[input].type.shape);
   const std::optional<IndexInput> indices = node.op->indices(shapes, node.attributes);
   if (!indices) return;
-  const int input = graph.input_behind(node.inputs[indices->input]);
+  int input = graph.input_behind(node.inputs[indices->input]);
+  // where(i < 0, i + n, i) lets indices count from the end.
+  const NodeId producer = graph.values[node.inputs[indices->input]].producer;
+  if (producer != kNone && graph.nodes[producer].op->name == "where")
+    input = graph.input_behind(graph.nodes[producer].inputs[2]);
   if (input == kNone) return;
   std::int64_t& limit = graph.inputs[input].port.index_limit;
   limit = limit == 0 ? indices->limit : std::min(limit, indices->limit);

@@ -127,6 +127,11 @@ Token Lexer::scan() {
   } else if (c == '`') {
     kind = TokenKind::name;
     length = scan_quoted_name();
+  } else if (c == '"' || c == '\'') {
+    kind = TokenKind::string;
+    length = rest_.find(c, 1) + 1;  // npos + 1 is 0
+    if (length == 0 || rest_.substr(0, length).find_first_of(kLineEnds) != std::string_view::npos)
+      fail_at({kind, rest_, line}, "this quotation mark is not closed on its line");
   } else if (is_digit(c) || (c == '.' && is_digit(next))) {
     kind = TokenKind::number;
     length = number_length();

@@ -5,7 +5,7 @@
 
 namespace kbay::detail {
 
-enum class TokenKind { name, number, symbol, end_of_statement, end_of_text };
+enum class TokenKind { name, number, string, symbol, end_of_statement, end_of_text };
 
 struct Token {
   TokenKind kind = TokenKind::end_of_text;

@@ -21,7 +21,9 @@ const std::map<std::string_view, OpDef>& registry() {
          {matrix_ops,     pointwise_ops,    reduce_ops,    view_ops,        assemble_ops,
           state_ops,      index_ops,        normalize_ops, convolution_ops, pooling_ops,
           attention_ops,  row_gradient_ops, training_ops,  collective_ops,  pointwise_shorthand_ops,
-          statistics_ops, sorting_ops,      rearrange_ops, creation_ops,    gather_ops}) {
+          statistics_ops, sorting_ops,      rearrange_ops, creation_ops,    gather_ops,
+          spatial_ops,    resampling_ops,   einsum_ops,    index_nd_ops,    recurrent_ops,
+          fourier_ops,    quantization_ops}) {
       for (OpDef& op : family()) all->emplace(op.name, std::move(op));
     }
     return all;
@@ -196,6 +198,25 @@ Value Call::number(std::string_view name) const {
   if (const auto* whole = std::get_if<std::int64_t>(&given)) return *whole;
   if (const auto* flag = std::get_if<bool>(&given)) return *flag;
   return std::get<double>(given);
+}
+
+std::optional<Value> Call::operand(std::string_view name) const {
+  std::size_t place = op.max_inputs;
+  for (const AttributeDef& attribute : op.attributes) {
+    if (attribute.kind != AttributeKind::tensor || !attributes.get<bool>(attribute.name)) continue;
+    if (attribute.name == name) return inputs[place];
+    ++place;
+  }
+  return std::nullopt;
+}
+
+std::size_t choice_of(std::string_view op, std::string_view what, std::string_view given,
+                      std::initializer_list<std::string_view> choices) {
+  const auto* const found = std::ranges::find(choices, given);
+  if (found == choices.end())
+    refuse(op, ": ", what, " is ", quote(given), ", and has to be one of ",
+           join({choices.begin(), choices.end()}, ", "));
+  return static_cast<std::size_t>(found - choices.begin());
 }
 
 std::int64_t Call::own_axis() const {

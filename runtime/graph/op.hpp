@@ -19,7 +19,7 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-struct Attribute : std::variant<bool, std::int64_t, double, Shape, DType> {
+struct Attribute : std::variant<bool, std::int64_t, double, Shape, DType, std::string> {
   using variant::variant;
 
   Attribute() = default;
@@ -63,6 +63,7 @@ enum class AttributeKind {
   /// An optional operand. The attribute is a bool that says whether it is present. Present operands
   /// follow the other inputs, in the order of their attributes.
   tensor,
+  text,  ///< only for an op that expands, since neither engines nor printed graphs have text
 };
 
 struct AttributeDef {
@@ -96,6 +97,8 @@ struct Call {
   double real(std::string_view name, double otherwise = 0);
   /// A number attribute as a scalar Value.
   [[nodiscard]] Value number(std::string_view name) const;
+  /// The optional operand of this name.
+  [[nodiscard]] std::optional<Value> operand(std::string_view name) const;
   /// The attribute `axis`, normalized for the rank of the first input.
   [[nodiscard]] std::int64_t own_axis() const;
   template <class... Parts>
@@ -235,10 +238,21 @@ std::vector<OpDef> sorting_ops();
 std::vector<OpDef> rearrange_ops();
 std::vector<OpDef> creation_ops();
 std::vector<OpDef> gather_ops();
+std::vector<OpDef> spatial_ops();
+std::vector<OpDef> resampling_ops();
+std::vector<OpDef> einsum_ops();
+std::vector<OpDef> index_nd_ops();
+std::vector<OpDef> recurrent_ops();
+std::vector<OpDef> fourier_ops();
+std::vector<OpDef> quantization_ops();
 
 /// An op that always expands into others as the graph is built, so no engine ever sees it.
 OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,
                 decltype(OpDef::expand) expand);
+
+/// The place of `given` among `choices`. Otherwise the error names `op`, `what` and the choices.
+std::size_t choice_of(std::string_view op, std::string_view what, std::string_view given,
+                      std::initializer_list<std::string_view> choices);
 
 /// An OpDef::output_axis_of for an op that combines elements only along its attribute `axis`.
 std::optional<std::size_t> same_axis_unless_scanned(std::size_t input, std::size_t axis,

@@ -89,6 +89,7 @@ class Printer {
     for (const ValueId input : node.inputs) arguments.push_back(operand_of(node, input));
     std::size_t optional = node.op->max_inputs;
     for (const AttributeDef& attribute : node.op->attributes) {
+      if (node.attributes.find(attribute.name) == nullptr) continue;  // it would have expanded
       const Attribute& value = *node.attributes.find(attribute.name);
       if (attribute.kind != AttributeKind::tensor) {
         arguments.push_back(cat(attribute.name, "=", text_of(value)));

@@ -61,8 +61,6 @@ Tensor read_elements(const ByteSource& source, std::int64_t available, StoredTyp
 
 Tensor map_elements(const InputFile& file, std::int64_t start, StoredType type,
                     const Shape& shape) {
-  // A small tensor is read instead of mapped, which also aligns it.
-  constexpr std::int64_t kLeastMappedBytes = std::int64_t{64} << 10;
   const std::optional<DType> dtype = own_type(type);
   const std::int64_t bytes = element_count(shape) * type.bytes;
   if (!dtype || dtype == DType::boolean || type.big_endian || start % type.bytes != 0 ||

@@ -6,6 +6,8 @@
 namespace kbay::detail {
 
 constexpr std::int64_t kMaxHeaderBytes = 100'000'000;
+/// A smaller tensor is read instead of mapped, which also aligns it.
+constexpr std::int64_t kLeastMappedBytes = std::int64_t{64} << 10;
 
 /// Fills memory with the next bytes of a file, or throws.
 using ByteSource = std::function<void(void* to, std::int64_t bytes)>;

@@ -13,6 +13,7 @@ struct BackendData {
   Errata errata{};
   std::vector<Plugin> oracle_plugins{};  ///< loaded on demand, since most plans need no reference
   std::optional<Job> job{};              ///< for a backend from Ranks
+  std::shared_ptr<const BackendData> fallback{};
 
   /// The backend "reference". This works even after the Runtime is destroyed.
   [[nodiscard]] Backend oracle() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "plan/fallback.hpp"
 #include "plan/filter.hpp"
 #include "plan/standalone.hpp"
 
@@ -123,6 +124,10 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
       (reason.empty() ? answer.offers : answer.filtered).push_back(std::move(offer));
     }
   }
+  if (backend_.fallback && (engine.empty() || plugin_in(engine) == "fallback")) {
+    Offer& offer = answer.offers.emplace_back(fallback_offer(backend_, region));
+    offer.saving = -offer.seconds;
+  }
   std::stable_sort(answer.offers.begin(), answer.offers.end(), is_better);
   if (backend_.device->host().logs(LogLevel::debug)) log(region, answer);
   return answers_.emplace(std::move(key), std::move(answer)).first->second;
@@ -166,6 +171,7 @@ std::shared_ptr<const Kernel> Engines::build(const Offer& offer, const Region& s
   std::shared_ptr<const Kernel>& cached =
       kernels_[cat(offer.name(), '\0', offer.knobs, '\0', step.key())];
   if (cached) return cached;
+  if (is_fallback(offer)) return cached = build_fallback(backend_, step);
 
   auto kernel = std::make_unique<Kernel>(
       Kernel{backend_.device, offer.plugin->table, offer.name(), nullptr, offer.workspace_bytes});

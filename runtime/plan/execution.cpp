@@ -29,6 +29,7 @@ Execution::Execution(std::shared_ptr<const PlanData> plan, kbay_stream stream)
       output_storages_(plan_->outputs.size(), kNone),
       packed_(plan_->packs.size()),
       derived_from_(plan_->derived.size()),
+      held_inputs_(plan_->inputs.size()),
       input_serials_(plan_->inputs.size()),
       output_serials_(plan_->outputs.size()),
       replayer_(device_) {
@@ -104,8 +105,11 @@ void Execution::bind(std::span<const Tensor> inputs, std::span<const Tensor> out
 void Execution::bind_inputs(std::span<const Tensor> inputs) {
   bound_ = false;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    input_serials_[i] = Access::data(inputs[i])->serial;
-    bases_[i] = Access::data(inputs[i])->buffer;
+    const TensorData& input = *Access::data(inputs[i]);
+    if (input_serials_[i] != input.serial && (plan_->read_unpacked[i] || keeps_derived_values_))
+      held_inputs_[i] = input.hold();
+    input_serials_[i] = input.serial;
+    bases_[i] = input.buffer;
   }
   for (const int pack : plan_->packing_order) {
     if (plan_->packs[pack].input >= std::ssize(inputs)) continue;
@@ -160,6 +164,7 @@ void Execution::find_packed(std::size_t index, const TensorData& input) {
   Device::Handle& form = input.packed->forms[form_key(index, input.buffer.offset)];
   if (!form) {
     if (input.only_packed) refuse_unpacked(plan_->inputs[pack.input]);
+    const auto held = input.hold();
     form = make_packed(pack);
     input.evict_mapping();
   }

@@ -16,6 +16,7 @@ class Execution {
   [[nodiscard]] const PlanData& plan() const { return *plan_; }
   /// Passing an empty tensor releases the current workspace.
   void use_workspace(Tensor workspace);
+  [[nodiscard]] bool has_workspace() const { return workspace_ || plan_->workspace_bytes == 0; }
   void use_fault_word(void* word) { fault_ = word; }
   void create_fault_word();
 
@@ -82,6 +83,7 @@ class Execution {
   std::vector<std::vector<ConstantId>> derived_from_;  // for each derived input, once it is bound
   bool keeps_derived_values_ = false;
   const Step* faulty_step_ = nullptr;
+  std::vector<std::shared_ptr<const void>> held_inputs_;
   // Tensor metadata is immutable, so tensors with the same serial numbers need no second check.
   std::vector<std::uint64_t> input_serials_;
   std::vector<std::uint64_t> output_serials_;

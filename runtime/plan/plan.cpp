@@ -52,6 +52,7 @@ void Plan::prepare(Context& context, std::span<const Tensor> inputs) const {
 void Plan::run(Context& context, std::span<const Tensor> inputs,
                std::span<const Tensor> outputs) const {
   Execution& execution = execution_for(context, *data_);
+  if (!execution.has_workspace()) refuse("this Context has released its workspace");
   execution.bind(inputs, outputs);
   execution.launch_all();
 }
@@ -102,6 +103,11 @@ Context::Context(const Plan& plan, const ContextOptions& options) {
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
+
+void Context::set_workspace(Tensor workspace) {
+  if (!data_) refuse("this Context has been moved from");
+  data_->use_workspace(std::move(workspace));
+}
 
 void Context::synchronize() {
   if (data_) data_->synchronize();

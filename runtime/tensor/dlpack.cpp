@@ -83,8 +83,8 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
       .flags = data.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
       // Several frameworks ignore byte_offset, so it is added to the pointer if the device has
       // pointers.
-      .dl_tensor = {data.has_address() ? data.address() : data.buffer.handle, device,
-                    static_cast<std::int32_t>(held->shape.size()), to_code(tensor.dtype()),
+      .dl_tensor = {data.has_address() ? const_cast<void*>(tensor.data()) : data.buffer.handle,
+                    device, static_cast<std::int32_t>(held->shape.size()), to_code(tensor.dtype()),
                     held->shape.data(), held->strides.data(),
                     data.has_address() ? 0 : static_cast<std::uint64_t>(data.buffer.offset)},
   };

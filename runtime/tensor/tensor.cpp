@@ -80,6 +80,10 @@ void TensorData::evict_mapping() const {
   if (mapping != nullptr) mapping->evict();
 }
 
+std::shared_ptr<const void> TensorData::hold() const {
+  return mapping != nullptr ? mapping->hold() : nullptr;
+}
+
 Tensor detail::with_packed_forms(const Tensor& tensor, std::shared_ptr<PackedForms> forms) {
   TensorData data = data_of(tensor);
   data.spec.constant = true;
@@ -135,6 +139,7 @@ const void* Tensor::data() const {
   const TensorData& data = data_of(*this);
   if (!data.has_address())
     fail(ErrorCode::unsupported, "memory on ", data.place(), " has no address");
+  if (data.mapping != nullptr) data.mapping->hold_forever();
   return data.address();
 }
 

@@ -59,6 +59,8 @@ struct TensorData {
   /// Releases the pages of a memory-mapped file. Call it once the values have been copied
   /// elsewhere.
   void evict_mapping() const;
+  /// Hold the result while reading a constant through `buffer`. See MappedBytes::hold.
+  [[nodiscard]] std::shared_ptr<const void> hold() const;
 };
 
 /// Throws if the tensor's values cannot be read.

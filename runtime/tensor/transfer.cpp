@@ -78,6 +78,7 @@ Tensor laid_out_copy(const Tensor& dense, const TensorSpec& spec) {
 Tensor Tensor::to_host(DType dtype) const {
   const TensorData& data = data_of(*this);
   if (!data.device) {
+    const auto held = data.hold();
     Tensor copy = dense_copy(data.address(), data.spec, dtype);
     data.evict_mapping();
     return copy;
@@ -102,7 +103,8 @@ Tensor Backend::upload(const Tensor& tensor) const {
   if (!device.is_host()) {
     const Tensor host = result;
     result = empty(host.dtype(), host.shape());
-    device.upload(data_of(result).buffer, host.data(), data_of(host).extent.bytes(),
+    const auto held = data_of(host).hold();
+    device.upload(data_of(result).buffer, data_of(host).address(), data_of(host).extent.bytes(),
                   device.own_stream());
     data_of(host).evict_mapping();
   }

@@ -1,5 +1,5 @@
 // concat and pad.
-#include <kbay/ops.hpp>
+#include <kbay/nn.hpp>
 #include <utility>
 
 #include "base/access.hpp"
@@ -71,7 +71,19 @@ std::vector<Type> infer_pad(Call& call) {
       }
     }
   }
+  // Engines know only padding with zeros.
+  if (call.attributes.get<std::string>("mode") == "constant" &&
+      *call.attributes.find("value") == Attribute(false))
+    call.attributes = {{"before", *call.attributes.find("before")},
+                       {"after", *call.attributes.find("after")}};
   return {x};
+}
+
+Values expand_pad(const Call& call) {
+  const Attributes& given = call.attributes;
+  if (given.find("mode") == nullptr) return {};
+  return {pad(call.inputs[0], given.get<Shape>("before"), given.get<Shape>("after"),
+              given.get<std::string>("mode"), call.number("value"))};
 }
 
 Values concat_gradient(const Backward& at) {
@@ -106,8 +118,12 @@ std::vector<OpDef> detail::assemble_ops() {
        .gradient = concat_gradient,
        .autocast = Autocast::follows},
       {.name = "pad",
-       .attributes = {{"before", integers}, {"after", integers}},
+       .attributes = {{"before", integers},
+                      {"after", integers},
+                      {"mode", text, std::string("constant")},
+                      {"value", number, false}},
        .infer = infer_pad,
+       .expand = expand_pad,
        .output_axis_of =
            [](std::size_t, std::size_t axis, const Shapes&, const Attributes& attributes) {
              const bool padded =

@@ -16,6 +16,10 @@ class KBAY_API Backend {
   [[nodiscard]] const std::string& name() const;  ///< "cpu", "cuda:0"
   [[nodiscard]] std::string description() const;
 
+  /// This backend, but an op that it has no engine for runs on `other`, with a warning. Such a step
+  /// waits for the device, and copies its tensors there and back.
+  [[nodiscard]] Backend with_fallback(const Backend& other) const;
+
   /// Allocates an uninitialized contiguous tensor on the device.
   [[nodiscard]] Tensor empty(DType dtype, const Shape& shape) const;
   /// Returns `tensor` itself if this backend can already access it, or else a contiguous copy on

@@ -21,6 +21,23 @@ KBAY_API NamedTensors load_tensors(const std::string& path,
 KBAY_API NamedTensors map_tensors(const std::string& path,
                                   const std::function<bool(const std::string&)>& is_wanted = {});
 
+/// A file in a format that the caller reads, with weights among its bytes. It must not be modified
+/// in place while this or its tensors are alive.
+class KBAY_API MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+
+  /// Valid as long as this object.
+  [[nodiscard]] std::span<const std::byte> bytes() const;
+  /// The dense little-endian elements at `offset`, as a constant like those of map_tensors. If they
+  /// are misaligned, they are read whenever a plan needs them unpacked.
+  [[nodiscard]] Tensor tensor(std::int64_t offset, DType dtype, const Shape& shape) const;
+
+ private:
+  struct Data;
+  std::shared_ptr<const Data> data_;
+};
+
 /// Writes the tensors' logical values. The file is replaced atomically, or left as it was.
 /// A .npy file takes exactly one tensor.
 KBAY_API void save_tensors(const std::string& path, const NamedTensors& tensors);

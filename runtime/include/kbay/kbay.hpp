@@ -6,9 +6,11 @@
 #include <kbay/custom_op.hpp>
 #include <kbay/diff.hpp>
 #include <kbay/dlpack.hpp>
+#include <kbay/evaluate.hpp>
 #include <kbay/io.hpp>
 #include <kbay/layers.hpp>
 #include <kbay/loss_scaler.hpp>
+#include <kbay/nn.hpp>
 #include <kbay/ops.hpp>
 #include <kbay/ranks.hpp>
 #include <kbay/runtime.hpp>

@@ -98,6 +98,9 @@ class KBAY_API Context {
   /// Waits for all runs so far. Throws if a kernel reported bad data, such as an index out of
   /// range.
   void synchronize();
+  /// Replaces the workspace, as in ContextOptions, so that contexts can take turns with one. An
+  /// empty Tensor releases it, until another is given. Pending runs must have finished.
+  void set_workspace(Tensor workspace);
 
  private:
   friend struct detail::Access;
