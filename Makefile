@@ -42,11 +42,11 @@ plugins: configure
 	@$(CMAKE) --build $(BUILD)/samples
 
 test: all plugins
-	@$(NEED) test browser
+	@$(NEED) test browser operator-tests
 	@$(CTEST) --label-exclude slow
 
 test-all: all plugins
-	@$(NEED) test browser
+	@$(NEED) test browser operator-tests
 	@$(CTEST) --label-exclude sample
 	@$(MAKE) test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz
 
@@ -77,7 +77,7 @@ test-aarch64:
 # Clang, for libFuzzer, on the system's own C and C++ libraries.
 CLANG_FLAGS := --no-default-config --target=$(shell c++ -dumpmachine) --gcc-toolchain=/usr
 sanitized:
-	@$(NEED) clang test
+	@$(NEED) clang test operator-tests
 	@CC="$(DEPS)/clang/bin/clang" CXX="$(DEPS)/clang/bin/clang++" CFLAGS="$(CLANG_FLAGS)" CXXFLAGS="$(CLANG_FLAGS)" \
 	  $(MAKE) configure CMAKE_FLAGS="-DKBAY_WITH_CUDA=OFF -DKBAY_SANITIZE=$(SANITIZE) $(CMAKE_FLAGS)"
 	@$(CMAKE) --build $(BUILD) --target $(TARGETS)

@@ -19,3 +19,9 @@ set_target_properties(bench-networks PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTP
 kbay_add_program(bench-sharding sharding.cpp)
 target_link_libraries(bench-sharding PRIVATE kbay_networks)
 set_target_properties(bench-sharding PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+if(KBAY_HAS_ONNX)
+  kbay_add_program(bench-models models.cpp)
+  target_link_libraries(bench-models PRIVATE kbay::onnx nlohmann_json::nlohmann_json)
+  set_target_properties(bench-models PROPERTIES EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endif()

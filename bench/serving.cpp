@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <kbay/kbay.hpp>
 
+#include "bert.hpp"
 #include "rounds.hpp"
 
 namespace {
@@ -86,30 +87,8 @@ struct Model {
     return weights;
   }
 
-  static Value linear(const Value& x, const std::string& name) {
-    return matmul(x, transpose(kbay::weight(name + ".weight"))) + kbay::weight(name + ".bias");
-  }
-
-  static Value norm(const Value& x, const std::string& name) {
-    return layer_norm(x, kbay::weight(name + ".weight"), kbay::weight(name + ".bias"));
-  }
-
   [[nodiscard]] Value encode(const Value& ids) const {
-    const kbay::Shape tokens = ids.shape();
-    const Value mask = reshape(ids >= 0, {tokens[0], 1, 1, tokens[1]});
-    Value x = embedding(kbay::weight("tokens.weight"), ids);
-    for (std::int64_t layer = 0; layer < layers; ++layer) {
-      const std::string prefix = std::to_string(layer) + ".";
-      const auto by_head = [&](const char* name) {
-        return permute(reshape(linear(x, prefix + name), {tokens[0], tokens[1], heads, -1}),
-                       {0, 2, 1, 3});
-      };
-      const Value mixed = attention(by_head("q"), by_head("k"), by_head("v"), {.mask = mask});
-      const Value merged = reshape(permute(mixed, {0, 2, 1, 3}), x.shape());
-      x = norm(x + linear(merged, prefix + "out"), prefix + "norm1");
-      x = norm(x + linear(gelu(linear(x, prefix + "up")), prefix + "down"), prefix + "norm2");
-    }
-    return x;
+    return encoder_layers(embedding(kbay::weight("tokens.weight"), ids), ids >= 0, layers, heads);
   }
 };
 
@@ -149,7 +128,7 @@ void time_new_shapes(const kbay::Backend& cpu) {
 void measure_memory(const std::string& file) {
   const auto model = kbay::Runtime().backend("cpu").compile(
       kbay::map_tensors(file),
-      [](const Value& ids) { return Model::linear(slice(kDecoder.encode(ids), 1, -1), "tokens"); });
+      [](const Value& ids) { return linear(slice(kDecoder.encode(ids), 1, -1), "tokens"); });
   std::int64_t workspace = 0;
   for (const std::int64_t batch : {1, 2, 4}) {
     for (const std::int64_t length : {64, 1}) {

@@ -13,7 +13,11 @@ write_basic_package_version_file(kbay-config-version.cmake COMPATIBILITY AnyNewe
 install(FILES cmake/kbay-config.cmake cmake/AddPlugin.cmake cmake/Libstdcxx.cmake cmake/plugin.map
   ${PROJECT_BINARY_DIR}/kbay-config-version.cmake DESTINATION ${package_dir})
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(package kbay kbay-plugin)
+set(packages kbay kbay-plugin)
+if(KBAY_HAS_ONNX)
+  list(APPEND packages kbay-onnx)
+endif()
+foreach(package ${packages})
   configure_file(cmake/${package}.pc.in ${package}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()

@@ -1,5 +1,13 @@
 kbay_add_program(kbay-demo demo.cpp)
 
+if(KBAY_HAS_ONNX)
+  kbay_add_program(kbay-embed embedding_service.cpp)
+  target_include_directories(kbay-embed SYSTEM PRIVATE ${KBAY_HTTPLIB_INCLUDE})
+  target_link_libraries(kbay-embed PRIVATE kbay::onnx nlohmann_json::nlohmann_json Threads::Threads)
+  # The time goes into the runtime, and the HTTP library is slow to compile at higher optimization.
+  target_compile_options(kbay-embed PRIVATE -O0)
+endif()
+
 # The networks are a library because the benchmarks run them too.
 add_library(kbay_networks STATIC EXCLUDE_FROM_ALL common/files.cpp common/network.cpp gpt2/model.cpp gpt2/modules.cpp
   resnet/model.cpp)

@@ -30,8 +30,8 @@ class Group:
     binaries: tuple[str, ...] = ()
     # Skipped if conda-forge has no build for this architecture.
     optional: tuple[str, ...] = ()
-    # Wheels of which only the folder include/ is used.
-    header_wheels: tuple[str, ...] = ()
+    # Wheels that are not installed, each with the one file or folder that is copied from it.
+    from_wheels: tuple[tuple[str, str], ...] = ()
     # PyPI packages for the group's own conda Python.
     own_pypi: tuple[str, ...] = ()
 
@@ -51,12 +51,16 @@ GROUPS = {
             "xxhash ==0.8.3",
         ),
         binaries=("libcapstone ==5.0.9",),
-        header_wheels=("nvidia-cudnn-frontend==1.23.0",),
+        from_wheels=(
+            ("nvidia-cudnn-frontend==1.23.0", "include"),
+            ("onnx==1.24.0", "onnx/onnx-ml.proto"),
+        ),
         optional=(
             "ccache ==4.14",
             "libexif ==0.6.26",
             "libjpeg-turbo ==3.2.0",
             "libpng ==1.6.59",
+            "libprotobuf-static ==6.33.5",
             "miniz ==3.1.1",
             "onednn ==3.13.4 threadpool*",
             "pcre2 ==10.47",
@@ -79,7 +83,16 @@ GROUPS = {
     ),
     "clang": Group(binaries=("clangxx 21.*", "compiler-rt 21.*")),
     "fetch": Group(pypi=("huggingface_hub==2.8.0",)),
-    "test": Group(pypi=("ml_dtypes==0.7.0", "numpy==2.4.6", "pytest==9.2.0", "safetensors==0.8.0")),
+    "test": Group(
+        pypi=(
+            "ml_dtypes==0.7.0",
+            "numpy==2.4.6",
+            "onnx==1.24.0",
+            "pytest==9.2.0",
+            "safetensors==0.8.0",
+        )
+    ),
+    "operator-tests": Group(from_wheels=(("onnx==1.21.0", "onnx/backend/test/data/node"),)),
     "browser": Group(pypi=("playwright==1.66.1",)),
     "lint": Group(
         pypi=("clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8")
@@ -94,10 +107,9 @@ GROUPS = {
             "pytest 9.*",
             "scikit-image",  # for its photographs
         ),
-        own_pypi=("onnx==1.24.0", "onnxruntime==1.32.0"),
+        own_pypi=("onnx==1.24.0", "onnxruntime==1.32.0", "onnxscript==0.7.2"),
     ),
     "peers": Group(
-        pypi=("onnx==1.24.0",),
         binaries=(
             "libtorch ==2.14.1 cpu*",
             "onednn ==3.13.4 omp*",
@@ -139,12 +151,17 @@ async def install_conda(group: Group, prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
-def install_headers(wheel: str, python: Path, prefix: Path) -> None:
+def copy_from_wheel(wheel: str, path: str, python: Path, prefix: Path) -> None:
     anywhere = ["--only-binary=:all:", "--python-version=3.11", "--platform=manylinux_2_28_x86_64"]
     with tempfile.TemporaryDirectory() as unpacked:
         pip = [str(python), "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
         subprocess.run([*pip, *anywhere, "--target", unpacked, wheel], check=True)
-        shutil.copytree(Path(unpacked) / "include", prefix / "include", dirs_exist_ok=True)
+        source = Path(unpacked) / path
+        if source.is_dir():
+            shutil.copytree(source, prefix / path, dirs_exist_ok=True)
+        else:
+            (prefix / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, prefix / path)
 
 
 def install(folder: Path, name: str) -> None:
@@ -163,8 +180,8 @@ def install(folder: Path, name: str) -> None:
     if group.own_pypi:
         pip = [folder / name / "bin/python", "-m", "pip", "install", "--quiet"]
         subprocess.run([*map(str, pip), *group.own_pypi], check=True)
-    for wheel in group.header_wheels:
-        install_headers(wheel, python, folder / name)
+    for wheel, path in group.from_wheels:
+        copy_from_wheel(wheel, path, python, folder / name)
     stamp.write_text(pins)
 
 

@@ -13,11 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 from safetensors.numpy import save_file
 
 SOURCE = Path(__file__).resolve().parents[1]
 FORMATS = SOURCE / "tests/release/formats"
-PARSERS = ("graph", "npy", "safetensors", "errata", "plan", "cache")
+PARSERS = ("graph", "npy", "safetensors", "errata", "plan", "cache", "onnx")
 LAYER = "x: f32[2,3]; w: f32[3,2]; y = relu(x @ w)"  # as in tests/fuzz/parsers.cpp
 
 
@@ -38,6 +39,21 @@ def race_seed(build: Path) -> str:
     return '{"@",' + json.dumps(entry)[1:]
 
 
+def model_seeds() -> list[bytes]:
+    """ONNX's small operator tests, each also with its inputs as initializers."""
+    seeds = []
+    for path in sorted(SOURCE.glob(".deps/operator-tests/**/model.onnx")):
+        model = onnx.load(path)
+        seeds.append(model.SerializeToString())
+        for place, port in enumerate(model.graph.input):
+            if port.type.HasField("tensor_type"):
+                tensor = onnx.load_tensor(path.parent / f"test_data_set_0/input_{place}.pb")
+                tensor.name = port.name
+                model.graph.initializer.append(tensor)
+        seeds.append(model.SerializeToString())
+    return [seed for seed in seeds if len(seed) <= 4096]
+
+
 def write_seeds(build: Path, parser: str, corpus: Path) -> None:
     arrays = {
         kind: np.arange(6).astype(kind).reshape(2, 3)
@@ -48,6 +64,9 @@ def write_seeds(build: Path, parser: str, corpus: Path) -> None:
             [*arrays.values(), arrays["f4"].T, arrays["f4"].astype(">f8")]
         ):
             np.save(corpus / f"seed{number}.npy", array)
+    elif parser == "onnx":
+        for number, seed in enumerate(model_seeds()):
+            (corpus / f"seed{number}").write_bytes(seed)
     elif parser == "safetensors":
         save_file(arrays, corpus / "seed", metadata={"format": "pt"})
     else:
@@ -60,7 +79,8 @@ def write_seeds(build: Path, parser: str, corpus: Path) -> None:
 
 def write_dictionary(path: Path) -> None:
     """Writes a libFuzzer dictionary: identifiers from the runtime's strings, and edge integers."""
-    code = "".join(file.read_text() for file in sorted(SOURCE.glob("runtime/**/*.cpp")))
+    files = [*SOURCE.glob("runtime/**/*.cpp"), *SOURCE.glob("frontends/**/*.cpp")]
+    code = "".join(file.read_text() for file in sorted(files))
     words = set(re.findall(r'"([A-Za-z_][\w/]{2,24})"', code))
     words |= {str(number) for bits in (31, 32, 62, 63) for number in (2**bits - 1, -(2**bits))}
     path.write_text("".join(f'"{word}"\n' for word in sorted(words)))

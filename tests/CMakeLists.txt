@@ -142,6 +142,12 @@ if(NOT CMAKE_CROSSCOMPILING)
   endforeach()
 endif()
 
+if(KBAY_HAS_ONNX)
+  add_subdirectory(onnx)
+else()
+  kbay_skip_test(onnx)
+endif()
+
 if(KBAY_HAS_CUDA)
   add_subdirectory(cuda)
 else()

@@ -6,6 +6,9 @@
 #include <kbay/kbay.hpp>
 
 #include "base/digest.hpp"
+#ifdef KBAY_HAS_ONNX
+#include <kbay/onnx.hpp>
+#endif
 
 namespace {
 
@@ -80,6 +83,26 @@ void cache_entry(std::string body) {
   if (listing.damaged == 0) tune();
 }
 
+#ifdef KBAY_HAS_ONNX
+// A valid model may loop for ever or ask for any amount of work. So no engine is accepted, which
+// ends a run once its first plan is traced, and a model with a Loop is only loaded.
+void onnx_model(const std::string& bytes) {
+  const Model model = load_onnx(shared_cpu(), written(scratch() / "m.onnx", bytes),
+                                {.plan = {.accept = [](const StepInfo&) { return false; }}});
+  if (bytes.find("Loop") != std::string::npos) return;
+  NamedTensors inputs;
+  for (const ModelPort& port : model.inputs()) {
+    Shape shape = port.shape.value_or(Shape());
+    double count = 1;
+    for (std::int64_t& size : shape)
+      count *= static_cast<double>(std::max<std::int64_t>(size = size < 0 ? 2 : size, 1));
+    if (count > 4096) return;
+    inputs[port.name] = Tensor::random(port.dtype, shape, 0);
+  }
+  (void)model.run(inputs);
+}
+#endif
+
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(const char* data,
@@ -96,6 +119,9 @@ extern "C" __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(con
              (void)shared_cpu().load_plan(written(scratch() / "plan.json", bytes));
            }},
           {"cache", [](Bytes bytes) { cache_entry(bytes); }},
+#ifdef KBAY_HAS_ONNX
+          {"onnx", onnx_model},
+#endif
       }
           .at(std::getenv("KBAY_FUZZ"));
   try {

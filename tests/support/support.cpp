@@ -98,6 +98,14 @@ std::vector<Tensor> random_inputs_for(const Backend& backend, const Plan& plan) 
   return inputs;
 }
 
+float max_abs_diff(const Floats& a, const Floats& b) {
+  REQUIRE(a.size() == b.size());
+  float furthest = 0;
+  for (std::size_t i = 0; i < a.size(); ++i)
+    furthest = std::isnan(a[i] - b[i]) ? kInf : std::max(furthest, std::abs(a[i] - b[i]));
+  return furthest;
+}
+
 Names engines_of(const Plan& plan) {
   Names engines;
   for (const StepInfo& step : plan.steps()) engines.push_back(step.engine);

@@ -58,6 +58,8 @@ struct Logged {
 Tensor floats(const Floats& values, const Shape& shape);
 inline Tensor floats(const Floats& values) { return floats(values, {std::ssize(values)}); }
 inline Floats values(const Tensor& tensor) { return tensor.to_vector<float>(); }
+/// The maximum absolute difference, or infinity if either has a NaN.
+float max_abs_diff(const Floats& a, const Floats& b);
 
 /// Uploads the inputs, and returns the outputs.
 std::vector<Tensor> run(const Backend& backend, const std::string& text, const NamedTensors& inputs,

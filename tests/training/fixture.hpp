@@ -36,13 +36,4 @@ inline Floats all_weights(const MixedPrecisionTrainer& trainer) {
   return all;
 }
 
-/// The maximum absolute difference, or infinity if either has a NaN.
-inline float max_abs_diff(const Floats& a, const Floats& b) {
-  REQUIRE(a.size() == b.size());
-  float furthest = 0;
-  for (std::size_t i = 0; i < a.size(); ++i)
-    furthest = std::isnan(a[i] - b[i]) ? kInf : std::max(furthest, std::abs(a[i] - b[i]));
-  return furthest;
-}
-
 }  // namespace test

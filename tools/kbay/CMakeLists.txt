@@ -17,12 +17,18 @@ kbay_configure(kbay_templates)
 target_link_libraries(kbay_templates PRIVATE kbay::sdk)
 
 kbay_add_program(kbay-cli
-  backends.cpp bench.cpp cache.cpp child.cpp diff.cpp main.cpp new_plugin.cpp print.cpp run.cpp workload.cpp
+  backends.cpp bench.cpp cache.cpp child.cpp diff.cpp input_files.cpp main.cpp new_plugin.cpp print.cpp run.cpp workload.cpp
   conform/command.cpp conform/device_items.cpp conform/graph_items.cpp conform/kit.cpp conform/op_items.cpp
   conform/draw.cpp conform/families.cpp conform/primitives.cpp conform/report.cpp conform/resizable.cpp conform/shrink.cpp
   conform/sweep.cpp conform/workers.cpp
   explore/advise.cpp explore/disassembly.cpp explore/exploration.cpp explore/limits.cpp explore/roofline.cpp
   explore/server.cpp explore/views.cpp)
+if(KBAY_HAS_ONNX)
+  target_sources(kbay-cli PRIVATE model.cpp)
+  target_link_libraries(kbay-cli PRIVATE kbay::onnx)
+else()
+  target_sources(kbay-cli PRIVATE model_absent.cpp)
+endif()
 kbay_embed_texts(kbay-cli kbay::cli templates/device.hpp templates/kernel.cpp templates/primitives.cpp templates/project.cmake
   explore/page/code.js explore/page/drawing.js explore/page/editor.js explore/page/page.html explore/page/panes.js
   explore/page/style.css)

@@ -12,6 +12,9 @@ struct Options {
   /// For bench: the named sizes that have several values.
   std::map<std::string, std::vector<std::int64_t>> swept_sizes;
   std::string backend = "auto";
+  std::string fallback;
+  std::optional<DType> precision;
+  bool needs_plans = true;  ///< false spares a model the run that finds its plans
   int threads = 0;
   std::vector<std::string> errata;
   PlanOptions plan;

@@ -54,8 +54,12 @@ int diff(const Options& options) {
     throw Error(ErrorCode::invalid_argument, "--backend and --against are both " + other.name() +
                                                  ": a backend cannot be compared with itself");
   const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
-  const std::optional<Difference> found = kbay::diff(work.plan, work.inputs, other);
-  const std::size_t steps = work.plan.steps().size();
+  std::optional<Difference> found;
+  std::size_t steps = 0;
+  for (const Part& part : work.parts) {
+    if (!found && (found = kbay::diff(part.plan, part.inputs, other))) found->index += steps;
+    steps += part.plan.steps().size();
+  }
   Json json{{"backend", work.backend.name()},
             {"against", other.name()},
             {"passed", !found},

@@ -45,6 +45,15 @@ void add_common_flags(CLI::App& app, Options& options) {
   app.add_option("--backend", options.backend,
                  "NAME[:INDEX]; auto is CUDA where usable, else the CPU")
       ->capture_default_str();
+  app.add_option("--fallback", options.fallback,
+                 "Run an op that the backend lacks on this one, such as cpu");
+  app.add_option_function<std::string>(
+         "--precision",
+         [&options](const std::string& name) {
+           options.precision = name == "f16" ? kbay::DType::f16 : kbay::DType::bf16;
+         },
+         "Run an f32 ONNX model under autocast, with its weights stored in this dtype")
+      ->check(CLI::IsMember({"f16", "bf16"}));
   app.add_flag("--deterministic", options.plan.deterministic,
                "Only engines that give the same bits in every run");
   app.add_flag("--allow-tf32", options.plan.allow_tf32, "Let f32 be computed as TF32");
@@ -87,7 +96,7 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
   CLI::App& command = *app.add_subcommand(name, description);
   command
       .add_option("GRAPH", options.graph,
-                  "A .kb file, a saved plan (.json), or the graph text itself")
+                  "An .onnx model, a .kb file, a saved plan (.json), or the graph text itself")
       ->required();
   command.add_option("INPUTS", options.inputs,
                      "NAME=FILE.npy, FILE.npz, FILE.safetensors, or the .json index of its shards");
@@ -134,7 +143,8 @@ void add_seconds(CLI::App& command, Options& options, double fallback, const cha
 CLI::App& add_explore_command(CLI::App& app, Options& options) {
   CLI::App& command = *app.add_subcommand(
       "explore", "Show what each backend makes of a graph: plans, code and times");
-  command.add_option("GRAPH", options.graph, "A .kb file, or the graph text itself");
+  command.add_option("GRAPH", options.graph,
+                     "An .onnx model, a .kb file, or the graph text itself");
   command.add_option("--arch", options.arch, "Also plan for a GPU that is not here, such as sm_90");
   CLI::Option* const serve =
       command.add_flag("--serve", options.serve, "Serve a page with an editor, on loopback");

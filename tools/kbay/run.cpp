@@ -12,10 +12,9 @@ void check_output_name(const std::string& path) {
   }
 }
 
-/// Reports to stderr and into `json`, and returns whether the check passed.
-bool report_check(const CheckReport& report, const Plan& plan, const Options& options, Json& json) {
+/// Reports to stderr, and adds to `json`.
+void report_check(const CheckReport& report, const Plan& plan, const Options& options, Json& json) {
   bool passed = report.passed;
-  json = {{"passed", passed}, {"steps", Json::array()}, {"errors", Json::object()}};
   std::size_t doubtful = 0;
   for (const auto& [step, line, result] : report.steps) {
     std::string verdict = result.passed ? "ok" : "FAILED";
@@ -43,7 +42,7 @@ bool report_check(const CheckReport& report, const Plan& plan, const Options& op
     json["errors"][name] = report.output_errors[i];
     passed = passed && within;
   }
-  json["passed"] = passed;
+  if (!passed) json["passed"] = false;
   if (passed && doubtful > 0) {
     std::fprintf(stderr,
                  "check: found no fault, but could not judge all of %zu step(s), where a correct "
@@ -52,59 +51,74 @@ bool report_check(const CheckReport& report, const Plan& plan, const Options& op
   } else {
     std::fputs(passed ? "check: passed\n" : "check: FAILED, so no output is written\n", stderr);
   }
-  return passed;
 }
 
-void save(const std::string& path, const Plan& plan, const std::vector<Tensor>& outputs) {
-  NamedTensors named;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const std::string& name = plan.outputs()[i].name;
-    named[name] = outputs[i];
-    if (outputs[i].dtype() == DType::bf16 && !has_ending(path, ".safetensors")) {
+void save(const std::string& path, const Outputs& outputs) {
+  for (const auto& [name, tensor] : outputs) {
+    if (tensor.dtype() == DType::bf16 && !has_ending(path, ".safetensors")) {
       std::fprintf(stderr,
                    "kbay: NumPy has no bf16, so '%s' is written as f32, exactly; .safetensors "
                    "keeps the type\n",
                    name.c_str());
     }
   }
-  save_tensors(path, named);
+  save_tensors(path, {outputs.begin(), outputs.end()});
+}
+
+void require_room(const std::string& path, std::size_t outputs) {
+  if (has_ending(path, ".npy") && outputs != 1) {
+    throw Error(ErrorCode::invalid_argument,
+                "the graph has " + std::to_string(outputs) +
+                    " outputs and a .npy file holds one: use .npz or .safetensors, or end the "
+                    "graph with 'return NAME'");
+  }
+}
+
+/// With --check, adds the result to `report`.
+Outputs run_part(const Part& part, const Runtime& runtime, const Options& options, Json& report) {
+  const std::vector<Tensor> tensors = part.plan.make_outputs(part.inputs);
+  if (options.check) {
+    report_check(check(part.plan, part.inputs, tensors, runtime.backend("reference")), part.plan,
+                 options, report);
+  } else {
+    Context context(part.plan);
+    part.plan.run(context, part.inputs, tensors);
+    context.synchronize();
+  }
+  Outputs outputs;
+  for (const Port& port : part.plan.outputs())
+    outputs.emplace_back(port.name, tensors[outputs.size()]);
+  return outputs;
 }
 
 }  // namespace
 
-int run(const Options& options) {
-  check_output_name(options.output);
+int run(const Options& given) {
+  check_output_name(given.output);
+  Options options = given;
+  options.needs_plans = options.check;
   const Runtime runtime = runtime_for(options);
   const Workload work = load_workload(
       runtime, options, options.random ? Inputs::random_where_missing : Inputs::from_files);
-  const std::vector<Port>& ports = work.plan.outputs();
-  if (has_ending(options.output, ".npy") && ports.size() != 1) {
-    throw Error(ErrorCode::invalid_argument,
-                "the graph has " + std::to_string(ports.size()) +
-                    " outputs and a .npy file holds one: use .npz or .safetensors, or end the "
-                    "graph with 'return NAME'");
+  Outputs outputs = work.run_model ? work.run_model() : Outputs();
+  require_room(options.output,
+               work.run_model ? outputs.size() : work.parts[0].plan.outputs().size());
+  Json report{{"passed", true}, {"steps", Json::array()}, {"errors", Json::object()}};
+  for (const Part& part : work.parts) {
+    Outputs own = run_part(part, runtime, options, report);
+    if (!work.run_model) outputs = std::move(own);
   }
 
-  const std::vector<Tensor> outputs = work.plan.make_outputs(work.inputs);
   Json json{{"backend", work.backend.name()}, {"outputs", Json::array()}};
-  bool passed = true;
-  if (options.check) {
-    passed = report_check(check(work.plan, work.inputs, outputs, runtime.backend("reference")),
-                          work.plan, options, json["check"]);
-  } else {
-    Context context(work.plan);
-    work.plan.run(context, work.inputs, outputs);
-    context.synchronize();
-  }
-
+  if (options.check) json["check"] = report;
+  const bool passed = report["passed"];
   const bool prints = passed && options.output.empty();
-  if (passed && !prints) save(options.output, work.plan, outputs);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    json["outputs"].push_back({{"name", ports[i].name},
-                               {"dtype", to_string(outputs[i].dtype())},
-                               {"shape", outputs[i].shape()}});
-    if (prints && options.json) json["outputs"][i]["values"] = to_json(outputs[i]);
-    if (prints && !options.json) print_tensor(ports[i].name, outputs[i]);
+  if (passed && !prints) save(options.output, outputs);
+  for (const auto& [name, tensor] : outputs) {
+    json["outputs"].push_back(
+        {{"name", name}, {"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}});
+    if (prints && options.json) json["outputs"].back()["values"] = to_json(tensor);
+    if (prints && !options.json) print_tensor(name, tensor);
   }
   if (options.json) print_json(json);
   return passed ? 0 : 1;

@@ -1,33 +1,20 @@
 #include "workload.hpp"
 
-#include <chrono>
 #include <cstring>
-#include <filesystem>
 
 #include "base/access.hpp"
+#include "explore/inspection.hpp"
 #include "graph/graph_data.hpp"
 #include "graph/parse.hpp"
-#include "io/tensor_file.hpp"
+#include "input_files.hpp"
 #include "loader/absent.hpp"
+#include "model.hpp"
 #include "print.hpp"
 
 namespace kbay::cli {
 namespace {
 
 constexpr std::int64_t kUsualAlignment = 64;  // what a plan for the host assumes
-
-struct Given {
-  detail::ReadTensor read;
-  std::string path;
-  bool alone = false;        ///< the file was given for this input only
-  std::string other_path{};  ///< another file that has a tensor of the same name
-  Tensor tensor{};           ///< loaded once the graph turns out to use it
-
-  const Tensor& load(std::optional<DType> declared) {
-    if (!tensor) tensor = read({.dtype = declared, .maps = true});
-    return tensor;
-  }
-};
 
 std::string read_graph_file(const std::string& path) {
   constexpr std::size_t kJustPastTheLimit = (std::size_t{64} << 20) + 1;
@@ -43,32 +30,7 @@ std::string read_graph_file(const std::string& path) {
   return text;
 }
 
-std::map<std::string, Given> read_inputs(const std::vector<std::string>& arguments) {
-  std::map<std::string, Given> given;
-  const auto add = [&](const std::string& name, const Given& input) {
-    const auto [entry, added] = given.emplace(name, input);
-    if (!added) entry->second.other_path = input.path;
-  };
-  for (const std::string& argument : arguments) {
-    const std::size_t equals = argument.find('=');
-    std::error_code ignored;
-    if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
-      const detail::TensorFile tensors = detail::open_tensors(argument);
-      for (const auto& [name, read] : tensors) add(name, {read, argument, tensors.size() == 1});
-    } else if (equals == 0 || equals + 1 == argument.size()) {
-      throw UsageError("'" + argument + "' is not NAME=FILE");
-    } else {
-      const std::string path = argument.substr(equals + 1);
-      std::string name = argument.substr(0, equals);
-      if (name.size() > 2 && name.front() == '`' && name.back() == '`')
-        name = name.substr(1, name.size() - 2);
-      add(name, {detail::open_tensor(path), path, true});
-    }
-  }
-  return given;
-}
-
-Graph read_graph(const Options& options, std::map<std::string, Given>& given) {
+Graph read_graph(const Options& options, InputFiles& given) {
   const auto find = [&](const std::string& name,
                         std::optional<DType> declared) -> std::optional<TensorSpec> {
     const auto found = given.find(name);
@@ -77,7 +39,7 @@ Graph read_graph(const Options& options, std::map<std::string, Given>& given) {
     return TensorSpec{tensor.dtype(), tensor.shape()};
   };
   const std::string source = has_ending(options.graph, ".kb") ? options.graph : "";
-  return detail::parse_text(graph_text(options.graph),
+  return detail::parse_text(graph_text(options.graph, options),
                             {.find = find, .sizes = options.sizes, .source = source});
 }
 
@@ -97,29 +59,21 @@ Tensor random_inputs_for(const Backend& backend, const Port& port, std::uint64_t
       .view(spec.shape, spec.strides, lead);
 }
 
-void check_inputs(const std::vector<Port>& ports, std::map<std::string, Given>& given,
-                  Inputs wanted) {
+void check_inputs(const std::vector<Port>& ports, InputFiles& given, Inputs wanted) {
   for (const Port& port : ports) {
-    const auto found = given.find(port.name);
-    const auto refuse = [&](const std::string& problem) {
-      throw Error(ErrorCode::invalid_argument, "input '" + port.name + "' " + problem);
-    };
-    if (found == given.end() && wanted == Inputs::from_files)
-      refuse("has no file: give " + port.name + "=FILE.npy, or --random");
-    if (found == given.end()) continue;
-    const std::string& path = found->second.path;
-    if (!found->second.other_path.empty())
-      refuse("is given twice: in '" + path + "' and in '" + found->second.other_path + "'");
-    const Tensor& tensor = found->second.load(port.spec.dtype);
+    InputFile* const file = file_for(given, port.name, wanted == Inputs::from_files);
+    if (file == nullptr) continue;
+    const Tensor& tensor = file->load(port.spec.dtype);
     if (tensor.dtype() != port.spec.dtype || tensor.shape() != port.spec.shape)
-      refuse("is " + to_string(port.spec) + " in the plan, and " + to_string(tensor.spec()) +
-             " in '" + path + "'");
+      throw Error(ErrorCode::invalid_argument,
+                  "input '" + port.name + "' is " + to_string(port.spec) + " in the plan, and " +
+                      to_string(tensor.spec()) + " in '" + file->path + "'");
   }
 }
 
 /// Lowers the alignment that the graph assumes for memory-mapped weights, which are only as aligned
 /// as their file offsets.
-void use_weights_in_place(const Graph& graph, const std::map<std::string, Given>& given) {
+void use_weights_in_place(const Graph& graph, const InputFiles& given) {
   for (auto& [port, value] : detail::Access::data(graph)->inputs) {
     const auto file = given.find(port.name);
     if (port.spec.constant && port.spec.alignment == 0 && file != given.end() &&
@@ -152,10 +106,63 @@ void show_race(const Race& race) {
                text.c_str());
 }
 
+/// Lifts the lower alignment that a model's mapped weights have on the host.
+Graph with_usual_alignment(const Plan& plan) {
+  const Graph graph = plan.graph();
+  for (auto& [port, value] : detail::Access::data(graph)->inputs) port.spec.alignment = 0;
+  return graph;
+}
+
+Workload graph_workload(const std::function<Backend()>& open_backend, const Options& options,
+                        Inputs wanted, InputFiles& given) {
+  if (options.precision)
+    throw UsageError("--precision is for ONNX models; in graph text, write autocast(y, dtype=" +
+                     to_string(*options.precision) + ")");
+  std::optional<Graph> graph;
+  if (!has_ending(options.graph, ".json")) {
+    graph = read_graph(options, given);
+    check_inputs(graph->inputs(), given, wanted);  // before the planning, which may be long
+  }
+  const Backend backend = open_backend();
+  if (graph && backend.empty(DType::u8, {0}).on_host()) use_weights_in_place(*graph, given);
+  const Clock::time_point start = Clock::now();
+  Part part{graph ? backend.plan(*graph, options.plan)
+                  : backend.load_plan(options.graph, options.plan)};
+  const double planning_seconds = seconds_since(start);
+  check_inputs(part.plan.inputs(), given, wanted);
+
+  for (const Port& port : part.plan.inputs()) {
+    const auto file = given.extract(port.name);
+    if (wanted == Inputs::none) continue;
+    const std::uint64_t seed = options.seed * 1'000'003 + part.inputs.size();
+    const Tensor tensor = file ? file.mapped().tensor : random_inputs_for(backend, port, seed);
+    part.inputs.push_back(placed(backend, port, tensor));
+  }
+  return {backend, {std::move(part)}, planning_seconds};
+}
+
 }  // namespace
 
-std::string graph_text(const std::string& argument) {
-  return has_ending(argument, ".kb") ? read_graph_file(argument) : argument;
+const Part& Workload::main_part() const {
+  if (parts.empty()) throw Error(ErrorCode::invalid_argument, "the model has nothing to plan");
+  if (parts.size() > 1)
+    std::fprintf(stderr, "kbay: the model runs as %zu plans; this is about the largest\n",
+                 parts.size());
+  return *std::ranges::max_element(
+      parts, {}, [](const Part& part) { return detail::estimate_of(part.plan).least_seconds; });
+}
+
+std::string graph_text(const std::string& argument, const Options& options) {
+  if (!has_ending(argument, ".onnx"))
+    return has_ending(argument, ".kb") ? read_graph_file(argument) : argument;
+  Options on_cpu;
+  on_cpu.graph = argument;
+  on_cpu.sizes = options.sizes;
+  on_cpu.precision = options.precision;
+  InputFiles none;
+  const Workload work = model_workload(runtime_for(options).backend("cpu"), on_cpu,
+                                       Inputs::random_where_missing, none);
+  return with_usual_alignment(work.main_part().plan).to_text();
 }
 
 bool has_ending(std::string_view path, std::string_view ending) {
@@ -163,42 +170,43 @@ bool has_ending(std::string_view path, std::string_view ending) {
          strncasecmp(&path[path.size() - ending.size()], &ending.front(), ending.size()) == 0;
 }
 
-Workload load_workload(const Runtime& runtime, const Options& options, Inputs wanted) {
-  using Clock = std::chrono::steady_clock;
-  std::map<std::string, Given> given = read_inputs(options.inputs);
-  std::optional<Graph> graph;
-  if (!has_ending(options.graph, ".json")) {
-    graph = read_graph(options, given);
-    check_inputs(graph->inputs(), given, wanted);  // before the planning, which may be long
-  }
-
+Backend backend_for(const Runtime& runtime, const Options& options) {
   const Backend backend = options.arch.empty() ? runtime.backend(options.backend)
                                                : detail::absent_backend(runtime, options.arch);
-  if (options.backend == "auto" && options.arch.empty())
-    std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(),
-                 backend.description().c_str());
-  if (graph && backend.empty(DType::u8, {0}).on_host()) use_weights_in_place(*graph, given);
-  PlanOptions planning = options.plan;
-  planning.on_race = show_race;
-  const Clock::time_point start = Clock::now();
-  Workload workload{
-      backend, graph ? backend.plan(*graph, planning) : backend.load_plan(options.graph, planning)};
-  workload.planning_seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  check_inputs(workload.plan.inputs(), given, wanted);
+  return options.fallback.empty() ? backend
+                                  : backend.with_fallback(runtime.backend(options.fallback));
+}
 
-  for (const Port& port : workload.plan.inputs()) {
-    const auto file = given.extract(port.name);
-    if (wanted == Inputs::none) continue;
-    const std::uint64_t seed = options.seed * 1'000'003 + workload.inputs.size();
-    const Tensor tensor = file ? file.mapped().tensor : random_inputs_for(backend, port, seed);
-    workload.inputs.push_back(placed(backend, port, tensor));
-  }
+Workload load_workload(const Runtime& runtime, Options options, Inputs wanted) {
+  InputFiles given = read_inputs(options.inputs);
+  options.plan.on_race = show_race;
+  const auto open_backend = [&] {
+    const Backend backend = backend_for(runtime, options);
+    if (options.backend == "auto" && options.arch.empty())
+      std::fprintf(stderr, "kbay: using %s (%s)\n", backend.name().c_str(),
+                   backend.description().c_str());
+    return backend;
+  };
+  const auto planned_elsewhere = [&] {
+    // Sizes may depend on data, so the model has to run somewhere.
+    Options on_cpu = options;
+    on_cpu.plan = {};
+    Workload work = model_workload(runtime.backend("cpu"), on_cpu, wanted, given);
+    work.backend = open_backend();
+    for (Part& part : work.parts)
+      part.plan = work.backend.plan(with_usual_alignment(part.plan), options.plan);
+    return work;
+  };
+  Workload work = !has_ending(options.graph, ".onnx")
+                      ? graph_workload(open_backend, options, wanted, given)
+                  : options.arch.empty() ? model_workload(open_backend(), options, wanted, given)
+                                         : planned_elsewhere();
   for (const auto& [name, input] : given) {
     if (input.alone)
       std::fprintf(stderr, "kbay: warning: the graph has no input '%s', so '%s' is not used\n",
                    name.c_str(), input.path.c_str());
   }
-  return workload;
+  return work;
 }
 
 }  // namespace kbay::cli

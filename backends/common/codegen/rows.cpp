@@ -77,8 +77,8 @@ class Translation {
     const int value = input(node, position, Role::elements);
     const kbay_tensor& tensor = graph_.input(node, position);
     if (tensor.producer < 0 || !sdk::is_half(tensor.dtype)) return value;
-    return program.compute(tensor.dtype, conversion(RowProgram::name(value), KBAY_F32, tensor.dtype),
-                           {value});
+    return program.compute(tensor.dtype,
+                           conversion(RowProgram::name(value), KBAY_F32, tensor.dtype), {value});
   }
 
   int pointwise(int node) {
@@ -106,7 +106,8 @@ class Translation {
     if (op == "broadcast") return {input(node, 0, Role::statistic)};
     if (is_pointwise(graph_, node)) return {pointwise(node)};
     if (sdk::is_reduction(graph_, node))
-      return {add_reduction(program, op, graph_.output(node).dtype, input(node, 0, Role::elements))};
+      return {
+          add_reduction(program, op, graph_.output(node).dtype, input(node, 0, Role::elements))};
     const int first = op.ends_with("_grad") ? 1 : 0;
     const int x = rounded_input(node, first);
     if (op.ends_with("softmax")) return {add_softmax(program, x, op == "log_softmax")};

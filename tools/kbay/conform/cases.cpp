@@ -402,6 +402,25 @@ struct Table {
         {"rotary(x, c, s)", "rotary(x, c, s, interleaved=true)", "group_norm(x, 3, g, g)"});
   }
 
+  // The ops of <kbay/nn.hpp>, which expand into others.
+  void vision_and_audio() {
+    add({"f32", "bf16"}, "x: $T[2,4,19]; w: const $T[4,2,3]; y = $X",
+        {"conv(x, w, stride=2, padding=[2,0], groups=2)",
+         "conv_transpose(x, w, stride=3, padding=1, output_padding=1)",
+         "max_pool(x, 3, 2, 1) + avg_pool(x, 3, 2, 1)", "instance_norm(x)",
+         "pad(x, [0,0,3], [0,1,2], mode='reflect')", "einsum(x, w, equation='bct,cok->bko')"});
+    add({"f32"}, "x: f32[1,2,5,6,7]; w: f32[3,2,2,3,2]; y = $X",
+        {"conv(x, w, padding=1, dilation=[1,2,1])", "max_pool(x, 2, ceil_mode=true)"});
+    add({"f32", "f16"}, "x: $T[2,3,6,7]; g: $T[2,4,5,2]; y = $X",
+        {"interpolate(x, scale_factor=2)", "interpolate(x, [9,4], mode='linear')",
+         "grid_sample(x, g)"});
+    add({"f32"}, "x: f32[3,2,5]; w: f32[12,5]; $X",
+        {"r: f32[12,3]; y, h, c = lstm(x, w, r)", "r: f32[12,4]; y, h = gru(x, w, r)"});
+    add({"f32"}, "x: f32[2,40,1]; y = $X", {"dft(x)", "stft(x, 16, 4)"});
+    add({"f32"}, "x: f32[5,5,3]; i: i64[7,2]; v: f32[7,3]; y = $X",
+        {"gather_nd(x, i)", "scatter_nd(x, i, v, reduce='add')"});
+  }
+
   // Graphs that the graph passes rewrite before engines see them.
   void rewrites() {
     add({"f16", "bf16"}, "x: f32$X",
@@ -529,6 +548,7 @@ std::vector<Case> cases() {
   table.batches();
   table.scatters();
   table.attention_in_networks();
+  table.vision_and_audio();
   return table.rows;
 }
 

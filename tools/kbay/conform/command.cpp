@@ -32,7 +32,8 @@ class Deadline {
 
 Request request_of(const Options& options) {
   std::vector<std::string> graphs;
-  for (const std::string& argument : options.inputs) graphs.push_back(graph_text(argument));
+  for (const std::string& argument : options.inputs)
+    graphs.push_back(graph_text(argument, options));
   return {options.target,
           options.against,
           {.threads = options.threads, .errata_files = options.errata},

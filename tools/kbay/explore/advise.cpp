@@ -130,7 +130,7 @@ Backend on_narrowest_vectors(const Options& options) {
   return backend;
 }
 
-NamedTensors data_of(const Workload& work, const detail::AnalyzedGraph& analyzed, bool is_random) {
+NamedTensors data_of(const Part& work, const detail::AnalyzedGraph& analyzed, bool is_random) {
   NamedTensors data;
   for (const Port& port : work.plan.inputs())
     data.emplace(port.name, work.inputs[data.size()].to_host());
@@ -196,17 +196,19 @@ int advise(const Options& options) {
   if (has_ending(options.graph, ".json"))
     throw UsageError("advise takes a graph, and not a saved plan");
   const Runtime runtime = runtime_for(options);
-  const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
+  const Workload loaded = load_workload(runtime, options, Inputs::random_where_missing);
+  const Part& work = loaded.main_part();
   if (work.plan.outputs().empty())
     throw UsageError("advise compares outputs, and there is none: write NAME = overwrite(...)");
-  const Backend& backend = work.backend;
+  const Backend& backend = loaded.backend;
+  const std::string text =
+      loaded.run_model ? work.plan.graph().to_text() : graph_text(options.graph, options);
   const auto analyze = [&](std::optional<DType> low) {
-    return detail::analyze(graph_text(options.graph), work.plan.graph().inputs(), options.sizes,
-                           low);
+    return detail::analyze(text, work.plan.graph().inputs(), options.sizes, low);
   };
   const detail::AnalyzedGraph plain = analyze({});
   const Graph& graph = plain.graph;
-  const NamedTensors data = data_of(work, plain, options.inputs.empty());
+  const NamedTensors data = data_of(work, plain, options.inputs.empty() && !loaded.run_model);
   Json report{{"backend", backend.name()},
               {"aim", options.aim},
               {"advice", Json::array()},

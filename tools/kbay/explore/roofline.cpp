@@ -122,11 +122,11 @@ int roofline(const Options& options) {
   std::vector<TestTarget> subjects =
       options.inputs.empty() ? usual_subjects() : std::vector<TestTarget>();
   for (const std::string& argument : options.inputs)
-    subjects.push_back({argument, graph_text(argument)});
+    subjects.push_back({argument, graph_text(argument, options)});
   const Runtime runtime = runtime_for(options);
   for (const TestTarget& subject : subjects)
     (void)Graph::parse(subject.text, {}, {}, options.sizes);
-  const Backend backend = runtime.backend(options.backend);
+  const Backend backend = backend_for(runtime, options);
 
   Json report{{"backend", backend.name()},
               {"description", backend.description()},

@@ -85,7 +85,7 @@ std::string new_token() {
 class Server {
  public:
   explicit Server(const Options& options)
-      : options_(options), first_graph_(graph_text(options.graph)) {
+      : options_(options), first_graph_(graph_text(options.graph, options)) {
     http_.set_payload_max_length(kMostRequestBytes);
     // Without SO_REUSEPORT, so that a port that is taken is an error.
     http_.set_socket_options(

@@ -104,7 +104,8 @@ int explore(const Options& options) {
   if (options.serve) return serve(options);
   if (options.graph.empty()) throw UsageError("explore needs a GRAPH, or --serve");
   Json limits = Json::object();
-  const Json report = explore_graph(graph_text(options.graph), options, limits, [](const Json&) {});
+  const Json report =
+      explore_graph(graph_text(options.graph, options), options, limits, [](const Json&) {});
   if (!report["error"].is_null()) throw Error(ErrorCode::syntax, report["error"]["message"]);
   options.json ? print_json(report) : void(std::fputs(report_as_table(report).c_str(), stdout));
   if (!options.output.empty())

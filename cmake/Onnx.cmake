@@ -1,0 +1,22 @@
+# Sets KBAY_HAS_ONNX if all that the ONNX front end needs is there, and else says what is missing.
+set(KBAY_HAS_ONNX OFF)
+if(NOT KBAY_WITH_ONNX OR CMAKE_CROSSCOMPILING)
+  message(STATUS "kbay: building without the ONNX front end")
+  return()
+endif()
+
+find_program(KBAY_PROTOC protoc)
+find_path(KBAY_UPB_INCLUDE upb/generated_code_support.h)
+find_library(KBAY_UPB_LIBRARY libupb.a)
+find_library(KBAY_UTF8_LIBRARY libutf8_range.a)
+find_path(KBAY_ONNX_SCHEMA onnx-ml.proto PATH_SUFFIXES onnx)
+find_path(KBAY_FMT_INCLUDE fmt/format.h)
+foreach(need "KBAY_PROTOC;protoc" "KBAY_UPB_INCLUDE;upb headers" "KBAY_UPB_LIBRARY;libupb.a"
+    "KBAY_UTF8_LIBRARY;libutf8_range.a" "KBAY_ONNX_SCHEMA;onnx-ml.proto" "KBAY_FMT_INCLUDE;fmt")
+  list(POP_FRONT need variable)
+  if(NOT ${variable})
+    message(NOTICE "kbay: building without the ONNX front end: found no ${need}")
+    return()
+  endif()
+endforeach()
+set(KBAY_HAS_ONNX ON)
