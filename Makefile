@@ -5,6 +5,7 @@ PREFIX ?= /usr/local
 BUILD ?= build
 CMAKE_FLAGS ?=
 MODEL ?= openai-community/gpt2
+MODEL_TESTS ?= -m "not slow"
 
 DEPS := $(CURDIR)/.deps
 export PATH := $(DEPS)/venv/bin:$(PATH)
@@ -17,7 +18,7 @@ CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
-  bench-networks bench-serving bench-sharding bench-tuning clean
+  bench-networks bench-models bench-serving bench-sharding bench-tuning clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -48,17 +49,16 @@ test: all plugins
 test-all: all plugins
 	@$(NEED) test browser operator-tests
 	@$(CTEST) --label-exclude sample
-	@$(MAKE) test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz
+	@$(MAKE) MODEL_TESTS= test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz
 
 model:
 	@$(NEED) fetch
 	@"$(DEPS)/venv/bin/python" scripts/fetch.py models $(MODEL)
 
-test-models: configure
-	@$(CMAKE) --build $(BUILD) --target kbay-cli kbay-gpt2 kbay-resnet
+test-models: all plugins
 	@$(MAKE) model MODEL="openai-community/gpt2 timm/resnet18.a1_in1k timm/resnet50.a1_in1k"
 	@$(NEED) models
-	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/models
+	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/models $(MODEL_TESTS)
 
 # The simulator's tests against CUDA 12, whichever toolkit the main build has found.
 test-cuda12:
@@ -131,12 +131,17 @@ bench: peers
 	@$(CMAKE) --build $(BUILD)/peers
 	@$(NEED) models
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) "$(DEPS)/models/bin/python" $(BENCH_FLAGS)
-	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-networks bench-serving bench-sharding bench-tuning
+	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-networks bench-models bench-serving bench-sharding bench-tuning
 
 bench-networks: configure
 	@$(CMAKE) --build $(BUILD) --target bench-networks kbay-gpt2
 	@$(NEED) models
 	@"$(DEPS)/models/bin/python" bench/networks.py $(BUILD) $(BENCH_FLAGS)
+
+bench-models: configure
+	@$(CMAKE) --build $(BUILD) --target kbay-cli bench-models
+	@$(NEED) models
+	@PYTHONPATH=tests/models "$(DEPS)/models/bin/python" bench/models.py $(BUILD) $(BENCH_FLAGS)
 
 bench-serving: configure
 	@$(CMAKE) --build $(BUILD) --target bench-serving

@@ -1,4 +1,4 @@
-"""Downloads what kbay-gpt2 or kbay-resnet needs of a Hugging Face model, into FOLDER/NAME."""
+"""Downloads a Hugging Face model into FOLDER/NAME: its weights and vocabulary, or its ONNX file."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ FILES = [
     "merges.txt",
     "tokenizer.json",
 ]
+ONNX_FILES = ["model.onnx*", "onnx/model.onnx*"]
 # timm's repositories lack ImageNet's class names, and this one has them.
 NAMES_IMAGENET = "microsoft/resnet-50"
 
@@ -38,12 +39,14 @@ def main() -> None:
         folder = options.folder / name
         try:
             snapshot_download(name, local_dir=folder, allow_patterns=FILES)
+            if not any(folder.glob("model*.safetensors")):
+                snapshot_download(name, local_dir=folder, allow_patterns=ONNX_FILES)
             if name.endswith("in1k") and not (folder / "labels.json").exists():
                 add_labels(folder)
         except (OSError, ValueError) as error:
             sys.exit(f"cannot fetch {name}: {error}")
-        if not any(folder.glob("model*.safetensors")):
-            sys.exit(f"cannot fetch {name}: it has no model.safetensors")
+        if not any(folder.glob("model*.safetensors")) and not any(folder.glob("**/model.onnx")):
+            sys.exit(f"cannot fetch {name}: it has no model.safetensors and no model.onnx")
         print(folder)
 
 

@@ -64,7 +64,8 @@ foreach(isa ${isas})
 endforeach()
 
 kbay_add_test_program(unit-tests
-  unit/check.cpp unit/constants.cpp unit/decompositions.cpp unit/defined_ops.cpp unit/device.cpp unit/function.cpp unit/graph.cpp unit/host.cpp
+  unit/check.cpp unit/constants.cpp unit/decompositions.cpp unit/defined_ops.cpp unit/device.cpp unit/evaluate.cpp
+  unit/function.cpp unit/graph.cpp unit/host.cpp
   unit/io.cpp unit/layer_errors.cpp unit/loader.cpp unit/loss_scaler.cpp unit/packing.cpp
   unit/passes.cpp unit/plan.cpp unit/state.cpp unit/tensor.cpp unit/text.cpp support/heap.cpp $<TARGET_OBJECTS:kbay_parity>
   ${PROJECT_SOURCE_DIR}/runtime/host/resources.cpp)

@@ -357,3 +357,36 @@ EXPORTED = [
     efficientnet,
     unet,
 ]
+
+
+def timed(make, inputs=None):
+    """The model at its full size, with the given inputs or else its last ones."""
+
+    def path_and_feed():
+        subject = make(False) if make in EXPORTED else make()
+        feed = subject.feeds[-1] | {key: x.numpy() for key, x in (inputs or {}).items()}
+        return subject.path, feed
+
+    return path_and_feed
+
+
+def image(height, width):
+    return {"pixels": normal(1, 3, height, width)}
+
+
+# What bench/models.py times: one request of a usual size.
+TIMED = {
+    "MiniLM, 128 tokens": timed(minilm, text_feed(1, 128) | {"token_type_ids": tokens(1, 128) % 2}),
+    "BERT, 128 tokens": timed(bert, text_feed(1, 128)),
+    "T5-small, 128 and 32 tokens": timed(t5, text_feed(1, 128) | {"target": tokens(1, 32)}),
+    "ViT, 224x224": timed(vit),
+    "DETR, 480x640": timed(detr, image(480, 640)),
+    "ResNet-50, 224x224": timed(resnet50, image(224, 224)),
+    "MobileNetV2, 224x224": timed(mobilenetv2, image(224, 224)),
+    "EfficientNet-B0, 224x224": timed(efficientnet, image(224, 224)),
+    "U-Net, 256x256": timed(unet, image(256, 256)),
+    "wav2vec2, 4 s": timed(wav2vec2, {"audio": normal(1, 64000)}),
+    "Whisper-tiny's encoder, 30 s": timed(whisper_encoder),
+    "Whisper-tiny's decoder, a token": timed(whisper_decoder),
+    "Piper, 80 phonemes": timed(piper),
+}

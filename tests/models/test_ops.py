@@ -1,5 +1,8 @@
 """Compares the reference backend's ops with PyTorch's ops of the same names."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +82,98 @@ def cases():
     }
 
 
+def recurrent(kind, t, reverse=False):
+    """PyTorch's layer with the weights of `t`, on sequences of the lengths `t["n"]`."""
+    layer = kind(4, 3, dtype=torch.float64)
+    rows = len(layer.bias_ih_l0)
+    for parameter, name in zip(layer.parameters(), ("wi", "wh", "bi", "bh"), strict=True):
+        parameter.copy_(t[name][:rows])
+    if reverse:
+        return layer(t["seq"].flip(0))[0].flip(0)
+    packed = torch.nn.utils.rnn.pack_padded_sequence(t["seq"], t["n"])
+    return torch.nn.utils.rnn.pad_packed_sequence(layer(packed)[0])[0]
+
+
+def vision_and_audio_cases():
+    torch.manual_seed(0)
+    shapes = {
+        "a": (2, 4, 21),
+        "x": (2, 4, 9, 8),
+        "v": (2, 4, 5, 6, 7),
+        "w1": (4, 2, 3),
+        "w2": (4, 2, 3, 2),
+        "w3": (4, 2, 2, 3, 2),
+        "c": (4,),
+        "grid": (2, 5, 6, 2),
+        "grid3": (2, 2, 3, 4, 3),
+        "z": (2, 30, 2),
+        "window": (12,),
+        "seq": (5, 2, 4),
+        "wi": (12, 4),
+        "wh": (12, 3),
+        "bi": (12,),
+        "bh": (12,),
+    }
+    t = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
+    a, x, v, w1, w2, w3, c, grid, grid3, z, window, *_ = t.values()
+    i = t["i"] = torch.tensor([[1, 3], [0, 2], [1, 3]])
+    t["n"] = torch.tensor([5, 2])
+    table = {
+        "conv1d(a, w1, 2, 1, 3, 2)": f.conv1d(a, w1, None, 2, 1, 3, 2),
+        "conv(a, w1, padding=[3,0], groups=2)": f.conv1d(f.pad(a, (3, 0)), w1, groups=2),
+        "conv3d(v, w3, [1,2,1], [1,0,2], 2, 2)": f.conv3d(v, w3, None, (1, 2, 1), (1, 0, 2), 2, 2),
+        "conv_transpose1d(a, w1, 3, 1, 2, 2, 2)": f.conv_transpose1d(a, w1, None, 3, 1, 2, 2, 2),
+        "conv_transpose2d(x, w2, 2, [1,0])": f.conv_transpose2d(x, w2, None, 2, (1, 0)),
+        "conv_transpose3d(v, w3, 2, 1)": f.conv_transpose3d(v, w3, None, 2, 1),
+        "max_pool1d(a, 4, 3, 1, 2, true)": f.max_pool1d(a, 4, 3, 1, 2, True),
+        "max_pool3d(v, [2,3,2], 2, 1)": f.max_pool3d(v, (2, 3, 2), 2, 1),
+        "avg_pool1d(a, 4, 3, 2, ceil_mode=true)": f.avg_pool1d(a, 4, 3, 2, True),
+        "avg_pool3d(v, 3, 2, 1, count_include_pad=false)": f.avg_pool3d(v, 3, 2, 1, False, False),
+        "instance_norm(v, c, -c)": f.instance_norm(v, weight=c, bias=-c),
+        "pad(a, [0,0,2], [0,0,1], value=7)": f.pad(a, (2, 1), value=7),
+        "interpolate(x, scale_factor=1.7)": f.interpolate(x, scale_factor=1.7),
+        "interpolate(v, [3,9,8], mode='trilinear')": f.interpolate(v, (3, 9, 8), mode="trilinear"),
+        "grid_sample(v, grid3)": f.grid_sample(v, grid3, align_corners=False),
+        "einsum(x, w2, equation='bchw,ckij->bkjh')": torch.einsum("bchw,ckij->bkjh", x, w2),
+        "einsum(a, a, c, equation='...i,...j,k')": torch.einsum("...i,...j,k", a, a, c),
+        "einsum(slice(x, 2, 1), equation='abii->ib')": torch.einsum("abii->ib", x[:, :, 1:]),
+        "gather_nd(x, i)": x[*i.T],
+        "scatter_nd(x, i, gather_nd(x, i), 'add')": x.index_put((*i.T,), x[*i.T], True),
+        "dft(z)": torch.view_as_real(torch.fft.fft(torch.view_as_complex(z))),
+        "dft(z, size=77, inverse=true)": torch.view_as_real(
+            torch.fft.ifft(torch.view_as_complex(z), 77)
+        ),
+        "dft(unsqueeze(a, 3), onesided=true)": torch.view_as_real(torch.fft.rfft(a)),
+        "stft(slice(z, 2, 1), 12, 5, window)": torch.view_as_real(
+            torch.stft(z[..., 1], 12, 5, window=window, center=False, return_complex=True).mT
+        ),
+        "quantize(a, 0.0078125, 3, i8)": torch.quantize_per_tensor(
+            a.float(), 2**-7, 3, torch.qint8
+        ).int_repr(),
+    }
+    for mode in ("reflect", "replicate", "circular"):
+        table[f"pad(x, [0,0,0,3], [0,0,4,1], mode='{mode}')"] = f.pad(x, (3, 1, 0, 4), mode)
+    for mode in ("bilinear", "bicubic"):
+        for key in ("align_corners", "antialias"):
+            table[f"interpolate(x, [4,13], mode='{mode}', {key}=true)"] = f.interpolate(
+                x, (4, 13), mode=mode, **{key: True}
+            )
+    for mode, outside, corners in itertools.product(
+        ("nearest", "bilinear", "bicubic"), ("zeros", "border", "reflection"), (False, True)
+    ):
+        table[f"grid_sample(x, grid, '{mode}', '{outside}', {str(corners).lower()})"] = (
+            f.grid_sample(x, grid, mode, outside, corners)
+        )
+    for kind, rows, rest in (("RNN", 3, "h"), ("GRU", 9, "h"), ("LSTM", 12, "h, c")):
+        weights = ", ".join(f"slice({name}, 0, 0, {rows})" for name in ("wi", "wh", "bi", "bh"))
+        for reverse, option in enumerate(("lengths=n", "reverse=true")):
+            unused = re.sub(r"\w", rf"\g<0>_{kind}{reverse}", rest)
+            table[f", {unused} = {kind.lower()}(seq, {weights}, {option})"] = recurrent(
+                getattr(torch.nn, kind), t, reverse
+            )
+    return t, table
+
+
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 def test_max_and_min_gradients_match_pytorch_with_nan_and_inf(program, backend):
     random = np.random.default_rng(0)
@@ -100,10 +195,15 @@ def test_max_and_min_gradients_match_pytorch_with_nan_and_inf(program, backend):
             ), call
 
 
-def test_the_reference_backend_agrees_with_pytorch(program):
-    inputs, table = cases()
+@pytest.mark.parametrize("make_cases", [cases, vision_and_audio_cases])
+def test_the_reference_backend_agrees_with_pytorch(program, make_cases):
+    inputs, table = make_cases()
     np.savez("inputs.npz", **inputs)
-    text = "\n".join(f"y{index} = {call}" for index, call in enumerate(table))
+    # A call with several results brings the names of the others with it.
+    text = "\n".join(
+        f"y{index}{call}" if call.startswith(",") else f"y{index} = {call}"
+        for index, call in enumerate(table)
+    )
     program("kbay", "run", "--backend", "reference", text, "inputs.npz", "-o", "y.npz")
     results = np.load("y.npz")
     for index, (call, exact) in enumerate(table.items()):

@@ -7,11 +7,14 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 SOURCE = Path(__file__).parents[2]
 BUILD = Path(os.environ["KBAY_BUILD"])
 PLUGINS = sorted(path.name for path in (BUILD / "lib/kbay").glob("*.so"))
+HAS_ONNX = (BUILD / "lib/libkbay-onnx.so").exists()
+NEGATION = '<ir_version: 10, opset_import: ["": 21]> g (float[n] x) => (float[n] y) { y = Neg(x) }'
 FOR_RANKS = [name for name in PLUGINS if name.endswith("-ranks.so")]
 
 
@@ -34,6 +37,9 @@ def check_app(folder, plugins_under, *flags, without=""):
     run("cmake", "--build", folder / "build", "--parallel", str(os.cpu_count()))
     listing = run(folder / "build/app", folder / "y.npz")
     assert np.load(folder / "y.npz")["data"].tolist() == [[0, 2], [23, 30]]
+    if HAS_ONNX:
+        onnx.save(onnx.parser.parse_model(NEGATION), folder / "model.onnx")
+        assert run(folder / "build/onnx-app", folder / "model.onnx") == "-3\n"
     plugins = dict(line.split("\t") for line in listing.splitlines())
     assert sorted(Path(path).name for path in plugins) == [
         p for p in PLUGINS if p not in (without, *FOR_RANKS)
@@ -80,6 +86,16 @@ def test_libkbay_links_no_vendor_library_and_plugins_export_one_symbol(prefix):
         path = prefix / "lib/kbay" / plugin
         assert run("nm", "--dynamic", "--defined-only", "-j", path) == "kbay_plugin_entry\n"
         assert "libkbay" not in run("readelf", "--dynamic", path)
+
+
+@pytest.mark.skipif(not HAS_ONNX, reason="the ONNX front end is not built")
+def test_the_onnx_library_neither_exports_nor_needs_protobuf(prefix):
+    library = prefix / "lib/libkbay-onnx.so"
+    exports = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", library).splitlines()
+    assert any(name.startswith("kbay::load_onnx") for name in exports)
+    assert all("kbay::" in name for name in exports)
+    linkage = run("readelf", "--wide", "--dynamic", "--dyn-syms", library)
+    assert not any(name in linkage for name in ("upb", "protobuf", "absl"))
 
 
 @pytest.mark.skipif("kbay-cuda.so" not in PLUGINS, reason="the CUDA plugin is not built")

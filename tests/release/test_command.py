@@ -2,6 +2,8 @@
 
 import json
 
+import onnx.parser
+
 GRAPH = "x: f32[3]; y = relu(x)"
 
 
@@ -23,3 +25,10 @@ def test_conform(kbay):
     report = json.loads(kbay("conform", "cpu", GRAPH, *flags))
     assert set(report) >= {"passed", "failed", "declined", "not_run", "swept", "not_swept"}
     assert set(report) >= {"target", "backend", "failures", "matrix", "declined_types"}
+
+
+def test_onnx(kbay):
+    text = '<ir_version: 10, opset_import: ["": 21]> g (float[?] x) => (float[?] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    flags = ["--dim", "x:0=3", "--precision", "bf16", "--fallback", "cpu", "--json"]
+    assert json.loads(kbay("plan", "model.onnx", *flags))["parts"] == 1

@@ -10,7 +10,8 @@ LAYERS = "base graph host loader tensor plan check tune explore io train".split(
 
 
 def symbols(run, release):
-    listing = run("nm", "--dynamic", "--defined-only", "--demangle", release / "lib/libkbay.so")
+    libraries = sorted(release.glob("lib/libkbay*.so"))
+    listing = "".join(run("nm", "--dynamic", "--defined-only", "-C", path) for path in libraries)
     # A weak symbol is inline code, which an application has its own copy of.
     names = [line[19:] for line in listing.splitlines() if line[17] == "T"]
     for_programs = r"kbay::(?!detail::)|kbay::detail::(FunctionBase|require_argument_count)"

@@ -29,6 +29,13 @@ TEST_CASE("operators have Python's precedence") {
   CHECK(result_of("x * (1/4) - -.5e1") == 5.5);
 }
 
+TEST_CASE("a text attribute is in single or double quotes, on one line") {
+  CHECK(result_of("einsum(x, x + 1, equation='ij,jk')") == 6);
+  CHECK(result_of("pad(x, [0,1], [0,0], mode=\"replicate\")  # 'unclosed") == 2);
+  CHECK_FAILS(result_of("einsum(x, equation='ij\n')"), "not closed on its line");
+  CHECK_FAILS(result_of("pad(x, [0,1], [0,0], mode='edge; # ')"), "edge; # ");
+}
+
 TEST_CASE("functions of literals are folded at parse time, in full precision") {
   CHECK(result_of("x * pow(2, -1)") == 1);
   CHECK(result_of("x * pow(10, 20)") == 2e20F);

@@ -11,3 +11,8 @@ endif()
 
 add_executable(app app.cpp)
 target_link_libraries(app PRIVATE kbay::kbay)
+
+if(TARGET kbay::onnx)
+  add_executable(onnx-app onnx_app.cpp)
+  target_link_libraries(onnx-app PRIVATE kbay::onnx)
+endif()
