@@ -4,6 +4,7 @@
 //     curl localhost:8080/embed --json '{"tokens": [[101, 7592, 102], [101, 2088, 999, 102]]}'
 #include <httplib.h>
 
+#include <charconv>
 #include <kbay/kbay.hpp>
 #include <kbay/onnx.hpp>
 #include <nlohmann/json.hpp>

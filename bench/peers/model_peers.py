@@ -26,8 +26,6 @@ def onnx_runtime() -> Callable[[dict[str, Any]], Run]:
 
 
 def openvino() -> Callable[[dict[str, Any]], Run]:
-    # Without its telemetry package, OpenVINO sends no usage statistics.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     from openvino import Core  # noqa: PLC0415
 
     def load(job: dict[str, Any]) -> Run:

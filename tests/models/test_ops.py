@@ -117,7 +117,7 @@ def vision_and_audio_cases():
     t = {name: torch.randn(shape, dtype=torch.float64) for name, shape in shapes.items()}
     a, x, v, w1, w2, w3, c, grid, grid3, z, window, *_ = t.values()
     i = t["i"] = torch.tensor([[1, 3], [0, 2], [1, 3]])
-    t["n"] = torch.tensor([5, 2])
+    t |= {"n": torch.tensor([5, 2]), "scale": torch.tensor(2**-7, dtype=torch.float64)}
     table = {
         "conv1d(a, w1, 2, 1, 3, 2)": f.conv1d(a, w1, None, 2, 1, 3, 2),
         "conv(a, w1, padding=[3,0], groups=2)": f.conv1d(f.pad(a, (3, 0)), w1, groups=2),
@@ -147,9 +147,9 @@ def vision_and_audio_cases():
         "stft(slice(z, 2, 1), 12, 5, window)": torch.view_as_real(
             torch.stft(z[..., 1], 12, 5, window=window, center=False, return_complex=True).mT
         ),
-        "quantize(a, 0.0078125, 3, i8)": torch.quantize_per_tensor(
-            a.float(), 2**-7, 3, torch.qint8
-        ).int_repr(),
+        "dequantize(quantize(a, scale, 3, i8), scale, 3)": torch.fake_quantize_per_tensor_affine(
+            a, 2**-7, 3, -128, 127
+        ),
     }
     for mode in ("reflect", "replicate", "circular"):
         table[f"pad(x, [0,0,0,3], [0,0,4,1], mode='{mode}')"] = f.pad(x, (3, 1, 0, 4), mode)

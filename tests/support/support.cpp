@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <kbay/plugin.h>
 
+#include <cmath>
 #include <fstream>
 
 namespace test {
