@@ -143,6 +143,10 @@ if(NOT CMAKE_CROSSCOMPILING)
   endforeach()
 endif()
 
+# The GPU simulator compiles kernels with ASan, whose runtime has to be preloaded.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
+  OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
+
 if(KBAY_HAS_ONNX)
   add_subdirectory(onnx)
 else()

@@ -5,8 +5,6 @@ target_link_libraries(cuda-tests PRIVATE CUDA::cudart)
 kbay_add_test(cuda.gpu cuda-tests)
 set_tests_properties(cuda.gpu PROPERTIES ENVIRONMENT "KBAY_TEST_BACKEND=cuda;KBAY_TEST_OPTIONAL=1")
 
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
-  OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/work)
 set(on_simulator ${CMAKE_COMMAND} -E env LD_PRELOAD=${asan}:$<TARGET_FILE:cuda-simulator> 
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_release_to_os_interval_ms=-1

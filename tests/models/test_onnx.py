@@ -69,8 +69,12 @@ def test_a_model_plans_for_sm_90(program, subject):
 @needs_cuda
 @pytest.mark.parametrize("make", onnx_models.EXPORTED)
 def test_a_small_version_matches_on_the_gpu_simulator(program, make):
-    folder = str(BUILD / "tests/onnx/simulator")
-    variables = {"LD_PRELOAD": str(SIMULATOR), "KBAY_SIMULATOR_FOLDER": folder}
+    asan = subprocess.check_output(["c++", "-print-file-name=libasan.so"], text=True).strip()
+    variables = {
+        "LD_PRELOAD": f"{asan}:{SIMULATOR}",
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "KBAY_SIMULATOR_FOLDER": str(BUILD / "tests/onnx/simulator"),
+    }
     compare(program, make(True), "--backend", "cuda", **variables)
 
 

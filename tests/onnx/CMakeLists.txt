@@ -14,5 +14,6 @@ if(KBAY_HAS_CUDA)
   kbay_add_labelled_test(slow onnx.simulator ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_operators.py
     ${CMAKE_CURRENT_SOURCE_DIR}/test_control_flow.py -k "not constant_inputs and not table")
   set_property(TEST onnx.simulator PROPERTY ENVIRONMENT ${variables} KBAY_TEST_BACKEND=cuda
-    KBAY_TEST_PRELOAD=$<TARGET_FILE:cuda-simulator> KBAY_SIMULATOR_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/simulator)
+    KBAY_TEST_PRELOAD=${asan}:$<TARGET_FILE:cuda-simulator> ASAN_OPTIONS=detect_leaks=0
+    KBAY_SIMULATOR_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/simulator)
 endif()

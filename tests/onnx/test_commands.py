@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import decoder, layer, layer_result, model, positives
+from small_models import decoder, layer, layer_result, model, positives
 
 BUILD = Path(os.environ["KBAY_BUILD"])
 IDS = np.array([[0, 4, 2], [1, 1, 3]])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from models import model, normal, positives
 from onnx.reference import ReferenceEvaluator
 from runner import RefusedError
+from small_models import model, normal, positives
 
 
 def check(run, proto, **inputs):
@@ -35,9 +35,11 @@ def test_nested_branches_on_computed_conditions(run, x):
 
 @pytest.mark.parametrize("limit", [0.5, 40])
 def test_a_loop_with_a_growing_state_and_a_computed_condition(run, limit):
-    text = """g (float[1] x, float limit) => (float[?] y, float[?] totals) <bool go = {1}, int64 most = {9}> {
+    text = """g (float[1] x, float limit) => (float[?] y, float[?] totals)
+        <bool go = {1}, int64 most = {9}> {
         twice = Add(x, x)
-        y, totals = Loop(most, go, x) <body = b (int64 i, bool unused, float[?] list) => (bool more, float[?] longer, float total) {
+        y, totals = Loop(most, go, x) <body = b (int64 i, bool unused, float[?] list)
+            => (bool more, float[?] longer, float total) {
             step = Cast<to = 1>(i)
             item = Add(twice, step)
             longer = Concat<axis = 0>(list, item)
@@ -53,7 +55,8 @@ def test_a_loop_with_a_growing_state_and_a_computed_condition(run, limit):
 
 def test_a_loop_of_no_iterations(run):
     text = """g (int64 n, float[2] x) => (float[2] y, float[?, 2] all) {
-        y, all = Loop(n, "", x) <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] t, float[2] t) { t = Neg(s) }>
+        y, all = Loop(n, "", x) <body = b (int64 i, bool c, float[2] s)
+            => (bool c, float[2] t, float[2] t) { t = Neg(s) }>
     }"""
     assert run(model(text), n=np.int64(0), x=normal(2))["all"].shape == (0, 2)
     assert run(model(text), n=np.int64(3), x=np.float32([1, 2]))["all"].tolist() == [
@@ -65,7 +68,8 @@ def test_a_loop_of_no_iterations(run):
 
 def test_a_scan_in_reverse_along_other_axes(run):
     text = """g (float[2] start, float[2, 3] x) => (float[2] last, float[2, 3] y) {
-        last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+        last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1],
+            scan_input_directions = [1],
             scan_output_axes = [-1], scan_output_directions = [1],
             body = b (float[2] s, float[2] item) => (float[2] t, float[2] t) { t = Add(s, item) }>
     }"""
@@ -83,7 +87,8 @@ def test_functions_with_attributes_defaults_and_nesting(run):
     <domain: "local", opset_import: ["": 21]>
     Leak <slope: float = 0.25> (x) => (y) { y = LeakyRelu<alpha: float = @slope>(x) }
     <domain: "local", opset_import: ["": 21, "local": 1]>
-    Twice <slope> (x) => (y) { a = local.Leak<slope: float = @slope>(x)  y = local.Leak<slope: float = @slope>(a) }"""
+    Twice <slope> (x) => (y) { a = local.Leak<slope: float = @slope>(x)
+        y = local.Leak<slope: float = @slope>(a) }"""
     assert run(model(text), x=np.float32([-16, 0, 3]))["y"].tolist() == [-1, 0, 3]
 
 
@@ -123,7 +128,8 @@ def test_the_meaning_follows_the_opset(run, opset, nodes, expected):
 @pytest.mark.parametrize("mode", [1, 2])
 def test_attention_with_a_window_a_soft_cap_and_its_scores(run, mode):
     text = f"""g (float[1, 4, 5, 8] q, float[1, 2, 7, 8] k, float[5, 7] mask) => (y, scores) {{
-        y, "", "", scores = Attention<softcap = 1.5, left_window_size = 2, is_causal = 1, qk_matmul_output_mode = {mode}>(q, k, k, mask)
+        y, "", "", scores = Attention<softcap = 1.5, left_window_size = 2, is_causal = 1,
+            qk_matmul_output_mode = {mode}>(q, k, k, mask)
     }}"""
     proto, inputs = (
         model(text, 25),

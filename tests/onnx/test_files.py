@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import layer, layer_result, model, normal
 from onnx import TensorProto, helper, numpy_helper
 from runner import RefusedError
+from small_models import layer, layer_result, model, normal
 
 IDS = np.array([[0, 4, -1]])
 
@@ -104,7 +104,8 @@ def test_sparse_initializers(run, indices):
 def test_everything_unsupported_is_listed_at_once(run):
     text = """g (float[2, 2] x, bool c, string s) => (y) {
         [one] a = Det(x)  [two] b = Det(a)  [three] d = local.Magic(b)  [four] e = Relu<leak = 1>(d)
-        y = If(c) <then_branch = t () => (r) { [five] r = BitCast<to = 6>(e) }, else_branch = f () => (r) { r = Neg(e) }>
+        y = If(c) <then_branch = t () => (r) { [five] r = BitCast<to = 6>(e) },
+            else_branch = f () => (r) { r = Neg(e) }>
     }"""
     with pytest.raises(RefusedError) as refusal:
         run(model(text))
@@ -127,16 +128,19 @@ def doubling_functions(levels):
         f"{header} F{i} (x) => (y) {{ a = local.F{i + 1}(x)  y = local.F{i + 1}(a) }}"
         for i in range(levels)
     )
-    return f"g (float x) => (y) {{ y = local.F0(x) }} {calls} {header} F{levels} (x) => (y) {{ y = Neg(x) }}"
+    last = f"{header} F{levels} (x) => (y) {{ y = Neg(x) }}"
+    return f"g (float x) => (y) {{ y = local.F0(x) }} {calls} {last}"
 
 
 BAD_MODELS = {
     "cycle through node": "g (float x) => (y) { y = Add(x, a)  a = Neg(y) }",
     "'a' is not an input": "g (float x) => (y) { y = Add(x, a) }",
     "the output of two nodes": "g (float x) => (y) { y = Neg(x)  y = Abs(x) }",
-    "recursive": 'g (float x) => (y) { y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }',
+    "recursive": "g (float x) => (y) { y = local.F(x) } "
+    '<domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }',
     "limit of 1,000,000 nodes": doubling_functions(30),
-    "would never end": 'g (float x) => (y) { y = Loop("", "", x) <body = b (i, c, s) => (c, s) {}> }',
+    "would never end": 'g (float x) => (y) { y = Loop("", "", x) '
+    "<body = b (i, c, s) => (c, s) {}> }",
 }
 
 

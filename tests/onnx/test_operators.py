@@ -1,4 +1,4 @@
-"""Runs ONNX's operator tests. With KBAY_PIN=1, the table in docs/onnx-ops.md is written from them."""
+"""Runs ONNX's operator tests. With KBAY_PIN=1, docs/onnx-ops.md is written from them."""
 
 import os
 import re
@@ -13,8 +13,9 @@ TABLE = Path(__file__).parents[2] / "docs/onnx-ops.md"
 EVERY = int(os.environ.get("KBAY_TEST_EVERY", "1"))
 PAGE = """# ONNX operators
 
-`tests/onnx/test_operators.py` generates this page from a run of ONNX 1.21's operator tests on `cpu`.
-[Running ONNX models](onnx.md#supported-models) lists the limits, and the ops that these tests do not cover.
+`tests/onnx/test_operators.py` generates this page from a run of ONNX 1.21's operator tests on
+`cpu`. [Running ONNX models](onnx.md#supported-models) lists the limits, and the ops that these
+tests do not cover.
 
 Of the {total:,} tests on numeric tensors in the default domain:
 
@@ -22,10 +23,12 @@ Of the {total:,} tests on numeric tensors in the default domain:
 |---|---|
 | The stored result, within ONNX's tolerance | {passed:,} |
 | Refused as unsupported | {refused} |
-| Right, but the stored result is not: int8 `QLinearMatMul` has to saturate, and an inverse `DFT` has exact zeros | {corrected} |
+| Right, but the stored result is not | {corrected} |
 | Random, so only the shape and dtype are compared | {random} |
 
-A test of several nodes, such as an expanded function, counts for the op that it is named after, or else for none.
+The stored results are wrong where an int8 `QLinearMatMul` has to saturate, and where an inverse
+`DFT` has exact zeros. A test of several nodes, such as an expanded function, counts for the op that
+it is named after, or else for none.
 
 | Op | Right | Refused |
 |---|---|---|

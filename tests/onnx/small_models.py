@@ -48,7 +48,8 @@ def positives():
 
 def decoder():
     return model(
-        """g (float[1, 2, 1, 4] x, float[1, 2, n, 4] past) => (float[1, 2, 1, 4] y, float[1, 2, ?, 4] present) {
+        """g (float[1, 2, 1, 4] x, float[1, 2, n, 4] past)
+        => (float[1, 2, 1, 4] y, float[1, 2, ?, 4] present) {
         y, present, values = Attention<is_causal = 1>(x, x, x, "", past, past)
     }""",
         opset=23,
