@@ -24,6 +24,18 @@ std::string key_of(const Block& block, std::size_t position, const Frame& frame)
   return key;
 }
 
+/// Cached plans may take a quarter of the size of the weights, so that a service's memory does not
+/// depend much on how many shapes it has seen.
+std::int64_t cache_budget(const Program& program) {
+  constexpr std::int64_t kLeast = 16 << 20;
+  std::int64_t bytes = 0;
+  for (const SlotInfo& slot : program.slots) {
+    if (const Tensor& tensor = slot.constant.tensor)
+      bytes += tensor.size() * size_of(tensor.dtype());
+  }
+  return std::max(bytes / 4, kLeast);
+}
+
 template <class T>
 std::optional<T> take_last(std::vector<T>& pool) {
   if (pool.empty()) return std::nullopt;
@@ -38,26 +50,41 @@ Interpreter::Interpreter(Program read, Backend backend, ModelOptions options)
     : program(std::move(read)),
       backend_(std::move(backend)),
       options_(std::move(options)),
-      weights_(backend_, options_.precision) {}
+      weights_(backend_, options_.precision),
+      cache_budget_(cache_budget(program)) {}
 
 std::shared_ptr<Interpreter::Entry> Interpreter::entry_for(const Block& block, std::size_t position,
                                                            const Frame& frame) {
   std::string key = key_of(block, position, frame);
-  std::shared_ptr<Entry> evicted;  // destroyed after the lock is released
+  Recency evicted;  // destroyed after the lock is released
   const std::scoped_lock lock(mutex_);
   if (const auto found = entries_.find(key); found != entries_.end()) {
     recency_.splice(recency_.begin(), recency_, found->second);
     return recency_.front();
   }
-  if (entries_.size() == options_.plan.max_cached_plans) {
-    evicted = std::move(recency_.back());
-    entries_.erase(evicted->key);
-    recency_.pop_back();
+  // So many plans are kept whatever their size, because one run may need them all.
+  constexpr std::size_t kLeastKept = 32;
+  while (entries_.size() >= options_.plan.max_cached_plans ||
+         (entries_.size() >= kLeastKept && cached_bytes_ > cache_budget_)) {
+    cached_bytes_ -= recency_.back()->bytes;
+    entries_.erase(recency_.back()->key);
+    evicted.splice(evicted.end(), recency_, std::prev(recency_.end()));
   }
   recency_.push_front(std::make_shared<Entry>());
   recency_.front()->key = std::move(key);
   entries_.emplace(recency_.front()->key, recency_.begin());
   return recency_.front();
+}
+
+void Interpreter::count_bytes(Entry& entry) {
+  constexpr std::int64_t kBytesPerStep = 9 << 10;  // with its part of the traced graph
+  const std::optional<Plan>& plan = entry.segment->plan;
+  const std::int64_t bytes = plan ? std::ssize(plan->steps()) * kBytesPerStep : 0;
+  const std::scoped_lock lock(mutex_);
+  // Another thread may have evicted it while it was traced.
+  const auto found = entries_.find(entry.key);
+  if (found != entries_.end() && found->second->get() == &entry)
+    cached_bytes_ += entry.bytes = bytes;
 }
 
 void Interpreter::run_plan(Entry& entry, std::span<const Tensor> inputs,
@@ -142,8 +169,10 @@ TypedTensors Interpreter::run(const Block& block, Frame frame, Parts* parts) {
     const std::shared_ptr<Entry> entry = entry_for(block, position, frame);
     {
       const std::scoped_lock lock(entry->tracing);
-      if (!entry->segment)
+      if (!entry->segment) {
         entry->segment = trace({program, backend_, options_, weights_}, block, position, frame);
+        count_bytes(*entry);
+      }
     }
     frame = run_segment(*entry, frame, parts);
     position = entry->segment->end;

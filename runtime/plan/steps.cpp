@@ -82,6 +82,7 @@ void finish_plan(PlanData& plan, WorkGraph& graph) {
   std::iota(plan.packing_order.begin(), plan.packing_order.end(), 0);
   std::ranges::stable_sort(plan.packing_order, std::greater(),
                            [&](int pack) { return plan.packs[pack].bytes; });
+  plan.steps.shrink_to_fit();
   plan.outputs = std::move(graph.outputs);
   plan.storages = std::move(graph.storages);
   if (!graph.literals.empty()) {

@@ -92,7 +92,7 @@ TEST_CASE("an id out of range is an error, after which the model still works") {
 }
 
 TEST_CASE("an op that the backend lacks runs on the fallback, with a warning") {
-  const Logged logged;
+  const Logged logged({.plugin_paths = {plugin_path("sim")}});
   const Backend device = logged.runtime.backend("sim");
   const auto lacks_matmul = [](const StepInfo& step) {
     return !step.engine.starts_with("sim/") || step.ops[0] != "matmul";

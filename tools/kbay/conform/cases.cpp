@@ -417,7 +417,7 @@ struct Table {
     add({"f32"}, "x: f32[3,2,5]; w: f32[12,5]; $X",
         {"r: f32[12,3]; y, h, c = lstm(x, w, r)", "r: f32[12,4]; y, h = gru(x, w, r)"});
     add({"f32"}, "x: f32[2,40,1]; y = $X", {"dft(x)", "stft(x, 16, 4)"});
-    add({"f32"}, "x: f32[5,5,3]; i: i64[7,2]; v: f32[7,3]; y = $X",
+    add({"f32"}, "x: f32[5,5,3]; j: i64[7,2]; i = remainder(j, 5); v: f32[7,3]; y = $X",
         {"gather_nd(x, i)", "scatter_nd(x, i, v, reduce='add')"});
   }
 
