@@ -32,7 +32,7 @@ target_include_directories(kbay_onnx SYSTEM PRIVATE ${schema_folder} ${KBAY_UPB_
 target_link_libraries(kbay_onnx PUBLIC kbay::kbay PRIVATE ${KBAY_UPB_LIBRARY} ${KBAY_UTF8_LIBRARY} Threads::Threads)
 target_link_options(kbay_onnx PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/libkbay.map)
 set_target_properties(kbay_onnx PROPERTIES OUTPUT_NAME kbay-onnx EXPORT_NAME onnx VERSION ${PROJECT_VERSION}
-  SOVERSION 0.${PROJECT_VERSION_MINOR} LIBRARY_OUTPUT_DIRECTORY ${KBAY_LIB_DIR} BUILD_WITH_INSTALL_RPATH ON
+  SOVERSION 0.${PROJECT_VERSION_MINOR} LIBRARY_OUTPUT_DIRECTORY ${KBAY_LIB_DIR} BUILD_WITH_INSTALL_RPATH ON KBAY_RELOCATABLE ON
   INSTALL_RPATH $ORIGIN)
 install(TARGETS kbay_onnx EXPORT kbay-targets)
 install(DIRECTORY include/kbay TYPE INCLUDE)
