@@ -13,7 +13,7 @@ add_library(kbay SHARED
   graph/passes/algebra.cpp graph/passes/causal_mask.cpp graph/passes/fold_constants.cpp graph/passes/half_weights.cpp
   graph/passes/match_activations.cpp graph/passes/match_attention.cpp graph/passes/match_norms.cpp
   graph/passes/match_softmax.cpp graph/passes/merge_duplicates.cpp graph/passes/passes.cpp graph/passes/rewriter.cpp
-  graph/passes/keep_attention_statistics.cpp graph/passes/share_tables.cpp graph/passes/sink_views.cpp
+  graph/passes/keep_attention_statistics.cpp graph/passes/match_group_norm.cpp graph/passes/share_tables.cpp graph/passes/sink_views.cpp
   host/cache.cpp host/host.cpp host/log.cpp host/memory.cpp host/resources.cpp host/thread_pool.cpp
   loader/absent.cpp loader/backend.cpp loader/device.cpp loader/errata.cpp loader/plugin.cpp loader/runtime.cpp
   loader/job.cpp loader/ranks.cpp

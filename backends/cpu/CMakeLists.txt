@@ -11,6 +11,7 @@ else()
 endif()
 
 kbay_add_shipped_plugin(kbay-cpu
+  affine_chain.cpp group_norm_engine.cpp index_add.cpp pool_gradient_engine.cpp slices.cpp
   assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
   gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
   integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp pointwise_engine.cpp pool_engine.cpp program.cpp
@@ -25,7 +26,8 @@ target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 # this.
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
-    simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
+    simd/affine.cpp simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/groups.cpp
+    simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
   target_include_directories(kbay_cpu_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
   target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})

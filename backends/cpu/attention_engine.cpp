@@ -37,7 +37,7 @@ struct Job {
 class Attention : public sdk::Kernel {
  public:
   explicit Attention(const kbay_step& step)
-      : Attention(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
+      : Attention(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
     return partition_.workers() * scratch_floats() * Index{sizeof(float)};
@@ -60,7 +60,7 @@ class Attention : public sdk::Kernel {
   }
 
  private:
-  Attention(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
+  Attention(const sdk::Graph& graph, const Kernels& kernels, const kbay_target& target)
       : op_(graph),
         q_(graph, op_.q, kernels),
         k_(graph, op_.k, kernels),
@@ -77,14 +77,15 @@ class Attention : public sdk::Kernel {
         keys_(k_.tensor.shape[2]),
         depth_(q_.tensor.shape[3]),
         width_(v_.tensor.shape[3]),
-        block_(queries_ <= kMostLoneQueries && k_.tensor.strides[3] == 1 &&
+        // The two paths sum in different orders.
+        block_(queries_ <= kMostLoneQueries && !is_deterministic(target) && k_.tensor.strides[3] == 1 &&
                        v_.tensor.strides[3] == 1 && width_ % matrix_.vector == 0
                    ? 1
                    : kBlockQueries),
         blocks_(ceil_div(queries_, block_)),
         partition_(q_.tensor.shape[0] * q_.tensor.shape[1] * blocks_,
                    std::clamp<Index>(queries_, 8, kBlockQueries) * keys_ * (depth_ + width_) / 2,
-                   host) {}
+                   *target.host) {}
 
   [[nodiscard]] Index scratch_floats() const {
     return kBlockQueries *

@@ -95,7 +95,7 @@ class Lines : public sdk::Kernel {
   Lines(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : in_(graph, kernels),
         epilogue_(graph, 1, graph.node_count(), kernels, graph.node(0).outputs[0], -1),
-        pixels_(std::clamp<Index>(Program::kTile / in_.channels, 1, in_.result.shape[3])),
+        pixels_(std::min(std::max(l1_bytes() / 2 / in_.lane / in_.channels, kFewestPixels), in_.result.shape[3])),
         sums_bytes_(round_up(pixels_ * in_.channels * in_.lane, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(sums_bytes_ + epilogue_.reserve(Program::kTile)),
         partition_(in_.result.shape[0] * in_.result.shape[2],
@@ -120,18 +120,17 @@ class Lines : public sdk::Kernel {
         for (Index column = 0; column < width; column += pixels_) {
           const Index count = std::min(pixels_, width - column);
           in_.sum(run, line / height, in_.pairs[0][line % height], column, count, sums);
-          for (Index channel = 0; channel < in_.channels; channel += Program::kTile) {
-            cursors[0] = {sums + channel * in_.lane, in_.channels, 1};
-            point_at(run, {line / height, channel, line % height, column}, cursors);
-            epilogue_.run(cursors, count, std::min(Program::kTile, in_.channels - channel),
-                          sums + sums_bytes_);
-          }
+          cursors[0] = {sums, in_.channels, 1};
+          point_at(run, {line / height, 0, line % height, column}, cursors);
+          epilogue_.run_block(cursors, count, in_.channels, sums + sums_bytes_);
         }
       }
     });
   }
 
  private:
+  static constexpr Index kFewestPixels = 7;  // enough to share the loads of the weights
+
   void point_at(const kbay_run& run, const std::array<Index, 4>& corner, Cursor* cursors) const {
     for (std::size_t i = 1; i < operands_.size(); ++i) {
       const Index* step = operands_[i].strides;

@@ -129,12 +129,21 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
     prepare_b(task, k);
     PrefetchRange next_b = next_b_range(task, k);
     for (Index row = 0; row < task.rows; row += chunk_rows_) {
-      PrefetchRange next_a = next_a_range(task, row, k);
-      next_a.then = &next_b;
-      task.product.prefetch_range = &next_a;
       task.product.rows = std::min(chunk_rows_, task.rows - row);
+      const bool finishes = problem_.epilogue && k + slice_ >= depth;
+      PrefetchRange ranges[1 + kMostFarOperands];
+      PrefetchRange* last = task.product.prefetch_range = &(ranges[0] = next_a_range(task, row, k));
+      // The epilogue is too short to hide the latency of its own operands.
+      for (std::size_t i = 0; finishes && i < far_operands_.size(); ++i) {
+        const Index bytes = task.cols * element_bytes_[far_operands_[i]];
+        ranges[i + 1] = PrefetchRange::dense(
+            reinterpret_cast<std::uintptr_t>(task.corners[far_operands_[i]]) + row * bytes,
+            task.product.rows * bytes, task.product.depth);
+        last = last->then = &ranges[i + 1];
+      }
+      last->then = &next_b;
       multiply_rows(task, row, k);
-      if (problem_.epilogue && k + slice_ >= depth) finish_rows(task, row);
+      if (finishes) finish_rows(task, row);
     }
   }
 }
@@ -208,10 +217,16 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
   const Index a_row = problem_.rows.strides[kA];
   const Index a_depth = problem_.depth.strides[kA];
   char* const copy = task.scratch + a_offset_;
+  Segment segments[GatheredRows::kMostSegments];
+  product.segments = nullptr;
+  product.a_row = product_.a_row;
   if (problem_.gathered != nullptr) {
     const Index first = task.first_gathered + row;
     const char* const a = task.corners[kA];
-    if (product.depth > 0)
+    const bool is_in_place = !problem_.gathers_transposed && source_ != Source::dot &&
+                             !product.interleaves &&
+                             problem_.gathered->point_at(product, segments, a, first, k);
+    if (product.depth > 0 && !is_in_place)
       problem_.gathers_transposed
           ? problem_.gathered->load(copy, a_pitch_, a, k, product.depth, first, product.rows)
           : problem_.gathered->load(copy, a_pitch_, a, first, product.rows, k, product.depth);
@@ -222,7 +237,7 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
               keeps_a_transposed_ ? Block{product.depth, product.rows, a_depth, 1}
                                   : Block{product.rows, product.depth, a_row, a_depth});
   }
-  if (copies_a_) product.a = copy;
+  if (copies_a_ && product.segments == nullptr) product.a = copy;
   product.c = problem_.epilogue ? task.scratch + sums_offset_ +
                                       (problem_.depth.size > slice_ ? row * sums_pitch_ * lane_ : 0)
                                 : task.corners[kC] + row * product.c_row * lane_;
@@ -237,22 +252,14 @@ void Gemm::start_epilogue(const Task& task) const {
 
 void Gemm::finish_rows(const Task& task, Index first_row) const {
   Cursor cursors[Program::kMaxOperands];
-  for (Index row = 0; row < task.product.rows; row += epilogue_rows_) {
-    for (Index col = 0; col < task.cols; col += epilogue_cols_) {
-      cursors[0] = {static_cast<char*>(task.product.c) + (row * sums_pitch_ + col) * lane_,
-                    sums_pitch_, 1};
-      for (std::size_t i = kC + 1; i < element_bytes_.size(); ++i) {
-        const Index row_stride = problem_.rows.strides[i];
-        const Index col_stride = problem_.cols.strides[i];
-        cursors[i - kC] = {task.corners[i] + ((first_row + row) * row_stride + col * col_stride) *
-                                                 element_bytes_[i],
-                           row_stride, col_stride};
-      }
-      problem_.epilogue->run(cursors, std::min(epilogue_rows_, task.product.rows - row),
-                             std::min(epilogue_cols_, task.cols - col),
-                             task.scratch + registers_offset_);
-    }
+  cursors[0] = {static_cast<char*>(task.product.c), sums_pitch_, 1};
+  for (std::size_t i = kC + 1; i < element_bytes_.size(); ++i) {
+    const Index row_stride = problem_.rows.strides[i];
+    cursors[i - kC] = {task.corners[i] + first_row * row_stride * element_bytes_[i], row_stride,
+                       problem_.cols.strides[i]};
   }
+  problem_.epilogue->run_block(cursors, task.product.rows, task.cols,
+                               task.scratch + registers_offset_);
 }
 
 }  // namespace kbay::cpu

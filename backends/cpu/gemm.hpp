@@ -25,6 +25,7 @@ class Gemm {
   static constexpr int kA = GemmProblem::kA;
   static constexpr int kB = GemmProblem::kB;
   static constexpr int kC = GemmProblem::kC;
+  static constexpr Index kMostFarOperands = 4;
   struct Task;
 
   [[nodiscard]] Index all_scratch_bytes() const {
@@ -72,8 +73,7 @@ class Gemm {
   Product product_{};         // the fields that all calls share
   Multiply multiply_ = nullptr;
   Map add_ = nullptr;
-  Index epilogue_rows_ = 1;
-  Index epilogue_cols_ = 1;
+  std::vector<int> far_operands_;  // those of the epilogue that are worth prefetching
 
   // Offsets in a thread's scratch buffer, which starts with the packed panels of b.
   Index a_offset_ = 0;

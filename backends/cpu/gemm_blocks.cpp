@@ -47,7 +47,7 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
   // A transposed a is read in place if its cache lines stay in L1 from one strip to the next.
   const Index a_depth = problem_.depth.strides[kA];
   const Index a_bytes = std::abs(a_depth) * lane_;
-  const bool is_near = problem_.rows.size * problem_.depth.size * lane_ <= kL1Bytes ||
+  const bool is_near = problem_.rows.size * problem_.depth.size * lane_ <= l1_share() ||
                        problem_.depth.size <= 16 || (a_bytes <= 4096 && a_bytes % 512 != 0);
   copies_a_ = problem_.gathered != nullptr || element_bytes_[kA] != lane_ ||
               (a_depth != 1 && (source_ == Source::dot || !is_near));
@@ -70,6 +70,11 @@ Gemm::Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
 void Gemm::cut_depth(double cycles) {
   const Index cols = problem_.cols.size;
   const Index depth = std::max<Index>(problem_.depth.size, 1);
+  if (problem_.has_fixed_order) {
+    slice_ = std::min(packed_slice(element_), depth);
+    part_depth_ = depth;
+    return;
+  }
   // With few rows, split K: each thread reads whole rows of b and keeps its own partial sums.
   if (source_ == Source::in_place && !problem_.epilogue && problem_.batch.empty() &&
       problem_.rows.size <= 64 && depth >= 256 && cycles >= 4 * kLeastTask)
@@ -79,7 +84,7 @@ void Gemm::cut_depth(double cycles) {
   if (source_ == Source::dot) most = problem_.rows.size <= 8 ? kDotSlice : kDotSlice / 4;
   if (source_ == Source::in_place && problem_.rows.size <= 2 * matrix_.strip_rows &&
       iterations(problem_.batch) * depth * cols * element_ >= kLeastStreamedBytes)
-    most = std::clamp<Index>(kL1Bytes / (cols * element_),
+    most = std::clamp<Index>(l1_share() / (cols * element_),
                              problem_.rows.size <= 2 ? 8 : kStreamedSlice, kSlice);
   slice_ = problem_.b_is_packed ? std::min(packed_slice(element_), depth)
                                 : ceil_div(depth, round_up(ceil_div(depth, most), parts_));
@@ -140,7 +145,10 @@ void Gemm::choose_blocks(double cycles) {
   tasks_ = ceil_div(blocks_, blocks_per_task_);
 
   // A transposed a gets larger chunks, so that it is copied in whole cache lines.
-  const Index chunk = (problem_.depth.strides[kA] == 1 && source_ != Source::dot ? 2 : 8) * strip;
+  // So does a transposed result.
+  const bool is_along_rows = problem_.depth.strides[kA] == 1 && source_ != Source::dot &&
+                             (!problem_.epilogue || problem_.cols.strides.back() == 1);
+  const Index chunk = (is_along_rows ? 2 : 8) * strip;
   chunk_rows_ = copies_a_ || problem_.epilogue ? std::min(chunk, block_rows_) : block_rows_;
 }
 
@@ -162,11 +170,15 @@ void Gemm::lay_out_scratch(const Kernels& kernels) {
   if (!problem_.epilogue) return;
 
   const Index cols = std::min(block_cols_, problem_.cols.size);
-  epilogue_cols_ = std::min(cols, Program::kTile);
-  epilogue_rows_ = cols >= 128 ? 1 : std::min(chunk_rows_, Program::kTile / epilogue_cols_);
-  sums_pitch_ = epilogue_rows_ > 1 ? cols : padded(cols);
+  sums_pitch_ = cols < 128 ? cols : padded(cols);
+  for (int i = kC + 1; i < std::ssize(element_bytes_); ++i) {
+    const Index bytes = problem_.rows.size * problem_.cols.size * element_bytes_[i];
+    if (col_blocks_ == 1 && problem_.rows.strides[i] == problem_.cols.size &&
+        problem_.cols.strides[i] == 1 && bytes > l2_bytes() && std::ssize(far_operands_) < kMostFarOperands)
+      far_operands_.push_back(i);
+  }
   sums_offset_ = take((problem_.depth.size > slice_ ? block_rows_ : chunk_rows_) * sums_pitch_);
-  registers_offset_ = take(problem_.epilogue->reserve(epilogue_rows_ * epilogue_cols_) / lane_);
+  registers_offset_ = take(problem_.epilogue->reserve(std::min(chunk_rows_ * cols, Program::kTile)) / lane_);
 }
 
 Product Gemm::first_product() const {
@@ -193,7 +205,7 @@ Product Gemm::first_product() const {
     product.b_ahead = std::max<Index>(4 * slice_, 2048) * element_;
   product.c_row = problem_.epilogue ? sums_pitch_ : problem_.rows.strides[kC];
   product.c_col = problem_.epilogue ? 1 : problem_.cols.strides[kC];
-  product.interleaves = product.rows * ceil_div(product.cols, matrix_.vector) <= kMostInterleaved;
+  product.interleaves = !problem_.has_fixed_order && product.rows * ceil_div(product.cols, matrix_.vector) <= kMostInterleaved;
   return product;
 }
 

@@ -21,7 +21,7 @@ constexpr int kB = GemmProblem::kB;
 constexpr int kC = GemmProblem::kC;
 
 /// `tensors` has a, b, and then the tensors with the result's shape.
-GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors) {
+GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors, const kbay_target& target) {
   const kbay_tensor& a = graph.input(0, 0);
   const kbay_tensor& b = graph.input(0, 1);
   const int last = a.rank - 1;
@@ -41,6 +41,7 @@ GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors)
       b.dtype, merged({loops.begin(), loops.end() - 2}), loops[last - 1], loops[last], loops.back(),
       {},      (b.flags & KBAY_TENSOR_PACKED) != 0};
   problem.a_dtype = a.dtype;
+  problem.has_fixed_order = is_deterministic(target);
   // A batch axis that shares b is folded into the rows.
   if (!problem.batch.empty() && problem.batch.back().strides[kB] == 0) {
     problem.rows = problem.batch.back();
@@ -83,10 +84,10 @@ class GemmKernel : public sdk::Kernel {
     const Kernels& kernels = kernels_for(*step.target);
     const kbay_node& node = graph.node(0);
     tensors_ = {node.inputs[0], node.inputs[1], graph.node(graph.node_count() - 1).outputs[0]};
-    GemmProblem problem = problem_of(graph, tensors_);
+    GemmProblem problem = problem_of(graph, tensors_, *step.target);
     const GemmMethod straight = choose_method(problem, kernels.matrix(problem.dtype));
     const GemmMethod turned = choose_method(transposed(problem), kernels.matrix(problem.a_dtype));
-    const bool transposes = !problem.b_is_packed && turned.cycles < 0.9 * straight.cycles;
+    const bool transposes = !problem.b_is_packed && !problem.has_fixed_order && turned.cycles < 0.9 * straight.cycles;
     const bool reaches_c = (transposes ? turned : straight).source == Source::dot ||
                            (transposes ? problem.rows : problem.cols).strides[kC] == 1;
     if (graph.node_count() > 1 || problem.a_dtype != compute_dtype_of(problem.a_dtype) ||
@@ -95,7 +96,7 @@ class GemmKernel : public sdk::Kernel {
       tensors_.resize(kC);
       for (const Program::Operand& operand : epilogue.operands())
         tensors_.push_back(operand.tensor);
-      problem = problem_of(graph, tensors_);
+      problem = problem_of(graph, tensors_, *step.target);
       problem.epilogue = std::move(epilogue);
     }
     if (!transposes) return problem;

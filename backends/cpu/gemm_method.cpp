@@ -50,7 +50,7 @@ Source source_for_tiles(const GemmProblem& problem, const MatrixKernels& matrix)
   if (!is_lanes || (!matrix.masks && problem.cols.size % matrix.vector != 0)) return Source::copied;
   const Index pitch = std::abs(problem.depth.strides[GemmProblem::kB]);
   const Index bytes = pitch * sdk::size_of(problem.dtype);
-  const bool is_small = problem.depth.size * bytes <= kL1Bytes;
+  const bool is_small = problem.depth.size * bytes <= l1_share();
   // A row stride that is a multiple of 1 KiB causes cache set conflicts.
   const bool spreads = bytes % 1024 != 0;
   return is_small || bytes <= kNarrowBytes || (spreads && problem.rows.size <= kMostRowsInPlace)
@@ -76,7 +76,7 @@ GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix
     tiles.cycles += cycles_to_copy(cols, depth, kB, matrix.vector);
   if (!problem.epilogue && cols.strides[GemmProblem::kC] != 1)
     tiles.cycles += 3 * kToStartPass + kToMoveElement * real(rows.size) * real(cols.size);
-  if (problem.b_is_packed || problem.gathers_transposed || depth.strides[kB] != 1 ||
+  if (problem.b_is_packed || problem.gathers_transposed || problem.has_fixed_order || depth.strides[kB] != 1 ||
       rows.size > kMostDotRows)
     return tiles;
 

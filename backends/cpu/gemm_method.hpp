@@ -17,6 +17,12 @@ class GatheredRows {
   /// `k` on. Row numbers follow the GemmProblem's strides for a.
   virtual void load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
                     Index depth) const = 0;
+
+  static constexpr Index kMostSegments = 72;
+  /// Points `product` at its rows where they lie, if they are evenly spaced, in the compute dtype
+  /// and free of padding. Otherwise it returns false.
+  virtual bool point_at(Product& product, Segment* segments, const char* a, Index first_row,
+                        Index k) const = 0;
 };
 
 /// A batch of matrix products. Each loop has the strides of a, of b, and then of c or of each of
@@ -38,6 +44,8 @@ struct GemmProblem {
   const GatheredRows* gathered = nullptr;  ///< must outlive the Gemm
   bool gathers_transposed = false;         ///< the gathered rows are the columns of a
   kbay_dtype a_dtype = dtype;              ///< must have the same compute dtype as b
+  /// Sums in an order that depends on K alone, so that a row's bits do not depend on the others.
+  bool has_fixed_order = false;
 };
 
 /// How the microkernel reads b.
@@ -54,8 +62,8 @@ struct GemmMethod {
   double cycles;  ///< estimate for one product, counting a vector FMA as one cycle
 };
 
-/// A conservative estimate of how much data stays in L1.
-constexpr Index kL1Bytes = Index{16} << 10;
+/// A conservative estimate of how much of one operand stays in L1.
+inline Index l1_share() { return l1_bytes() / 2; }
 
 GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix);
 

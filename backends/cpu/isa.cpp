@@ -66,6 +66,11 @@ bool exceeds_l3(Index bytes) {
   return bytes >= (cache > 0 ? std::min(cache, kMostCounted) : kMostCounted);
 }
 
+Index l1_bytes() {
+  static const Index bytes = std::clamp<Index>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10, 64 << 10);
+  return bytes;
+}
+
 Index l2_bytes() {
   static const Index bytes = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2 << 20);
   return bytes;

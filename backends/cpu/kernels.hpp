@@ -44,6 +44,27 @@ struct Block {
 using Load = void (*)(void* lanes, Index pitch, const void* tensor, const Block& block);
 using Store = void (*)(void* tensor, const void* lanes, Index pitch, const Block& block);
 
+/// result = activation(x * factor + terms[0] + terms[1]) on rows of f32. It is the usual epilogue
+/// of a layer, as one loop.
+struct AffineBlock {
+  struct Rows {
+    float* data = nullptr;
+    Index stride = 0;
+  };
+  enum Activation { clamp, leaky_relu, silu, gelu, gelu_tanh };
+
+  Index rows;
+  Index cols;
+  Rows x;
+  Rows factor;
+  Rows terms[2];
+  Rows sum;  ///< if given, it receives the activation's input
+  Rows result;
+  float low;   ///< for leaky_relu, the threshold
+  float high;  ///< for leaky_relu, the slope
+};
+using Affine = void (*)(const AffineBlock& block);
+
 enum class Reduction { sum, max, min };
 /// Reduces dense rows of the compute dtype into f64 or i64 totals. The block's strides are those of
 /// the totals, and are 0 on reduced axes.
@@ -70,6 +91,12 @@ struct PrefetchRange {
 /// The most accumulator vectors for which Product::interleaves has an effect.
 constexpr Index kMostInterleaved = 3;
 
+/// A contiguous part of the K dimension of a, at an offset in elements from the start of its row.
+struct Segment {
+  Index offset;
+  Index length;
+};
+
 /// c = a b, or c += a b. All strides are in elements.
 struct Product {
   Index rows;
@@ -91,6 +118,8 @@ struct Product {
   /// Lets a small tile use several accumulators per result, which changes the summation order.
   bool interleaves = false;
   PrefetchRange* prefetch_range = nullptr;  ///< advanced past what has been prefetched
+  /// If given, these make up the K dimension of a. `dot` does not support them.
+  const Segment* segments = nullptr;
 };
 
 using Multiply = void (*)(const Product&);
@@ -151,6 +180,33 @@ struct RowKernels {
   /// Sets a score to -inf where the flag is 0.
   void (*hide)(float* scores, const std::int32_t* flags, Index count);
   void (*online_softmax)(const ScoreBlock& block);
+};
+
+/// The statistics of a group norm, in f64, on dense rows of f32. With `by_column` there is one of
+/// each statistic for each column, and else one for the whole block.
+struct GroupKernels {
+  /// Adds up x - centre and its square.
+  void (*add_moments)(double* sums, double* squares, const double* centres, const float* x,
+                      Index rows, Index cols, bool by_column);
+  /// (x - mean) * factor
+  void (*standardize)(float* out, const double* means, const double* factors, const float* x,
+                      Index rows, Index cols, bool by_column);
+};
+
+/// The gradient of pooling on one image. A pixel is one vector of channels.
+struct PoolGradientPlane {
+  float* dx;  ///< zeros on entry
+  const float* dy;
+  const float* x;  ///< null for an average, whose dy has been divided already
+  Index width;     ///< of x
+  /// For each window position along the height and the width: the taps that are within the image.
+  struct Taps {
+    Index first;  ///< a coordinate in x
+    Index count;
+  };
+  const Taps* taps[2];
+  Index positions[2];
+  Index dilation[2];
 };
 
 /// f32 pooling windows that do not touch the padding. Result `i` of a run reads `step * i` elements
@@ -218,6 +274,7 @@ struct Kernels {
   /// Like `map`, but directly on storage dtypes. Null except for the cheapest ops on f32, f16 and
   /// bf16.
   Map (*direct)(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
+  Affine (*affine)(AffineBlock::Activation activation, bool scales, int terms);
   /// A store fence, which makes this thread's non-temporal stores visible to other threads.
   void (*finish_streaming)();
   /// The results are rounded to `to`, but held in its compute dtype.
@@ -227,6 +284,8 @@ struct Kernels {
   Store (*streaming_store)(kbay_dtype dtype);
   /// Null unless the step is 1 or 2.
   PoolRun (*pool)(bool averages, Index step);
+  void (*pool_gradient)(const PoolGradientPlane& plane);
+  GroupKernels (*groups)();
   Fold (*fold)(Reduction reduction, kbay_dtype lane);
   Unscale (*unscale)(kbay_dtype dtype);
   MatrixKernels (*matrix)(kbay_dtype dtype);
@@ -238,6 +297,8 @@ struct Kernels {
 /// Whether a pass that moves `bytes` would evict its own output from L3. Non-temporal stores then
 /// pay off, since they avoid reading each cache line before overwriting it.
 bool exceeds_l3(Index bytes);
+/// The data caches of one core.
+Index l1_bytes();
 Index l2_bytes();
 
 /// The best kernels for this CPU, or those that KBAY_CPU_ISA names. Throws if the CPU lacks that

@@ -39,6 +39,10 @@ class WorkPartition {
   Index tasks_;
 };
 
+inline bool is_deterministic(const kbay_target& target) {
+  return (target.policy & KBAY_POLICY_DETERMINISTIC) != 0;
+}
+
 /// Sets the run's fault flag. Thread-safe.
 inline void report_bad_index(const kbay_run& run) {
   std::atomic_ref(*sdk::address<std::int32_t>(run.fault))

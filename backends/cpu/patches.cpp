@@ -13,7 +13,46 @@ Patches::Patches(const kbay_tensor& image, const sdk::Window& window, Positions 
       element_(sdk::size_of(x_.dtype)),
       lane_(sdk::size_of(compute_dtype_of(x_.dtype))),
       load_(kernels.load(x_.dtype)),
-      taps_are_adjacent_(window_.dilation[1] * x_.strides[3] == channels_ * x_.strides[1]) {}
+      taps_are_adjacent_(window_.dilation[1] * x_.strides[3] == channels_ * x_.strides[1]) {
+  constexpr Index kShortestRun = 8;
+  const Index taps_per_run = taps_are_adjacent_ ? window_.kernel[1] : 1;
+  run_ = taps_per_run * channels_;
+  if (element_ != lane_ || x_.strides[1] != 1 || run_ < kShortestRun) return;
+  for (Index tap = 0; tap < window_.taps(); tap += taps_per_run)
+    run_offsets_.push_back(tap / window_.kernel[1] * window_.dilation[0] * x_.strides[2] +
+                           tap % window_.kernel[1] * window_.dilation[1] * x_.strides[3]);
+}
+
+Index Patches::plane_offset(Index line) const {
+  const Index plane = line / positions_.down;
+  return plane % x_.shape[0] * x_.strides[0] + plane / x_.shape[0] * channels_ * x_.strides[1];
+}
+
+bool Patches::point_at(Product& product, Segment* segments, const char* a, Index first_row,
+                       Index k) const {
+  if (run_offsets_.empty() || product.depth > (kMostSegments - 2) * run_) return false;
+  const Index line = first_row / positions_.across;
+  const sdk::Pair first{line % positions_.down, first_row - line * positions_.across};
+  const sdk::Pair last{first[0], first[1] + product.rows - 1};
+  if (last[1] >= positions_.across) return false;
+  Index offset = plane_offset(line);
+  for (const int side : {0, 1}) {
+    const Index start = first[side] * window_.stride[side] - window_.padding[side];
+    const Index end = start + (last[side] - first[side]) * window_.stride[side] +
+                      (window_.kernel[side] - 1) * window_.dilation[side];
+    if (start < 0 || end >= x_.shape[2 + side]) return false;
+    offset += start * x_.strides[2 + side];
+  }
+  product.a = a + offset * element_;
+  product.a_row = window_.stride[1] * x_.strides[3];
+  product.segments = segments;
+  const Index* run = run_offsets_.data() + k / run_;
+  for (Index done = 0, skipped = k % run_; done < product.depth; skipped = 0) {
+    *segments = {*run++ + skipped, std::min(run_ - skipped, product.depth - done)};
+    done += segments++->length;
+  }
+  return true;
+}
 
 void Patches::load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
                    Index depth) const {
@@ -21,9 +60,7 @@ void Patches::load(void* lanes, Index pitch, const char* a, Index first_row, Ind
     const Index position = first_row + done;
     const Index across = position % positions_.across;
     const Index line = position / positions_.across;
-    const Index plane = line / positions_.down;
-    const Index offset =
-        plane % x_.shape[0] * x_.strides[0] + plane / x_.shape[0] * channels_ * x_.strides[1];
+    const Index offset = plane_offset(line);
     const Index count = std::min(rows - done, positions_.across - across);
     load_line({static_cast<char*>(lanes) + done * pitch * lane_, pitch, a + offset * element_,
                line % positions_.down, across, count},

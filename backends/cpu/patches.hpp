@@ -22,6 +22,8 @@ class Patches : public GatheredRows {
 
   void load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
             Index depth) const override;
+  bool point_at(Product& product, Segment* segments, const char* a, Index first_row,
+                Index k) const override;
 
  private:
   /// Consecutive window positions in one row of the result.
@@ -34,6 +36,8 @@ class Patches : public GatheredRows {
     Index count;
   };
 
+  /// The offset of the image and group that a line of window positions belongs to.
+  [[nodiscard]] Index plane_offset(Index line) const;
   void load_line(const Line& line, Index k, Index depth) const;
 
   kbay_tensor x_;
@@ -44,6 +48,9 @@ class Patches : public GatheredRows {
   Index lane_;
   Load load_;
   bool taps_are_adjacent_;
+  // A window is made of contiguous runs of equal length. Empty if it cannot be read in place.
+  std::vector<Index> run_offsets_;
+  Index run_ = 0;
 };
 
 /// The dense HWIO layout for weights.

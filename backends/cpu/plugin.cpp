@@ -10,7 +10,7 @@ namespace {
 constexpr const sdk::Engine* kEngines[] = {
     &kGemm,         &kIntegerMatmul, &kPointwise,         &kUnscale, &kAssemble, &kConv,
     &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,    &kRows,     &kAttention,
-    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort};
+    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort, &kGroupNorm, &kPoolGradient};
 
 /// The CPU's name, which distinguishes machines in the autotuning cache. Arm has only a part
 /// number.

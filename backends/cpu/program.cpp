@@ -52,6 +52,30 @@ void Program::start(const Cursor* cursors, char* registers) const {
   }
 }
 
+void Program::run_block(const Cursor* cursors, Index rows, Index cols, char* registers) const {
+  if (affine_ && affine_->run(cursors, rows, cols)) return;
+  // A long row gets its own tile, so that operands are read in place. A transposed result needs
+  // several rows, to be written in whole cache lines.
+  constexpr Index kLongRow = 128;
+  constexpr Index kTransposedRows = 16;
+  const Cursor& result = cursors[operands_.size() - 1];
+  const bool is_transposed = result.col_stride != 1 && result.row_stride == 1;
+  const Index tile_cols = std::clamp<Index>(
+      tile_ / (is_transposed ? std::min(rows, kTransposedRows) : 1), 1, std::max<Index>(cols, 1));
+  const Index tile_rows = cols >= kLongRow && !is_transposed ? 1 : tile_ / tile_cols;
+  Cursor tile[kMaxOperands];
+  for (Index row = 0; row < rows; row += tile_rows) {
+    for (Index col = 0; col < cols; col += tile_cols) {
+      for (std::size_t i = 0; i < operands_.size(); ++i) {
+        tile[i] = cursors[i];
+        tile[i].data += (row * tile[i].row_stride + col * tile[i].col_stride) *
+                        sdk::size_of(operands_[i].dtype);
+      }
+      run(tile, std::min(tile_rows, rows - row), std::min(tile_cols, cols - col), registers);
+    }
+  }
+}
+
 const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers,
                          bool streams) const {
   const auto is_dense_at = [&](const Transfer& transfer) {

@@ -1,19 +1,10 @@
 #pragma once
 
-#include <kbay/sdk/fusion.hpp>
 #include <vector>
 
-#include "kernels.hpp"
+#include "affine_chain.hpp"
 
 namespace kbay::cpu {
-
-/// Where one operand's part of a tile is. The strides are in elements.
-struct Cursor {
-  char* data;
-  Index row_stride;
-  Index col_stride;
-  Index ahead = 0;  ///< byte offset of the tile to prefetch, or 0 for none
-};
 
 /// An interpreter for a fused chain of pointwise ops, which runs on one small tile at a time. Each
 /// op is one call of a SIMD loop over "registers", tile-sized buffers that stay in L1. So the chain
@@ -32,8 +23,15 @@ class Program {
 
   static bool supports(const sdk::Graph& graph, int node, const Kernels& kernels);
 
-  /// Compiles the nodes [first, last). The tensor `given` is operand 0, and is passed in its
-  /// compute dtype. `run` returns the tile of the tensor `kept`. Either may be -1.
+  /// What a program computes. Any other tensor that its nodes read becomes an operand.
+  struct Chain {
+    sdk::Nodes nodes;
+    std::vector<int> written;
+    int given = -1;  ///< if there is one, operand 0, which is passed in its compute dtype
+    int kept = -1;   ///< if there is one, the tensor whose tile `run` returns
+  };
+  Program(const sdk::Graph& graph, const Chain& chain, const Kernels& kernels);
+  /// The nodes [first, last), writing the tensors that escape from the step.
   Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given,
           int kept);
   /// Copies operand 0 to operand 1.
@@ -47,7 +45,7 @@ class Program {
   [[nodiscard]] bool is_one_loop() const;
   /// The largest tile for which the registers fit in `room` bytes, which defaults to the size of
   /// L1.
-  [[nodiscard]] Index best_tile(Index most = kTile, Index room = Index{32} << 10) const;
+  [[nodiscard]] Index best_tile(Index most = kTile, Index room = l1_bytes()) const;
   /// Sets the maximum tile size, and returns the scratch bytes that one thread needs.
   Index reserve(Index tile);
 
@@ -56,6 +54,8 @@ class Program {
   /// With `streams`, results may be written with non-temporal stores.
   const void* run(const Cursor* cursors, Index rows, Index cols, char* registers,
                   bool streams = false) const;
+  /// Runs an epilogue on a block of any size.
+  void run_block(const Cursor* cursors, Index rows, Index cols, char* registers) const;
 
  private:
   class Compiler;
@@ -87,6 +87,7 @@ class Program {
   int direct_store_ = kNone;  // the store whose memory the last instruction may write directly
   Map streaming_last_ = nullptr;
   Map whole_[2] = {};  // the whole program as one loop on dense operands; [1] is non-temporal
+  std::optional<AffineChain> affine_;
   int kept_ = kNone;
   int register_count_ = 0;
   Index widest_lane_ = 4;

@@ -14,13 +14,6 @@ kbay_dtype working_lane(const sdk::Graph& graph, int node) {
   return compute_dtype_of(graph.input(node, graph.node(node).input_count - 1).dtype);
 }
 
-bool is_uniform(const kbay_tensor& tensor) {
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != 0) return false;
-  }
-  return sdk::element_count(tensor) > 0;
-}
-
 bool is_literal(const kbay_tensor& tensor, float value) {
   return tensor.literal != nullptr && tensor.dtype == KBAY_F32 &&
          *static_cast<const float*>(tensor.literal) == value;
@@ -39,23 +32,33 @@ bool may_leave_range(std::string_view op) {
   return rule != predicate && rule != choice && rule != select;
 }
 
+Program::Chain chain_between(const sdk::Graph& graph, int first, int last, int given, int kept) {
+  Program::Chain chain{{}, {}, given, kept};
+  for (int node = first; node < last; ++node) chain.nodes.push_back(node);
+  for (int id = 0; id < graph.tensor_count(); ++id) {
+    if (graph.tensor(id).producer < last && sdk::escapes(graph.tensor(id)))
+      chain.written.push_back(id);
+  }
+  return chain;
+}
+
 }  // namespace
 
 class Program::Compiler {
  public:
-  Compiler(Program& program, const sdk::Graph& graph, const Kernels& kernels)
+  Compiler(Program& program, const sdk::Graph& graph, const Chain& chain, const Kernels& kernels)
       : program_(program),
         graph_(graph),
+        chain_(chain),
         kernels_(kernels),
         value_of_(graph.tensor_count(), kNone) {}
 
-  void compile(int first, int last, int given, int kept) {
+  void compile() {
+    const int given = chain_.given;
     if (given != kNone) read(given, compute_dtype_of(graph_.tensor(given).dtype), false);
-    for (int node = first; node < last; ++node) translate(node, last, kept);
-    if (kept != kNone) program_.kept_ = value(kept);
-    for (int id = 0; id < graph_.tensor_count(); ++id) {
-      if (graph_.tensor(id).producer < last && sdk::escapes(graph_.tensor(id))) write(id);
-    }
+    for (const int node : chain_.nodes) translate(node);
+    if (chain_.kept != kNone) program_.kept_ = value(chain_.kept);
+    for (const int id : chain_.written) write(id);
     protect_from_stores();
     fuse();
     assign_registers();
@@ -114,15 +117,15 @@ class Program::Compiler {
         .result;
   }
 
-  [[nodiscard]] bool is_read_again(int id, int last, int kept) const {
-    for (int node = graph_.tensor(id).producer + 1; node < last; ++node) {
+  [[nodiscard]] bool is_read_again(int id) const {
+    for (const int node : chain_.nodes) {
       const auto inputs = sdk::inputs(graph_.node(node));
       if (std::find(inputs.begin(), inputs.end(), id) != inputs.end()) return true;
     }
-    return id == kept;
+    return id == chain_.kept;
   }
 
-  void translate(int node, int last, int kept) {
+  void translate(int node) {
     const std::string_view op = graph_.op(node);
     const kbay_dtype lane = working_lane(graph_, node);
     const kbay_dtype dtype = graph_.output(node).dtype;
@@ -134,7 +137,7 @@ class Program::Compiler {
       // A final cast to f16 or bf16 is free, because the store rounds.
       const bool free =
           op == "copy" || dtype == lane ||
-          (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output, last, kept));
+          (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output));
       result = free ? a : emit_cast(a, lane, dtype);
     } else if (op == "pow" && is_literal(graph_.input(node, 1), 2)) {
       result = emit("mul", lane, {a, a});
@@ -239,6 +242,7 @@ class Program::Compiler {
 
   Program& program_;
   const sdk::Graph& graph_;
+  const Chain& chain_;
   const Kernels& kernels_;
   std::vector<int> value_of_;  // indexed by tensor id
   std::vector<Op> ops_;
@@ -253,8 +257,15 @@ bool Program::supports(const sdk::Graph& graph, int node, const Kernels& kernels
 }
 
 Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& kernels, int given,
-                 int kept) {
-  Compiler(*this, graph, kernels).compile(first, last, given, kept);
+                 int kept)
+    : Program(graph, chain_between(graph, first, last, given, kept), kernels) {}
+
+Program::Program(const sdk::Graph& graph, const Chain& chain, const Kernels& kernels) {
+  Compiler(*this, graph, chain, kernels).compile();
+  if (chain.given == kNone) return;
+  std::vector<int> tensors;
+  for (const Operand& operand : operands_) tensors.push_back(operand.tensor);
+  affine_ = AffineChain::match(graph, chain.nodes, tensors, kernels);
 }
 
 Program::Program(kbay_dtype dtype, const Kernels& kernels)

@@ -23,7 +23,6 @@ constexpr Index kFarTile = 256;
 // DRAM is fast only for long contiguous runs, so large transposes use tiles sized for L2.
 constexpr Index kFarTransposedTile = 128 * 256;
 constexpr Index kFarTransposedSide = 128;
-constexpr Index kFarRoom = Index{256} << 10;
 
 /// The number of distinct elements of a tensor.
 Index span_of(const std::vector<Loop>& loops, std::size_t tensor) {
@@ -120,7 +119,7 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
   if (is_dram_bound_ && !transposed) tile = kFarTile;
   if (is_dram_bound_ && transposed && rows_.size * cols_.size >= kFarTransposedTile &&
       reads_only_down(spans))
-    tile = program_.best_tile(kFarTransposedTile, kFarRoom);
+    tile = program_.best_tile(kFarTransposedTile, l2_bytes() / 2);
   const Index side = tile > Program::kTile ? kFarTransposedSide : kTransposedSide;
   const Index widest = transposed ? std::max(side, tile / std::max<Index>(rows_.size, 1)) : tile;
   const auto last_operand = cols_.strides.begin() + std::ssize(program_.operands());

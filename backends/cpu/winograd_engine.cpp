@@ -14,7 +14,6 @@ constexpr Index kChannelStep = 16;     // a whole number of vectors on every ins
 constexpr Index kFewestChannels = 32;  // with fewer, the transforms cost more than they save
 constexpr Index kSlice = 256;          // channels per partial sum, which bounds the rounding error
 constexpr Index kBlockOutputs = 128;   // this and kSlice define the packed format
-constexpr Index kCachedBytes = Index{256} << 10;
 
 Index tiles_of(const kbay_tensor& y) {
   return y.shape[0] * ceil_div(y.shape[2], 2) * ceil_div(y.shape[3], 2);
@@ -95,7 +94,7 @@ class Winograd : public sdk::Kernel {
     // Weights that do not fit in the cache need more tiles per task to amortize reading them.
     const Index strips =
         kPlanes * channels_ * std::min(outputs_, kBlockOutputs) * Index{sizeof(float)} <=
-                kCachedBytes
+                l2_bytes() / 2
             ? 3
             : 9;
     const Index output_blocks = ceil_div(outputs_, kBlockOutputs);
@@ -253,7 +252,7 @@ class Winograd : public sdk::Kernel {
                              pixel.row * step[2] + pixel.column * step[3];
         cursors[i] = {sdk::address(job.run.buffers[epilogue_.operands()[i].tensor]) +
                           offset * sdk::size_of(operands_[i].dtype),
-                      0, step[1]};
+                      step[3], step[1]};
       }
     };
     point_at({});
@@ -261,14 +260,17 @@ class Winograd : public sdk::Kernel {
     for (Index tile = 0; tile < job.tiles; ++tile) {
       transforms_.to_pixels(sums, products + tile * out_pitch_, out_plane_, job.outputs);
       const Corner corner = corner_of(job.first_tile + tile);
-      for (Index i = 0; i < 4; ++i) {
-        const Corner pixel{corner.image, corner.row + i / 2, corner.column + i % 2};
-        if (pixel.row >= y_.shape[2] || pixel.column >= y_.shape[3]) continue;
-        if (!std::isfinite(sums[i * job.outputs]))
-          restore_infinities(job, pixel, sums + i * job.outputs);
-        cursors[0] = {reinterpret_cast<char*>(sums + i * job.outputs), 0, 1};
-        point_at(pixel);
-        epilogue_.run(cursors, 1, job.outputs, registers);
+      const Index count = std::min<Index>(2, y_.shape[3] - corner.column);
+      for (Index down = 0; down < std::min<Index>(2, y_.shape[2] - corner.row); ++down) {
+        float* const row = sums + 2 * down * job.outputs;
+        for (Index i = 0; i < count; ++i) {
+          if (!std::isfinite(row[i * job.outputs]))
+            restore_infinities(job, {corner.image, corner.row + down, corner.column + i},
+                               row + i * job.outputs);
+        }
+        cursors[0] = {reinterpret_cast<char*>(row), job.outputs, 1};
+        point_at({corner.image, corner.row + down, corner.column});
+        epilogue_.run_block(cursors, count, job.outputs, registers);
       }
     }
   }

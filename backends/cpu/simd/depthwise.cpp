@@ -94,19 +94,74 @@ struct Block {
 };
 
 template <class Stored>
-[[gnu::flatten]] void sum_line(const DepthwiseLine& shared) {
+KBAY_INLINE void sum_result(const DepthwiseLine& line, Index result, Index channel) {
   constexpr Index kStep = kWidth<Lane<Stored>>;
+  for (; channel + 4 * kStep <= line.channels; channel += 4 * kStep)
+    Block<Stored, 4, false>{line, result, channel}.sum();
+  for (; channel + 2 * kStep <= line.channels; channel += 2 * kStep)
+    Block<Stored, 2, false>{line, result, channel}.sum();
+  for (; channel + kStep <= line.channels; channel += kStep)
+    Block<Stored, 1, false>{line, result, channel}.sum();
+  if (channel < line.channels)
+    Block<Stored, 1, true>{line, result, channel, line.channels - channel}.sum();
+}
+
+/// `Pixels` results that have the same taps, so that each weight is loaded once for all. Returns
+/// the number of channels done.
+template <class Stored, int Pixels>
+[[gnu::noinline, gnu::flatten]] Index sum_pixels(const DepthwiseLine& shared, Index result) {
+  using T = Lane<Stored>;
+  constexpr Index kStep = kWidth<T>;
+  const DepthwiseLine line = shared;
+  const PixelPairs across = line.across[result];
+  const Index spacing = line.across[result + 1].a - across.a;
+  Index channel = 0;
+  for (; channel + 2 * kStep <= line.channels; channel += 2 * kStep) {
+    Vector<T> sums[2 * Pixels];
+    unrolled<2 * Pixels>([&](int i) { sums[i] = T{0}; });
+    for (Index row = 0; row < line.down.count; ++row) {
+      const Stored* a =
+          static_cast<const Stored*>(line.a) + line.down.a + across.a + row * line.a_steps[0] + channel;
+      const Stored* b =
+          static_cast<const Stored*>(line.b) + line.down.b + across.b + row * line.b_steps[0] + channel;
+      for (Index tap = 0; tap < across.count; ++tap) {
+        const Stored* const weight = b + tap * line.b_steps[1];
+        const Vector<T> weights[] = {load(weight), load(weight + kStep)};
+        const Stored* const first = a + tap * line.a_steps[1];
+        unrolled<2 * Pixels>([&](int i) {
+          sums[i] = xsimd::fma(load(first + i / 2 * spacing + i % 2 * kStep), weights[i % 2], sums[i]);
+        });
+      }
+    }
+    T* const results = static_cast<T*>(line.results) + result * line.channels + channel;
+    unrolled<2 * Pixels>(
+        [&](int i) { store(results + i / 2 * line.channels + i % 2 * kStep, sums[i]); });
+  }
+  return channel;
+}
+
+/// How many results from this one on, up to `most`, apply the same taps to evenly spaced pixels.
+KBAY_INLINE Index alike_results(const DepthwiseLine& line, Index result, Index most) {
+  if (line.group != 1 || line.kind == DepthwiseLine::weight_gradient) return 1;
+  const PixelPairs* const pairs = line.across + result;
+  Index count = 1;
+  while (count < most && result + count < line.length && pairs[count].count == pairs->count &&
+         pairs[count].b == pairs->b && pairs[count].a - pairs->a == count * (pairs[1].a - pairs->a))
+    ++count;
+  return count;
+}
+
+template <class Stored>
+[[gnu::flatten]] void sum_line(const DepthwiseLine& shared) {
+  constexpr decltype(&sum_pixels<Stored, 2>) kByCount[] = {
+      nullptr, nullptr, nullptr, sum_pixels<Stored, 3>, sum_pixels<Stored, 4>,
+      sum_pixels<Stored, 5>, sum_pixels<Stored, 6>};
   const DepthwiseLine line = shared;  // a local copy, which stores cannot alias
-  for (Index result = 0; result < line.length; ++result) {
-    Index channel = 0;
-    for (; channel + 4 * kStep <= line.channels; channel += 4 * kStep)
-      Block<Stored, 4, false>{line, result, channel}.sum();
-    for (; channel + 2 * kStep <= line.channels; channel += 2 * kStep)
-      Block<Stored, 2, false>{line, result, channel}.sum();
-    for (; channel + kStep <= line.channels; channel += kStep)
-      Block<Stored, 1, false>{line, result, channel}.sum();
-    if (channel < line.channels)
-      Block<Stored, 1, true>{line, result, channel, line.channels - channel}.sum();
+  for (Index result = 0; result < line.length;) {
+    const Index count = alike_results(line, result, std::ssize(kByCount) - 1);
+    const Index done = kByCount[count] == nullptr ? 0 : kByCount[count](shared, result);
+    for (const Index end = result + count; result < end; ++result)
+      sum_result<Stored>(line, result, done);
   }
 }
 

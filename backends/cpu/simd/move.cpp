@@ -220,10 +220,32 @@ void stream_row(Stored* to, const Lane<Stored>* from, Index count, Index stride)
   if (i < count) store_row(to + i, from + i, count - i, 1);
 }
 
+/// Stores a block with row stride 1.
+template <class Stored>
+void store_transposed(Stored* to, const Lane<Stored>* from, Index pitch, const Block& block) {
+  using T = Lane<Stored>;
+  if constexpr (std::is_same_v<Stored, T>) {
+    load_block<T>(to, block.col_stride, from, {block.cols, block.rows, 1, pitch});
+  } else {
+    constexpr Index kSide = 32;
+    T turned[kSide * kSide];
+    for (Index col = 0; col < block.cols; col += kSide) {
+      for (Index row = 0; row < block.rows; row += kSide) {
+        const Block part{std::min(kSide, block.cols - col), std::min(kSide, block.rows - row), 1, pitch};
+        load_block<T>(turned, kSide, from + row * pitch + col, part);
+        for (Index i = 0; i < part.rows; ++i)
+          store_row(to + (col + i) * block.col_stride + row, turned + i * kSide, part.cols, 1);
+      }
+    }
+  }
+}
+
 template <class Stored, auto StoreRow>
 void store_block(void* tensor, const void* lanes, Index pitch, const Block& block) {
   auto* to = static_cast<Stored*>(tensor);
   const auto* from = static_cast<const Lane<Stored>*>(lanes);
+  if (block.rows > 1 && block.row_stride == 1 && block.col_stride != 1 && pitch > 1)
+    return store_transposed(to, from, pitch, block);
   if (pitch == block.cols && block.row_stride == block.cols * block.col_stride) {
     return StoreRow(to, from, block.rows * block.cols, block.col_stride);
   }

@@ -131,20 +131,15 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
     b += tiling.b_depth;
   };
 
-  Index k = tiling.depth;
-  if constexpr (Chains > 1) {
-    for (; k >= Chains; k -= Chains) unrolled<Chains>(step);
-    unrolled<Chains - 1>([&](int chain) {
-      each_sum([&](int row, int v) { sums[0][row][v] += sums[chain + 1][row][v]; });
-    });
-  } else if (Rows * Vectors >= 4 && k >= 8) {
+  auto line = reinterpret_cast<std::uintptr_t>(a);
+  Index stride = 0;
+  const bool prefetches = Chains == 1 && Rows * Vectors >= 4 && tiling.depth >= 8;
+  if (prefetches) {
     // Prefetch c, so that it is in the cache when the sums are ready.
-    if (k >= 16)
+    if (tiling.depth >= 16)
       each_place([](T* place, int, int v) {
         if (v * sizeof(V) % kCacheLine == 0) __builtin_prefetch(place, 1);
       });
-    auto line = reinterpret_cast<std::uintptr_t>(a);
-    Index stride = 0;
     PrefetchRange* prefetch_range = tiling.prefetch_range;
     while (prefetch_range != nullptr && prefetch_range->tiles == 0)
       prefetch_range = prefetch_range->then;
@@ -153,20 +148,37 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
       stride = prefetch_range->step;
       line = std::exchange(prefetch_range->start, prefetch_range->start + prefetch_range->advance);
     }
-    for (; tiling.b_ahead != 0 && k > 0; --k) {
-      constexpr Index kBytes = Vectors * kWidth<T> * sizeof(Stored);
-      unrolled<kBytes / kCacheLine + 1>([&](int i) {
-        prefetch(reinterpret_cast<std::uintptr_t>(b) + tiling.b_ahead + i * kCacheLine);
-      });
-      step(0);
-    }
-    for (; stride != 0 && k > 0; --k, line += stride) {
-      prefetch(line);
-      step(0);
-    }
   }
+  const T* const start = a;
+  const Segment* segment = tiling.segments;
+  for (Index left = tiling.depth; left > 0;) {
+    Index k = left;
+    if (segment != nullptr) {
+      a = start + segment->offset;
+      k = segment++->length;
+    }
+    left -= k;
+    if constexpr (Chains > 1) {
+      for (; k >= Chains; k -= Chains) unrolled<Chains>(step);
+    } else if (prefetches) {
+      for (; tiling.b_ahead != 0 && k > 0; --k) {
+        constexpr Index kBytes = Vectors * kWidth<T> * sizeof(Stored);
+        unrolled<kBytes / kCacheLine + 1>([&](int i) {
+          prefetch(reinterpret_cast<std::uintptr_t>(b) + tiling.b_ahead + i * kCacheLine);
+        });
+        step(0);
+      }
+      for (; stride != 0 && k > 0; --k, line += stride) {
+        prefetch(line);
+        step(0);
+      }
+    }
 #pragma GCC unroll kUnrolling
-  for (; k > 0; --k) step(0);
+    for (; k > 0; --k) step(0);
+  }
+  unrolled<Chains - 1>([&](int chain) {
+    each_sum([&](int row, int v) { sums[0][row][v] += sums[chain + 1][row][v]; });
+  });
 
   if (tiling.accumulate)
     each_place([&](const T* place, int row, auto v) { sums[0][row][v] += part(v).read(place); });

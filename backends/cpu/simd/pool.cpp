@@ -57,7 +57,51 @@ template <bool Averages, int Step>
   }
 }
 
+/// Calls `body(offset)` for each pixel of a window, in reading order.
+template <class Body>
+KBAY_INLINE void each_tap(const PoolGradientPlane& plane, Index down, Index across, Body body) {
+  const auto [top, rows] = plane.taps[0][down];
+  const auto [left, columns] = plane.taps[1][across];
+  for (Index row = 0; row < rows; ++row) {
+    Index offset = ((top + row * plane.dilation[0]) * plane.width + left) * kStep;
+    for (Index column = 0; column < columns; ++column, offset += plane.dilation[1] * kStep)
+      body(offset);
+  }
+}
+
 }  // namespace
+
+[[gnu::flatten]] void pool_gradient(const PoolGradientPlane& plane) {
+  const PoolGradientPlane at = plane;  // a local copy, which stores cannot alias
+  const float* dy = at.dy;
+  for (Index down = 0; down < at.positions[0]; ++down) {
+    for (Index across = 0; across < at.positions[1]; ++across, dy += kStep) {
+      const Floats slope = load(dy);
+      const auto add = [&](Index offset, Floats term) {
+        store(at.dx + offset, load(static_cast<const float*>(at.dx + offset)) + term);
+      };
+      if (at.x == nullptr) {
+        each_tap(at, down, across, [&](Index offset) { add(offset, slope); });
+        continue;
+      }
+      // The gradient goes to the window's last NaN, or else to its first maximum.
+      Floats largest(-HUGE_VALF);
+      Floats winner(0.0F);
+      Floats tap(0.0F);
+      each_tap(at, down, across, [&](Index offset) {
+        const Floats x = load(at.x + offset);
+        const auto wins = (x > largest) | xsimd::isnan(x);
+        largest = xsimd::select(wins, x, largest);
+        winner = xsimd::select(wins, tap, winner);
+        tap += 1.0F;
+      });
+      each_tap(at, down, across, [&](Index offset) {
+        add(offset, xsimd::select(winner == Floats(0.0F), slope, Floats(0.0F)));
+        winner -= 1.0F;
+      });
+    }
+  }
+}
 
 PoolRun pool_for(bool averages, Index step) {
   if (step == 1) return averages ? pool<true, 1> : pool<false, 1>;

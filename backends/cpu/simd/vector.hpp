@@ -254,11 +254,14 @@ KBAY_INLINE void unrolled(Body body) {
 Map map_for(std::string_view op, kbay_dtype lane);
 Map streaming_map_for(std::string_view op, kbay_dtype lane);
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
+Affine affine_for(AffineBlock::Activation activation, bool scales, int terms);
 Map cast_for(kbay_dtype lane, kbay_dtype to);
 Load load_for(kbay_dtype dtype);
 Store store_for(kbay_dtype dtype);
 Store streaming_store_for(kbay_dtype dtype);
 PoolRun pool_for(bool averages, Index step);
+void pool_gradient(const PoolGradientPlane& plane);
+GroupKernels group_kernels();
 Fold fold_for(Reduction reduction, kbay_dtype lane);
 Unscale unscale_for(kbay_dtype dtype);
 MatrixKernels matrix_for(kbay_dtype dtype);

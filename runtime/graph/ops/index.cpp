@@ -151,6 +151,7 @@ std::vector<OpDef> detail::index_ops() {
            },
        .indices = indices,
        .flops_per_term = 0,
+       .order = MemoryOrder::channels_as_inputs,
        .gradient = select_gradient,
        .autocast = Autocast::follows},
       {.name = "index_add",

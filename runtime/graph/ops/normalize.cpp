@@ -133,6 +133,20 @@ Values expand_group_norm(const Call& call) {
   return {cast(y, dtype)};
 }
 
+std::vector<Type> infer_groups(Call& call) {
+  const Type x = call.floating(0);
+  const auto groups = call.attributes.get<std::int64_t>("groups");
+  if (x.shape.size() != 4 || groups < 1 || x.shape[1] % groups != 0)
+    call.refuse("needs a 4D operand whose channels make ", groups, " equal groups, and got ", x.shape);
+  call.real("eps");
+  return {x};
+}
+
+Values decompose_groups(const Values& inputs, const Attributes& attributes) {
+  return {group_norm(inputs[0], attributes.get<std::int64_t>("groups"), {}, {},
+                     attributes.get<double>("eps"))};
+}
+
 std::vector<Type> infer_cross_entropy(Call& call) {
   const Type logits = call.floating(0);
   const std::int64_t given = axis_of(call.attributes);
@@ -253,6 +267,17 @@ std::vector<OpDef> detail::normalize_ops() {
                  {"bias", tensor, false},
                  {"eps", number, 1e-5}},
                 expand_group_norm),
+      {.name = "normalize_groups",
+       .attributes = {{"groups", integer}, {"eps", number, 1e-5}},
+       .infer = infer_groups,
+       .decompose = decompose_groups,
+       .output_axis_of = [](std::size_t, std::size_t axis, const Shapes&,
+                            const Attributes&) { return axis == 0 ? Carried(0) : Carried(); },
+       .flops_per_term = 8,
+       .rounding = Rounding::as_decomposed,
+       .order = MemoryOrder::channels_as_inputs,
+       .autocast = Autocast::follows,
+       .takes_epilogue = true},
       {.name = "cross_entropy",
        .min_inputs = 2,
        .max_inputs = 2,

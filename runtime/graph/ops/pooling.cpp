@@ -49,11 +49,12 @@ Values decompose_max(const Values& inputs, const Attributes& attributes) {
 }
 
 // As in PyTorch, the gradient goes to a window's last NaN, or else to its first maximum.
-Values max_gradient(const Backward& at) {
-  const Value x = barrier(at.x());
-  const Window window = window_of(at.node.attributes);
-  const Value candidates = windows_over(x, at.node.attributes);
-  Shape results = at.dy.shape();
+Values decompose_max_gradient(const Values& inputs, const Attributes& attributes) {
+  const Value& dy = inputs[0];
+  const Value x = barrier(inputs[1]);
+  const Window window = window_of(attributes);
+  const Value candidates = windows_over(x, attributes);
+  Shape results = dy.shape();
   results.insert(results.end(), {1, 1});
   const std::int64_t count = element_count(window.kernel);
   const Value taps = reshape(iota(x, count), window.kernel);
@@ -62,11 +63,11 @@ Values max_gradient(const Backward& at) {
   if (const Value inside = window.padded(plane_of(x, true, DType::boolean));
       inside.shape()[2] != x.shape()[2] || inside.shape()[3] != x.shape()[3])
     order = where(window.patches(inside), taps, count);
-  const Value is_largest = candidates == reshape(at.y(), results);
+  const Value is_largest = candidates == reshape(apply_one("max_pool2d", {x}, attributes), results);
   const Value best =
       min(where(isnan(candidates), -1 - taps, where(is_largest, order, count)), {4, 5}, true);
   const Value wins = taps == maximum(best, -1 - best);
-  return pull_back({candidates}, {where(wins, reshape(at.dy, results), 0)}, {x});
+  return pull_back({candidates}, {where(wins, reshape(dy, results), 0)}, {x});
 }
 
 Values decompose_average(const Values& inputs, const Attributes& attributes) {
@@ -89,9 +90,41 @@ Values decompose_average(const Values& inputs, const Attributes& attributes) {
   return {cast(sum(window.patches(padded), {4, 5}) / counts, inputs[0].dtype())};
 }
 
+Values decompose_average_gradient(const Values& inputs, const Attributes& attributes) {
+  const Value x = barrier(inputs[1]);
+  return pull_back(decompose_average({x}, attributes), {inputs[0]}, {x});
+}
+
+Values pool_gradient(const Backward& at) {
+  // The gradient of an average needs only the shape of x, which then does not have to be kept.
+  const Value x = at.node.op->name == "max_pool2d" ? at.x() : zeros_like(at.dy, at.shape());
+  return {apply_one(cat(at.node.op->name, "_grad"), {at.dy, x}, at.node.attributes)};
+}
+
+std::vector<Type> infer_pool_gradient(Call& call) {
+  const Type dy = image_operand(call, 0);
+  std::swap(call.inputs[0], call.inputs[1]);
+  const Type y = infer_pool(call)[0];
+  std::swap(call.inputs[0], call.inputs[1]);
+  if (y.dtype != dy.dtype || y.shape != dy.shape)
+    call.refuse("shape mismatch: dy is ", TensorSpec{dy.dtype, dy.shape}, ", and the pooled image is ",
+                TensorSpec{y.dtype, y.shape});
+  return {call.type(1)};
+}
+
+/// The op that computes the gradient of `op` from dy and x.
+OpDef gradient_of(OpDef op, std::string_view name, const decltype(OpDef::decompose)& decompose) {
+  op.name = name;
+  op.min_inputs = op.max_inputs = 2;
+  op.infer = infer_pool_gradient;
+  op.decompose = decompose;
+  op.rounding = Rounding::as_decomposed;
+  op.gradient = nullptr;
+  return op;
+}
+
 OpDef pool(std::string_view name, const std::vector<AttributeDef>& own,
-           const decltype(OpDef::decompose)& decompose, Rounding rounding,
-           decltype(OpDef::gradient) gradient = nullptr) {
+           const decltype(OpDef::decompose)& decompose, Rounding rounding) {
   using enum AttributeKind;
   std::vector<AttributeDef> attributes{
       {"kernel_size", integers}, {"stride", integers, Shape{}}, {"padding", integers, Shape{0}}};
@@ -110,7 +143,7 @@ OpDef pool(std::string_view name, const std::vector<AttributeDef>& own,
               },
           .rounding = rounding,
           .order = MemoryOrder::channels_as_inputs,
-          .gradient = gradient,
+          .gradient = pool_gradient,
           .autocast = Autocast::follows};
 }
 
@@ -118,10 +151,14 @@ OpDef pool(std::string_view name, const std::vector<AttributeDef>& own,
 
 std::vector<OpDef> detail::pooling_ops() {
   using enum AttributeKind;
-  return {pool("max_pool2d", {{"dilation", integers, Shape{1}}, {"ceil_mode", boolean, false}},
-               decompose_max, Rounding::exact, max_gradient),
-          pool("avg_pool2d", {{"ceil_mode", boolean, false}, {"count_include_pad", boolean, true}},
-               decompose_average, Rounding::accumulated)};
+  const OpDef largest =
+      pool("max_pool2d", {{"dilation", integers, Shape{1}}, {"ceil_mode", boolean, false}},
+           decompose_max, Rounding::exact);
+  const OpDef average =
+      pool("avg_pool2d", {{"ceil_mode", boolean, false}, {"count_include_pad", boolean, true}},
+           decompose_average, Rounding::accumulated);
+  return {largest, average, gradient_of(largest, "max_pool2d_grad", decompose_max_gradient),
+          gradient_of(average, "avg_pool2d_grad", decompose_average_gradient)};
 }
 
 Value max_pool2d(const Value& x, const Shape& kernel_size, const MaxPoolOptions& options) {

@@ -23,6 +23,7 @@ struct Scores {
   Expr product;
   double scale = 1;
   std::optional<Expr> mask{};
+  std::optional<Expr> bias{};  ///< added before a float mask
   /// For a bool mask: the value that marks a visible key, and the score given to a masked key.
   bool visible = true;
   double fill = 0;
@@ -32,6 +33,17 @@ std::optional<Scores> unmasked_scores(Expr logits) {
   double scale = 1;
   const Expr product = without_scale(logits, scale);
   return product.is_single_use("matmul") ? std::optional(Scores{product, scale}) : std::nullopt;
+}
+
+std::optional<Scores> biased_scores(Expr logits) {
+  if (!logits.is_single_use("add")) return std::nullopt;
+  for (const std::size_t side : {0, 1}) {
+    std::optional<Scores> scores = unmasked_scores(logits[side]);
+    if (!scores) continue;
+    scores->bias = without_broadcast(logits[1 - side]);
+    return scores;
+  }
+  return std::nullopt;
 }
 
 /// Whether this score is negative enough to mask a key, giving it a softmax weight of 0.
@@ -45,6 +57,7 @@ std::optional<Scores> scores_of(Expr logits) {
   for (const std::size_t side : {0, 1}) {
     const std::size_t first = selects ? 1 : 0;
     std::optional<Scores> scores = unmasked_scores(logits[first + side]);
+    if (!scores && !selects) scores = biased_scores(logits[side]);
     const Expr other = logits[first + 1 - side];
     if (!scores || (selects && !hides(other.number(), logits.dtype()))) continue;
     scores->mask = without_broadcast(selects ? logits[0] : other);
@@ -59,7 +72,7 @@ bool is_causal(const Scores& scores) {
   const Expr mask = *scores.mask;
   const Shape shape = scores.product.shape();
   if (mask.dtype() == DType::boolean) return is_causal_mask(mask, scores.visible, shape);
-  if (!mask.is("where")) return false;
+  if (!mask.is("where") || scores.bias) return false;
   const bool visible = mask[1].number() == 0;
   return mask[visible ? 1 : 2].number() == 0 &&
          hides(mask[visible ? 2 : 1].number(), mask.dtype()) &&
@@ -69,7 +82,7 @@ bool is_causal(const Scores& scores) {
 /// The attention op gives zeros for a fully masked query. The written-out form gives NaN, or the
 /// mean of V if the fill value is finite. This adjusts the mask and the queries to preserve that.
 Value mask_for(const Scores& scores, Value& q) {
-  const Value mask = scores.mask->value();
+  const Value mask = scores.bias ? scores.bias->value() + scores.mask->value() : scores.mask->value();
   if (mask.dtype() != DType::boolean) return mask + max(mask, {-1}, true) * 0;
   const Value shown = scores.visible ? mask : logical_not(mask);
   const Value sees_a_key = any(shown, {-1}, true);

@@ -18,6 +18,7 @@ constexpr Pass kPasses[] = {
     {"merge_duplicates", merge_duplicates},
     {"match_activations", match_activations},
     {"match_norms", match_norms},
+    {"match_group_norm", match_group_norm},
     {"match_softmax", match_softmax},
     {"match_attention", match_attention},
     {"keep_attention_statistics", keep_attention_statistics},

@@ -32,6 +32,7 @@ class Rewriter;
 // Each returns the number of its rewrites.
 int merge_duplicates(Rewriter& rewriter);
 int match_activations(Rewriter& rewriter);
+int match_group_norm(Rewriter& rewriter);
 int match_norms(Rewriter& rewriter);
 int match_softmax(Rewriter& rewriter);
 int match_attention(Rewriter& rewriter);

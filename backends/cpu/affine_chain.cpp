@@ -1,0 +1,141 @@
+#include "affine_chain.hpp"
+
+#include <cmath>
+
+namespace kbay::cpu {
+
+/// Takes the nodes in order. `value_` is the tensor that the chain has computed so far.
+class AffineChain::Matcher {
+ public:
+  Matcher(const sdk::Graph& graph, const sdk::Nodes& nodes, const std::vector<int>& operands)
+      : graph_(graph), rest_(nodes), operands_(operands), value_(operands[0]) {}
+
+  std::optional<AffineChain> match(const Kernels& kernels) {
+    if (!has_leaky_relu()) take("mul", chain_.factor_);
+    int terms = 0;
+    while (terms < 2 && take("add", chain_.terms_[terms])) ++terms;
+    const int sum = value_;
+    const AffineBlock::Activation activation = take_activation();
+    chain_.result_ = cursor_of(value_);
+    if (activation != AffineBlock::clamp && sum != operands_[0]) chain_.sum_ = cursor_of(sum);
+    const auto is_written = [&](int id) { return id != operands_[0] && is_computed(id); };
+    // The GEMM result may be an output too, and then it has a second cursor.
+    if (!rest_.empty() || chain_.result_ == kAbsent || std::ranges::count(operands_, operands_[0]) > 1 ||
+        std::ranges::count_if(operands_, is_written) != (chain_.sum_ == kAbsent ? 1 : 2))
+      return std::nullopt;
+    chain_.loop_ = kernels.affine(activation, chain_.factor_ != kAbsent, terms);
+    return chain_;
+  }
+
+ private:
+  [[nodiscard]] bool is_computed(int id) const { return graph_.tensor(id).producer >= 0; }
+
+  [[nodiscard]] int cursor_of(int id) const {
+    const auto found = std::ranges::find(operands_, id);
+    return found == operands_.end() ? kAbsent : static_cast<int>(found - operands_.begin());
+  }
+
+  /// The cursor of the other input of a node that reads `value_`, or kAbsent.
+  [[nodiscard]] int partner(int node, std::string_view op, bool uniform) const {
+    if (graph_.op(node) != op) return kAbsent;
+    const auto ids = sdk::inputs(graph_.node(node));
+    const int other = ids[ids[0] == value_ ? 1 : 0];
+    const bool fits = (ids[0] == value_ || (ids[1] == value_ && op != "gt")) &&
+                      !is_computed(other) && is_uniform(graph_.tensor(other)) == uniform;
+    return fits ? cursor_of(other) : kAbsent;
+  }
+
+  void advance(std::size_t nodes) {
+    value_ = graph_.node(rest_[nodes - 1]).outputs[0];
+    rest_ = rest_.subspan(nodes);
+  }
+
+  bool take(std::string_view op, int& cursor, bool uniform = false) {
+    if (!rest_.empty()) cursor = partner(rest_[0], op, uniform);
+    if (cursor != kAbsent) advance(1);
+    return cursor != kAbsent;
+  }
+
+  bool take(std::string_view op) {
+    if (rest_.empty() || graph_.op(rest_[0]) != op || graph_.node(rest_[0]).inputs[0] != value_)
+      return false;
+    advance(1);
+    return true;
+  }
+
+  /// where(x > threshold, x, x * slope), with the mul first or second.
+  [[nodiscard]] bool has_leaky_relu() const {
+    if (rest_.size() != 3 || graph_.op(rest_[2]) != "where") return false;
+    const auto ids = sdk::inputs(graph_.node(rest_[2]));
+    const auto is_from = [&](int id, std::string_view op) {
+      const int node = graph_.tensor(id).producer;
+      return (node == rest_[0] || node == rest_[1]) && partner(node, op, true) != kAbsent;
+    };
+    return ids[1] == value_ && is_from(ids[0], "gt") && is_from(ids[2], "mul");
+  }
+
+  AffineBlock::Activation take_activation() {
+    if (has_leaky_relu()) {
+      chain_.low_ = partner(graph_.input(rest_[2], 0).producer, "gt", true);
+      chain_.high_ = partner(graph_.input(rest_[2], 2).producer, "mul", true);
+      advance(3);
+      return AffineBlock::leaky_relu;
+    }
+    if (take("silu")) return AffineBlock::silu;
+    if (take("gelu")) return AffineBlock::gelu;
+    if (take("gelu_tanh")) return AffineBlock::gelu_tanh;
+    if (!rest_.empty() && graph_.op(rest_[0]) == "clamp") {
+      const auto ids = sdk::inputs(graph_.node(rest_[0]));
+      const auto is_limit = [&](int id) { return !is_computed(id) && is_uniform(graph_.tensor(id)); };
+      if (is_limit(ids[1]) && is_limit(ids[2]) && take("clamp")) {
+        chain_.low_ = cursor_of(ids[1]);
+        chain_.high_ = cursor_of(ids[2]);
+      }
+      return AffineBlock::clamp;
+    }
+    chain_.is_relu_ = take("relu");
+    if (!chain_.is_relu_) take("maximum", chain_.low_, true);
+    take("minimum", chain_.high_, true);
+    return AffineBlock::clamp;
+  }
+
+  const sdk::Graph& graph_;
+  std::span<const std::int32_t> rest_;
+  const std::vector<int>& operands_;
+  int value_;
+  AffineChain chain_;
+};
+
+std::optional<AffineChain> AffineChain::match(const sdk::Graph& graph, const sdk::Nodes& nodes,
+                                              const std::vector<int>& operands,
+                                              const Kernels& kernels) {
+  const auto is_f32 = [&](int id) { return graph.tensor(id).dtype == KBAY_F32; };
+  if (nodes.empty() || !std::ranges::all_of(operands, is_f32)) return std::nullopt;
+  return Matcher(graph, nodes, operands).match(kernels);
+}
+
+bool AffineChain::run(const Cursor* cursors, Index rows, Index cols) const {
+  bool is_contiguous = true;
+  const auto rows_at = [&](int cursor) -> AffineBlock::Rows {
+    if (cursor == kAbsent) return {};
+    is_contiguous = is_contiguous && cursors[cursor].col_stride == 1;
+    return {reinterpret_cast<float*>(cursors[cursor].data), cursors[cursor].row_stride};
+  };
+  const auto number_at = [&](int cursor, float otherwise) {
+    return cursor == kAbsent ? otherwise : *reinterpret_cast<const float*>(cursors[cursor].data);
+  };
+  const AffineBlock block{rows,
+                          cols,
+                          rows_at(0),
+                          rows_at(factor_),
+                          {rows_at(terms_[0]), rows_at(terms_[1])},
+                          rows_at(sum_),
+                          rows_at(result_),
+                          number_at(low_, is_relu_ ? 0 : -HUGE_VALF),
+                          number_at(high_, HUGE_VALF)};
+  if (!is_contiguous || std::isnan(block.low) || std::isnan(block.high)) return false;
+  loop_(block);
+  return true;
+}
+
+}  // namespace kbay::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "cursor.hpp"
+
+namespace kbay::cpu {
+
+/// A pointwise chain of the form that AffineBlock computes, which then runs as one loop.
+class AffineChain {
+ public:
+  /// `operands` has the tensor of each cursor, and the chain starts from the first.
+  static std::optional<AffineChain> match(const sdk::Graph& graph, const sdk::Nodes& nodes,
+                                          const std::vector<int>& operands, const Kernels& kernels);
+
+  /// Returns false, having done nothing, if a row is not contiguous or a limit is NaN.
+  bool run(const Cursor* cursors, Index rows, Index cols) const;
+
+ private:
+  class Matcher;
+  static constexpr int kAbsent = -1;
+
+  Affine loop_ = nullptr;
+  // Indices of cursors.
+  int factor_ = kAbsent;
+  int terms_[2] = {kAbsent, kAbsent};
+  int sum_ = kAbsent;
+  int result_ = kAbsent;
+  int low_ = kAbsent;
+  int high_ = kAbsent;
+  bool is_relu_ = false;
+};
+
+}  // namespace kbay::cpu
