@@ -18,7 +18,7 @@ CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
-  bench-networks bench-models bench-serving bench-sharding bench-tuning clean
+  bench-cliffs bench-networks bench-models bench-serving bench-sharding bench-tuning clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -131,12 +131,18 @@ bench: peers
 	@$(CMAKE) --build $(BUILD)/peers
 	@$(NEED) models
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) "$(DEPS)/models/bin/python" $(BENCH_FLAGS)
-	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-networks bench-models bench-serving bench-sharding bench-tuning
+	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-cliffs bench-networks bench-models bench-serving bench-sharding bench-tuning
 
 bench-networks: configure
 	@$(CMAKE) --build $(BUILD) --target bench-networks kbay-gpt2
 	@$(NEED) models
 	@"$(DEPS)/models/bin/python" bench/networks.py $(BUILD) $(BENCH_FLAGS)
+
+# PyTorch's idle threads have to stop spinning before our turn starts.
+bench-cliffs: configure
+	@$(CMAKE) --build $(BUILD) --target kbay-cli
+	@$(NEED) models
+	@KMP_BLOCKTIME=2 "$(DEPS)/models/bin/python" bench/cliffs.py $(BUILD) $(BENCH_FLAGS)
 
 bench-models: configure
 	@$(CMAKE) --build $(BUILD) --target kbay-cli bench-models

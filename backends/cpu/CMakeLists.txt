@@ -11,14 +11,15 @@ else()
 endif()
 
 kbay_add_shipped_plugin(kbay-cpu
-  affine_chain.cpp group_norm_engine.cpp index_add.cpp pool_gradient_engine.cpp slices.cpp
+  affine_chain.cpp group_norm_engine.cpp index_add.cpp pool_gradient_engine.cpp row_blocks.cpp row_chain_engine.cpp slices.cpp
+  bf16/bf16_gemm.cpp bf16/models.cpp bf16/tile_multiplier.cpp bf16/unit.cpp
   assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
   gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
   integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp pointwise_engine.cpp pool_engine.cpp program.cpp
   rows_engine.cpp tiled_loop.cpp unscale_engine.cpp winograd_engine.cpp
   program_compiler.cpp attention_gradient_engine.cpp row_gradient_engine.cpp scan_engine.cpp sort_engine.cpp)
 kbay_precompile(kbay-cpu)
-target_include_directories(kbay-cpu PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(kbay-cpu PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
 target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 
 # The linker keeps one copy of each inline function, and an AVX-512 copy would crash an older CPU.
@@ -27,7 +28,8 @@ target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
     simd/affine.cpp simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/groups.cpp
-    simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
+    simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pairs.cpp
+    simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
   target_include_directories(kbay_cpu_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
   target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})
@@ -35,6 +37,12 @@ foreach(isa ${isas})
   target_link_libraries(kbay_cpu_${isa} PRIVATE kbay_sdk xsimd)
   target_link_libraries(kbay-cpu PRIVATE kbay_cpu_${isa})
 endforeach()
+
+if(avx512 IN_LIST isas)
+  target_sources(kbay-cpu PRIVATE bf16/amx.cpp)
+  target_sources(kbay_cpu_avx512 PRIVATE bf16/avx512.cpp)
+  set_source_files_properties(bf16/avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512bf16)
+endif()
 
 # A separate plugin, so that the cpu backend still works in a process where oneDNN cannot load.
 if(dnnl_FOUND)

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/subnormals.hpp"
+#include "bf16/tile_multiplier.hpp"
 #include "engines.hpp"
 #include "heads.hpp"
 
@@ -13,7 +14,7 @@ namespace kbay::cpu {
 namespace {
 
 constexpr Index kBlockQueries = 64;
-constexpr Index kTileKeys = 48;
+constexpr Index kMostTileKeys = 64;
 constexpr Index kLoneKeys = 128;            // keys per tile on the single-query path
 constexpr Index kRunKeys = 24 * kLoneKeys;  // keys per partial sum; a whole number of tiles
 constexpr Index kMostLoneQueries = 4;
@@ -37,7 +38,7 @@ struct Job {
 class Attention : public sdk::Kernel {
  public:
   explicit Attention(const kbay_step& step)
-      : Attention(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target) {}
+      : Attention(sdk::Graph(*step.graph), kernels_for(*step.target), step) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
     return partition_.workers() * scratch_floats() * Index{sizeof(float)};
@@ -60,8 +61,10 @@ class Attention : public sdk::Kernel {
   }
 
  private:
-  Attention(const sdk::Graph& graph, const Kernels& kernels, const kbay_target& target)
+  Attention(const sdk::Graph& graph, const Kernels& kernels, const kbay_step& step)
       : op_(graph),
+        multiply_(step),
+        tile_keys_(multiply_.rounds() ? kMostTileKeys : 48),
         q_(graph, op_.q, kernels),
         k_(graph, op_.k, kernels),
         v_(graph, op_.v, kernels),
@@ -78,18 +81,18 @@ class Attention : public sdk::Kernel {
         depth_(q_.tensor.shape[3]),
         width_(v_.tensor.shape[3]),
         // The two paths sum in different orders.
-        block_(queries_ <= kMostLoneQueries && !is_deterministic(target) && k_.tensor.strides[3] == 1 &&
+        block_(queries_ <= kMostLoneQueries && !is_deterministic(*step.target) && !multiply_.rounds() && k_.tensor.strides[3] == 1 &&
                        v_.tensor.strides[3] == 1 && width_ % matrix_.vector == 0
                    ? 1
                    : kBlockQueries),
         blocks_(ceil_div(queries_, block_)),
         partition_(q_.tensor.shape[0] * q_.tensor.shape[1] * blocks_,
                    std::clamp<Index>(queries_, 8, kBlockQueries) * keys_ * (depth_ + width_) / 2,
-                   *target.host) {}
+                   *step.target->host) {}
 
   [[nodiscard]] Index scratch_floats() const {
     return kBlockQueries *
-           (depth_ + 2 * (width_ + 1) + kTileKeys + std::max({depth_, width_, kTileKeys}));
+           (depth_ + 2 * (width_ + 1) + tile_keys_ + std::max({depth_, width_, tile_keys_}));
   }
 
   [[nodiscard]] Job job_for(const kbay_run& run, Index unit, float* scratch) const {
@@ -108,7 +111,7 @@ class Attention : public sdk::Kernel {
             scratch,
             totals,
             scores,
-            scores + kBlockQueries * kTileKeys};
+            scores + kBlockQueries * tile_keys_};
   }
 
   [[nodiscard]] const char* shared_row(const Heads& operand, const Job& job, Index key) const {
@@ -126,7 +129,7 @@ class Attention : public sdk::Kernel {
     product.a = shared_row(operand, job, key);
     product.a_row = tensor.strides[2];
     product.a_depth = tensor.strides[3];
-    if (tensor.dtype == KBAY_F32) return product;
+    if (tensor.dtype == KBAY_F32 || multiply_.rounds()) return product;
     operand.load(job.spare, product.depth, product.a,
                  {count, product.depth, product.a_row, product.a_depth});
     product.a = job.spare;
@@ -191,27 +194,32 @@ class Attention : public sdk::Kernel {
     if (job.count < pitch) std::fill_n(job.queries, depth_ * pitch, 0.0F);
     q_.load(job.queries, pitch, q_.at(job.run, job.batch, job.head, job.first),
             {depth_, job.count, q_.tensor.strides[3], q_.tensor.strides[2]});
-    passes_.affine(job.queries, job.queries, depth_ * pitch, 0, static_cast<float>(op_.scale), 0,
-                   nullptr);
+    const auto scale = [&](float* values, Index rows) {
+      passes_.affine(values, values, rows * pitch, 0, static_cast<float>(op_.scale), 0, nullptr);
+    };
+    // Scaled queries would have to be rounded again, so then the scores are scaled instead.
+    if (!multiply_.rounds()) scale(job.queries, depth_);
+    const kbay_dtype stored = multiply_.rounds() ? KBAY_BF16 : KBAY_F32;
     const auto multiply = [&](Product product, const float* b, float* c) {
       product.cols = product.b_depth = product.c_row = pitch;
       product.b = b;
       product.b_panel = matrix_.panel_cols;
       product.c = c;
-      matrix_.multiply(product);
+      multiply_(product, stored);
     };
 
     const Index end = job.end + (op_.causal ? job.count - 1 : 0);
-    for (Index key = 0; key < end; key += kTileKeys) {
-      const Index count = std::min(kTileKeys, end - key);
+    for (Index key = 0; key < end; key += tile_keys_) {
+      const Index count = std::min(tile_keys_, end - key);
       flush_partial_sums(job, key, pitch);
       Product keys = with_rows_of(k_, job, key, count);
       for (Index d = 0; d == 0 || d < depth_; d += kDepthSlice) {
         keys.depth = std::min(kDepthSlice, depth_ - d);
         keys.accumulate = d > 0;
         multiply(keys, job.queries + d * pitch, job.scores);
-        keys.a = static_cast<const float*>(keys.a) + keys.depth * keys.a_depth;
+        keys.a = static_cast<const char*>(keys.a) + keys.depth * keys.a_depth * sdk::size_of(stored);
       }
+      if (multiply_.rounds()) scale(job.scores, count);
       apply_mask(job, key, {count, job.count, mask_.tensor.strides[3], mask_.tensor.strides[2]},
                  pitch);
       for (Index row = std::max<Index>(job.end - key, 0); row < count; ++row)
@@ -272,6 +280,8 @@ class Attention : public sdk::Kernel {
   }
 
   sdk::Attention op_;
+  TileMultiplier multiply_;
+  Index tile_keys_;
   Heads q_;
   Heads k_;
   Heads v_;
@@ -297,9 +307,9 @@ void propose(const sdk::Proposal& proposal) {
   if (!sdk::Attention::is_at(graph, 0) || compute_dtype_of(graph.input(0).dtype) != KBAY_F32)
     return proposal.decline("it runs attention on f32 and the half types");
   const sdk::Attention op(graph);
-  proposal.offer(
-      {.seconds = sdk::estimate_seconds(graph, {0}, op.flops(graph), *proposal.target.device),
-       .notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}});
+  const kbay_tensor& q = graph.tensor(op.q);
+  TileMultiplier::offer(proposal, {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
+                        op.flops(graph), q.shape[2], q.shape[3]);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/subnormals.hpp"
+#include "bf16/tile_multiplier.hpp"
 #include "engines.hpp"
 #include "heads.hpp"
 #include "loops.hpp"
@@ -12,7 +13,6 @@
 namespace kbay::cpu {
 namespace {
 
-constexpr Index kBlockQueries = 36;
 constexpr Index kDepthSlice = 128;  // chunk size that keeps a long dot product within tolerance
 
 /// Rows of f32 in a thread's scratch.
@@ -27,7 +27,7 @@ struct Scratch {
   Rows k, turned_k, turned_v, dk, dv, q, dy, dq, weights, slopes;
   Index floats = 0;
 
-  Scratch(float* start, Index keys, Index depth, Index width) {
+  Scratch(float* start, Index queries, Index keys, Index depth, Index width) {
     // An odd number of cache lines per row avoids cache set conflicts.
     const auto take = [&](Index rows, Index cols) {
       const Index pitch = (ceil_div(cols, 16) | 1) * 16;
@@ -39,18 +39,18 @@ struct Scratch {
     turned_v = take(width, keys);
     dk = take(keys, depth);
     dv = take(keys, width);
-    q = take(kBlockQueries, depth);
-    dy = take(kBlockQueries, width);
-    dq = take(kBlockQueries, depth);
-    weights = take(kBlockQueries, keys);
-    slopes = take(kBlockQueries, keys);
+    q = take(queries, depth);
+    dy = take(queries, width);
+    dq = take(queries, depth);
+    weights = take(queries, keys);
+    slopes = take(queries, keys);
   }
 };
 
 class AttentionGradient : public sdk::Kernel {
  public:
   explicit AttentionGradient(const kbay_step& step)
-      : AttentionGradient(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
+      : AttentionGradient(sdk::Graph(*step.graph), kernels_for(*step.target), step) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
     return partition_.workers() * scratch_floats_ * Index{sizeof(float)};
@@ -59,7 +59,7 @@ class AttentionGradient : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     const auto mode = detail::SubnormalMode::flushing_results();  // subnormal products are slow
     partition_.run([&](Index first, Index last, int worker) {
-      const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, keys_,
+      const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, block_, keys_,
                         depth_, width_);
       for (Index unit = first; unit < last; ++unit) {
         // 0 * NaN is NaN, so masked non-finite inputs can leak. If so, redo the head without them.
@@ -81,8 +81,10 @@ class AttentionGradient : public sdk::Kernel {
     bool skips_hidden;
   };
 
-  AttentionGradient(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
+  AttentionGradient(const sdk::Graph& graph, const Kernels& kernels, const kbay_step& step)
       : op_(graph),
+        multiply_(step),
+        block_(multiply_.rounds() ? 64 : 36),
         q_(graph, op_.q, kernels),
         k_(graph, op_.k, kernels),
         v_(graph, op_.v, kernels),
@@ -102,9 +104,9 @@ class AttentionGradient : public sdk::Kernel {
         keys_(k_.tensor.shape[2]),
         depth_(q_.tensor.shape[3]),
         width_(v_.tensor.shape[3]),
-        scratch_floats_(Scratch(nullptr, keys_, depth_, width_).floats),
+        scratch_floats_(Scratch(nullptr, block_, keys_, depth_, width_).floats),
         partition_(q_.tensor.shape[0] * heads_, group_ * queries_ * keys_ * (depth_ + width_),
-                   host) {}
+                   *step.target->host) {}
 
   static Block block_of(const Heads& tensor, Index rows) {
     return {rows, tensor.tensor.shape[3], tensor.tensor.strides[2], tensor.tensor.strides[3]};
@@ -118,7 +120,7 @@ class AttentionGradient : public sdk::Kernel {
   void multiply(const float* a, const Block& block, Rows b, Index cols, Rows c,
                 bool adds = false) const {
     for (Index d = 0; d == 0 || d < block.cols; d += kDepthSlice) {
-      matrix_.multiply({block.rows, cols, std::min(kDepthSlice, block.cols - d),
+      multiply_({block.rows, cols, std::min(kDepthSlice, block.cols - d),
                         a + d * block.col_stride, block.row_stride, block.col_stride, b.row(d),
                         b.pitch, matrix_.panel_cols, c.data, c.pitch, adds || d > 0});
     }
@@ -136,12 +138,13 @@ class AttentionGradient : public sdk::Kernel {
     const Index length = keys_in_use(length_, run, batch, keys_);
     bool finite = true;
     for (Index member = head * group_; member < (head + 1) * group_; ++member) {
-      for (Index first = 0; first < queries_; first += kBlockQueries) {
-        const Index count = std::min(kBlockQueries, queries_ - first);
+      for (Index first = 0; first < queries_; first += block_) {
+        const Index count = std::min(block_, queries_ - first);
         run_block(run, own, {batch, member, first, count, length, skips_hidden});
         finite = finite && are_finite(own.dq.data, depth_);
       }
     }
+    if (multiply_.rounds()) scale(own.dk, keys_, depth_);
     store_(dk_.at(run, batch, head, 0), own.dk.data, own.dk.pitch, block_of(dk_, keys_));
     store_(dv_.at(run, batch, head, 0), own.dv.data, own.dv.pitch, block_of(dv_, keys_));
     return finite && are_finite(own.dk.data, depth_);
@@ -152,9 +155,9 @@ class AttentionGradient : public sdk::Kernel {
                       : block.length;
   }
 
-  void scale(Rows rows, Index count) const {
+  void scale(Rows rows, Index count, Index length) const {
     for (Index row = 0; row < count; ++row)
-      passes_.affine(rows.row(row), rows.row(row), depth_, 0, static_cast<float>(op_.scale), 0,
+      passes_.affine(rows.row(row), rows.row(row), length, 0, static_cast<float>(op_.scale), 0,
                      nullptr);
   }
 
@@ -166,8 +169,10 @@ class AttentionGradient : public sdk::Kernel {
     };
     q_.load(own.q.data, own.q.pitch, rows_of(q_), block_of(q_, count));
     dy_.load(own.dy.data, own.dy.pitch, rows_of(dy_), block_of(dy_, count));
-    scale(own.q, count);
+    // Scaled queries would have to be rounded again, so then the scores and dk are scaled instead.
+    if (!multiply_.rounds()) scale(own.q, count, depth_);
     multiply(own.q.data, {count, depth_, own.q.pitch, 1}, own.turned_k, seen, own.weights);
+    if (multiply_.rounds()) scale(own.weights, count, seen);
     for (Index row = 0; row < count; ++row) online_softmax(run, own, block, row, seen);
     multiply(own.dy.data, {count, width_, own.dy.pitch, 1}, own.turned_v, seen, own.slopes);
     if (block.skips_hidden) {
@@ -180,7 +185,7 @@ class AttentionGradient : public sdk::Kernel {
       multiply(own.slopes.data, turned(scores), own.q, depth_, own.dk, true);
       multiply(own.slopes.data, scores, own.k, depth_, own.dq);
     }
-    scale(own.dq, count);
+    scale(own.dq, count, depth_);
     store_(rows_of(dq_), own.dq.data, own.dq.pitch, block_of(dq_, count));
   }
 
@@ -230,6 +235,8 @@ class AttentionGradient : public sdk::Kernel {
   }
 
   sdk::Attention op_;
+  TileMultiplier multiply_;
+  Index block_;  // queries per block: a whole number of the microkernel's rows
   Heads q_, k_, v_, dy_, mask_, length_, dq_, dk_, dv_;
   Store store_;
   Map add_;
@@ -254,9 +261,9 @@ void propose(const sdk::Proposal& proposal) {
   for (const int id : {op.q, op.k, op.v}) {
     if (sdk::element_count(graph.tensor(id)) == 0) return proposal.decline("an operand is empty");
   }
-  proposal.offer(
-      {.seconds = sdk::estimate_seconds(graph, {0}, op.flops(graph), *proposal.target.device),
-       .notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}});
+  const kbay_tensor& q = graph.tensor(op.q);
+  TileMultiplier::offer(proposal, {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
+                        op.flops(graph), q.shape[2], q.shape[3]);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
-// cpu/conv: convolution as an implicit GEMM, with any pointwise chain as its epilogue. Image
-// patches (im2col rows) are gathered a few at a time, and stay in L1.
+// cpu/conv and cpu/bf16_conv: convolution as an implicit GEMM, with any pointwise chain as its
+// epilogue. Image patches (im2col rows) are read in place, or gathered a few at a time into L1.
+#include "bf16/bf16_gemm.hpp"
 #include "engines.hpp"
 #include "gemm.hpp"
 #include "patches.hpp"
@@ -7,6 +8,7 @@
 namespace kbay::cpu {
 namespace {
 
+template <class Multiplier>
 class Conv : public sdk::Kernel {
  public:
   explicit Conv(const kbay_step& step)
@@ -35,7 +37,7 @@ class Conv : public sdk::Kernel {
       : op_(graph),
         weights_(graph.tensor(op_.w)),
         patches_(graph.tensor(op_.x), op_.window,
-                 {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels),
+                 {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels, Multiplier::kReadsBf16),
         gemm_(describe(graph, kernels), kernels, host) {}
 
   GemmProblem describe(const sdk::Graph& graph, const Kernels& kernels) {
@@ -89,9 +91,10 @@ class Conv : public sdk::Kernel {
   kbay_tensor weights_;
   Patches patches_;
   std::vector<int> tensors_;  // tensor ids, in the order of the GemmProblem's strides
-  Gemm gemm_;
+  Multiplier gemm_;
 };
 
+template <bool OnBf16Unit>
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!sdk::Convolution::is_at(graph, 0) || graph.op(0) != "conv2d")
@@ -100,6 +103,8 @@ void propose(const sdk::Proposal& proposal) {
   const Kernels& kernels = kernels_for(proposal.target);
   const sdk::Convolution op(graph);
   const kbay_tensor& w = graph.tensor(op.w);
+  const Bf16Unit* const unit = OnBf16Unit && w.dtype == KBAY_BF16 ? bf16_unit(kernels) : nullptr;
+  if (OnBf16Unit && unit == nullptr) return proposal.decline("it needs bf16, and a bf16 matrix unit");
   sdk::Offer offer{.nodes = sdk::fusable_nodes(
                        graph, [&](int node) { return Program::supports(graph, node, kernels); })};
 
@@ -109,14 +114,21 @@ void propose(const sdk::Proposal& proposal) {
   const Index outputs = w.shape[0] / op.groups;
   const Index computed =
       round_up(outputs, kernels.matrix(w.dtype).vector) + (op.groups > 1 ? kGatherInOutputs : 0);
-  offer.seconds = sdk::estimate_seconds(
-      graph, offer.nodes,
-      op.flops(graph) * static_cast<double>(computed) / static_cast<double>(outputs), device);
-  if (op.groups == 1 && sdk::may_pack(graph, offer.nodes, op.w)) {
-    offer.layouts.push_back({.tensor = op.w,
-                             .packed_format = std::string("taps-") + kernels.name,
-                             .packed_bytes = Gemm::packed_bytes(
-                                 kernels, w.dtype, w.shape[1] * op.window.taps(), outputs)});
+  const Index depth = w.shape[1] * op.window.taps();
+  const bool packs = op.groups == 1 && sdk::may_pack(graph, offer.nodes, op.w);
+  const kbay_tensor& y = graph.tensor(op.y);
+  const auto rows = static_cast<double>(y.shape[0] * y.shape[2] * y.shape[3] * op.groups);
+  const double flops =
+      unit != nullptr
+          ? Bf16Gemm::cost(*unit, rows, depth, outputs, packs ? 0 : static_cast<double>(op.groups))
+          : 2 * rows * static_cast<double>(depth * computed);
+  offer.seconds = sdk::estimate_seconds(graph, offer.nodes, flops, device);
+  if (packs) {
+    offer.layouts.push_back(
+        {.tensor = op.w,
+         .packed_format = std::string("taps-") + (OnBf16Unit ? "pairs" : kernels.name),
+         .packed_bytes = OnBf16Unit ? Bf16Gemm::packed_bytes(depth, outputs)
+                                    : Gemm::packed_bytes(kernels, w.dtype, depth, outputs)});
   } else {
     ask_for(sdk::channels_last(graph, op.w), proposal, offer);
   }
@@ -127,6 +139,7 @@ void propose(const sdk::Proposal& proposal) {
 
 }  // namespace
 
-const sdk::Engine kConv{"conv", propose, sdk::build<Conv>};
+const sdk::Engine kConv{"conv", propose<false>, sdk::build<Conv<Gemm>>};
+const sdk::Engine kBf16Conv{"bf16_conv", propose<true>, sdk::build<Conv<Bf16Gemm>>};
 
 }  // namespace kbay::cpu

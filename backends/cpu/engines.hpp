@@ -6,6 +6,6 @@ namespace kbay::cpu {
 
 extern const sdk::Engine kGemm, kIntegerMatmul, kPointwise, kUnscale, kAssemble, kConv,
     kConvGradient, kDepthwise, kWinograd, kPool, kRows, kAttention, kIndex, kRowGradients,
-    kAttentionGradient, kScan, kSort, kGroupNorm, kPoolGradient;
+    kAttentionGradient, kScan, kSort, kGroupNorm, kBf16Gemm, kBf16Conv, kRowChain, kPoolGradient;
 
 }  // namespace kbay::cpu

@@ -8,6 +8,8 @@ namespace kbay::cpu {
 /// slices, and a slice of b stays in L2 while strips of a's rows are multiplied with it.
 class Gemm {
  public:
+  static constexpr bool kReadsBf16 = false;
+
   Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host);
 
   [[nodiscard]] Index workspace_bytes() const {

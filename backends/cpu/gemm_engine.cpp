@@ -1,4 +1,5 @@
-// cpu/gemm: matmul on floats, with any pointwise chain as its epilogue.
+// cpu/gemm and cpu/bf16_gemm: matmul on floats, with any pointwise chain as its epilogue.
+#include "bf16/bf16_gemm.hpp"
 #include "engines.hpp"
 #include "gemm.hpp"
 
@@ -60,6 +61,7 @@ GemmProblem transposed(GemmProblem problem) {
   return problem;
 }
 
+template <class Multiplier>
 class GemmKernel : public sdk::Kernel {
  public:
   explicit GemmKernel(const kbay_step& step)
@@ -87,7 +89,7 @@ class GemmKernel : public sdk::Kernel {
     GemmProblem problem = problem_of(graph, tensors_, *step.target);
     const GemmMethod straight = choose_method(problem, kernels.matrix(problem.dtype));
     const GemmMethod turned = choose_method(transposed(problem), kernels.matrix(problem.a_dtype));
-    const bool transposes = !problem.b_is_packed && !problem.has_fixed_order && turned.cycles < 0.9 * straight.cycles;
+    const bool transposes = !Multiplier::kReadsBf16 && !problem.b_is_packed && !problem.has_fixed_order && turned.cycles < 0.9 * straight.cycles;
     const bool reaches_c = (transposes ? turned : straight).source == Source::dot ||
                            (transposes ? problem.rows : problem.cols).strides[kC] == 1;
     if (graph.node_count() > 1 || problem.a_dtype != compute_dtype_of(problem.a_dtype) ||
@@ -105,7 +107,7 @@ class GemmKernel : public sdk::Kernel {
   }
 
   std::vector<int> tensors_;  // tensor ids, in the order of the GemmProblem's strides
-  Gemm gemm_;
+  Multiplier gemm_;
 };
 
 void propose(const sdk::Proposal& proposal) {
@@ -129,8 +131,37 @@ void propose(const sdk::Proposal& proposal) {
   proposal.offer(offer);
 }
 
+void propose_bf16(const sdk::Proposal& proposal) {
+  const sdk::Graph& graph = proposal.graph;
+  if (!graph.matches(0, {"matmul"}) || graph.output(0).dtype != KBAY_BF16)
+    return proposal.decline("it runs matmul on bf16");
+  const Kernels& kernels = kernels_for(proposal.target);
+  const Bf16Unit* const unit = bf16_unit(kernels);
+  if (unit == nullptr) return proposal.decline("there is no bf16 matrix unit");
+  sdk::Offer offer{.nodes = sdk::fusable_nodes(
+                       graph, [&](int node) { return Program::supports(graph, node, kernels); })};
+  const kbay_node& node = graph.node(0);
+  const GemmProblem problem =
+      problem_of(graph, {node.inputs[0], node.inputs[1], node.outputs[0]}, proposal.target);
+  const auto batch = static_cast<double>(iterations(problem.batch));
+  const bool packs = packs_b(graph, offer.nodes, kernels);
+  // A deterministic plan has to make the same choice for any number of rows.
+  const double flops = Bf16Gemm::cost(*unit, batch * static_cast<double>(problem.rows.size),
+                                      problem.depth.size, problem.cols.size,
+                                      packs || problem.has_fixed_order ? 0 : batch);
+  offer.seconds = sdk::estimate_seconds(graph, offer.nodes, flops, *proposal.target.device);
+  if (packs)
+    offer.layouts.push_back(
+        {.tensor = node.inputs[1],
+         .packed_format = "pairs",
+         .packed_bytes = Bf16Gemm::packed_bytes(problem.depth.size, problem.cols.size),
+         .packed_rank = 2});
+  proposal.offer(offer);
+}
+
 }  // namespace
 
-const sdk::Engine kGemm{"gemm", propose, sdk::build<GemmKernel>};
+const sdk::Engine kGemm{"gemm", propose, sdk::build<GemmKernel<Gemm>>};
+const sdk::Engine kBf16Gemm{"bf16_gemm", propose_bf16, sdk::build<GemmKernel<Bf16Gemm>>};
 
 }  // namespace kbay::cpu

@@ -140,6 +140,18 @@ struct MatrixKernels {
   void (*pack)(void* panels, const void* b, const Block& block);
 };
 
+/// The columns of a panel of b for a bf16 matrix unit, and the multiple to which K is padded.
+constexpr Index kPairPanel = 32;
+
+/// These prepare the operands of a bf16 matrix unit. f32 is rounded.
+struct PairKernels {
+  /// Like Kernels::load, but into a buffer of bf16.
+  Load narrow;
+  /// Packs a block of b of up to kPairPanel on each side, padded with zeros. Two rows share each
+  /// 32-bit word, the even one in its low half.
+  void (*pack)(std::uint32_t* panel, const void* b, const Block& block);
+};
+
 /// One tile of an online softmax. The scores have a row per key and a column per query.
 struct ScoreBlock {
   float* scores;  ///< overwritten with exp(score - largest)
@@ -289,6 +301,7 @@ struct Kernels {
   Fold (*fold)(Reduction reduction, kbay_dtype lane);
   Unscale (*unscale)(kbay_dtype dtype);
   MatrixKernels (*matrix)(kbay_dtype dtype);
+  PairKernels (*pairs)(kbay_dtype dtype);  ///< for f32 or bf16
   RowKernels (*rows)();
   WinogradKernels (*winograd)();
   Depthwise (*depthwise)(kbay_dtype dtype);

@@ -5,14 +5,14 @@
 namespace kbay::cpu {
 
 Patches::Patches(const kbay_tensor& image, const sdk::Window& window, Positions positions,
-                 Index groups, const Kernels& kernels)
+                 Index groups, const Kernels& kernels, bool keeps_bf16)
     : x_(image),
       window_(window),
       positions_(positions),
       channels_(x_.shape[1] / groups),
       element_(sdk::size_of(x_.dtype)),
-      lane_(sdk::size_of(compute_dtype_of(x_.dtype))),
-      load_(kernels.load(x_.dtype)),
+      lane_(keeps_bf16 ? element_ : sdk::size_of(compute_dtype_of(x_.dtype))),
+      load_(keeps_bf16 ? kernels.pairs(KBAY_BF16).narrow : kernels.load(x_.dtype)),
       taps_are_adjacent_(window_.dilation[1] * x_.strides[3] == channels_ * x_.strides[1]) {
   constexpr Index kShortestRun = 8;
   const Index taps_per_run = taps_are_adjacent_ ? window_.kernel[1] : 1;

@@ -16,9 +16,9 @@ class Patches : public GatheredRows {
     Index across;
   };
 
-  /// The window's padding may be negative.
+  /// The window's padding may be negative. With `keeps_bf16`, rows are loaded in that dtype.
   Patches(const kbay_tensor& image, const sdk::Window& window, Positions positions, Index groups,
-          const Kernels& kernels);
+          const Kernels& kernels, bool keeps_bf16 = false);
 
   void load(void* lanes, Index pitch, const char* a, Index first_row, Index rows, Index k,
             Index depth) const override;

@@ -10,7 +10,7 @@ namespace {
 constexpr const sdk::Engine* kEngines[] = {
     &kGemm,         &kIntegerMatmul, &kPointwise,         &kUnscale, &kAssemble, &kConv,
     &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,    &kRows,     &kAttention,
-    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort, &kGroupNorm, &kPoolGradient};
+    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,    &kSort, &kGroupNorm, &kBf16Gemm, &kBf16Conv, &kRowChain, &kPoolGradient};
 
 /// The CPU's name, which distinguishes machines in the autotuning cache. Arm has only a part
 /// number.

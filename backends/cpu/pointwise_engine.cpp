@@ -9,26 +9,6 @@ namespace {
 
 using sdk::is_reduction;
 
-FinalReduction closing_of(const sdk::Graph& graph, int node) {
-  const std::string_view op = graph.op(node);
-  FinalReduction closing{Reduction::sum, compute_dtype_of(graph.input(node).dtype),
-                         graph.output(node).dtype};
-  if (op == "max" || op == "any") closing.reduction = Reduction::max;
-  if (op == "min" || op == "all") closing.reduction = Reduction::min;
-  if (op != "mean") return closing;
-  for (const Index axis : sdk::attribute(graph.node(node), "axes"))
-    closing.divisor *= static_cast<double>(graph.input(node).shape[axis]);
-  return closing;
-}
-
-/// Marks the reduced loops, and gives every loop the stride of the result.
-void add_result_strides(std::vector<Loop>& loops, const sdk::Graph& graph, int node) {
-  for (const Index axis : sdk::attribute(graph.node(node), "axes")) loops[axis].reduced = true;
-  const std::vector<Index> strides = sdk::result_strides(graph, node);
-  for (std::size_t axis = 0; axis < loops.size(); ++axis)
-    loops[axis].strides.push_back(strides[axis]);
-}
-
 TiledLoop loop_of(const kbay_step& step) {
   const sdk::Graph graph(*step.graph);
   const Kernels& kernels = kernels_for(*step.target);
@@ -44,10 +24,9 @@ TiledLoop loop_of(const kbay_step& step) {
     for (const Program::Operand& operand : program.operands())
       loops[axis].strides.push_back(graph.tensor(operand.tensor).strides[axis]);
   }
-  if (closed) add_result_strides(loops, graph, last);
-  return {std::move(program), std::move(loops),
-          closed ? std::optional(closing_of(graph, last)) : std::nullopt, kernels,
-          *step.target->host};
+  std::optional<FinalReduction> closing;
+  if (closed) closing = add_reduction(loops, graph, last, sdk::result_strides(graph, last));
+  return {std::move(program), std::move(loops), closing, kernels, *step.target->host};
 }
 
 class Pointwise : public sdk::Kernel {

@@ -15,12 +15,13 @@ kbay_dtype working_lane(const sdk::Graph& graph, int node) {
 }
 
 bool is_literal(const kbay_tensor& tensor, float value) {
-  return tensor.literal != nullptr && tensor.dtype == KBAY_F32 &&
-         *static_cast<const float*>(tensor.literal) == value;
+  if (tensor.literal == nullptr) return false;
+  if (tensor.dtype == KBAY_F64) return *static_cast<const double*>(tensor.literal) == value;
+  return tensor.dtype == KBAY_F32 && *static_cast<const float*>(tensor.literal) == value;
 }
 
 Index cost_of(std::string_view op) {
-  if (op == "pow") return 100;  // not vectorized
+  if (op == "pow") return 32;
   const detail::PointwiseRow* const row = detail::find_pointwise_row(op);
   return op.starts_with("gelu") || (row != nullptr && row->cost >= detail::kVectorCost) ? 8 : 1;
 }

@@ -55,6 +55,22 @@ std::vector<Loop>::iterator transposed_loop(std::vector<Loop>& loops, const Loop
 
 }  // namespace
 
+FinalReduction add_reduction(std::vector<Loop>& loops, const sdk::Graph& graph, int node,
+                             const std::vector<Index>& result_strides) {
+  const std::string_view op = graph.op(node);
+  FinalReduction closing{Reduction::sum, compute_dtype_of(graph.input(node).dtype),
+                         graph.output(node).dtype};
+  if (op == "max" || op == "any") closing.reduction = Reduction::max;
+  if (op == "min" || op == "all") closing.reduction = Reduction::min;
+  for (const Index axis : sdk::attribute(graph.node(node), "axes")) {
+    loops[axis].reduced = true;
+    if (op == "mean") closing.divisor *= static_cast<double>(loops[axis].size);
+  }
+  for (std::size_t axis = 0; axis < loops.size(); ++axis)
+    loops[axis].strides.push_back(result_strides[axis]);
+  return closing;
+}
+
 TiledLoop::TiledLoop(Program program, std::vector<Loop> loops,
                      std::optional<FinalReduction> closing, const Kernels& kernels,
                      const kbay_host& host)

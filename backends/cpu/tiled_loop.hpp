@@ -15,6 +15,10 @@ struct FinalReduction {
   double divisor = 1;
 };
 
+/// Marks the loops that a reduction node reduces, and gives each the stride of its result.
+FinalReduction add_reduction(std::vector<Loop>& loops, const sdk::Graph& graph, int node,
+                             const std::vector<Index>& result_strides);
+
 /// Runs a Program over whole tensors, in tiles and on several threads. A reduction's summation
 /// order depends only on the shapes, so results are bitwise identical for any thread count.
 class TiledLoop {

@@ -93,10 +93,8 @@ class Chooser {
     if (graph_.nodes[id].op->is_collective) require_ranks(graph_.nodes[id]);
     if (graph_.nodes[id].op->kind == OpKind::view) return materialize_reshape(id);
     if (graph_.is_assembled_in_place(id)) return skip(id);
-    // On the host, launches are cheap, and no engine fuses across a broadcast. Plans that were
-    // saved before there were passes name the smaller neighbourhoods.
-    const bool spans_rows =
-        !device_.is_host() && std::ranges::count(planner_.options.skip_passes, "all") == 0;
+    // Plans that were saved before there were passes name the smaller neighbourhoods.
+    const bool spans_rows = std::ranges::count(planner_.options.skip_passes, "all") == 0;
     Decision decision(
         graph_, planner_.options.fuse ? neighbourhood_of(graph_, id, spans_rows) : std::vector{id});
     if (const std::vector<int> kept = without_named(planner_, decision.neighbourhood);

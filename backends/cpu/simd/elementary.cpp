@@ -79,6 +79,43 @@ double tanh_gate(double x) {
   return 1 / (1 + std::exp(-2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x)));
 }
 
+Doubles tanh_gate(Doubles x) {
+  return 1.0 / (1.0 + xsimd::exp(-2 * kRootTwoOverPi * x * (1.0 + kGeluCubic * x * x)));
+}
+Doubles normal_gate(Doubles x) { return 0.5 * xsimd::erfc(x * (-1 / std::numbers::sqrt2)); }
+
+Doubles only_where(Doubles::batch_bool_type holds, Doubles x) {
+  return xsimd::select(holds, x, Doubles(NAN));
+}
+
+/// sin(x + more * pi / 2), by a Taylor series around the nearest multiple of pi.
+KBAY_INLINE Doubles shifted_sine(Doubles x, double more) {
+  // pi in three parts, of which the first two give exact products.
+  constexpr double kPi[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
+  const Doubles halves = xsimd::nearbyint(x * std::numbers::inv_pi + more / 2);
+  const Doubles turns = halves - more / 2;
+  const Doubles r = ((x - turns * kPi[0]) - turns * kPi[1]) - turns * kPi[2];
+  Doubles series(1.0);
+  unrolled<10>([&](int i) {
+    const double n = 2 * (10 - i);
+    series = xsimd::fnma(r * r * (1 / (n * (n + 1))), series, Doubles(1.0));
+  });
+  const auto is_even = xsimd::nearbyint(halves * 0.5) * 2.0 == halves;
+  return only_where(xsimd::abs(x) < Doubles(1e5), xsimd::select(is_even, r, -r) * series);
+}
+
+/// `log_limit` bounds the logarithm of the result, whose size multiplies the rounding error.
+KBAY_INLINE Doubles power(Doubles base, Doubles exponent, double log_limit) {
+  const Doubles log_of_result = exponent * xsimd::log(xsimd::abs(base));
+  const Doubles size = xsimd::exp(log_of_result);
+  const auto is_negative = base < Doubles(0.0);
+  const auto is_even = xsimd::nearbyint(exponent * 0.5) * 2.0 == exponent;
+  return only_where((xsimd::abs(log_of_result) < Doubles(log_limit)) &
+                        (xsimd::abs(base) > Doubles(1e-300)) &
+                        ((!is_negative) | (xsimd::nearbyint(exponent) == exponent)),
+                    xsimd::select(is_negative & (!is_even), -size, size));
+}
+
 }  // namespace
 
 // xsimd's overflows a little before the true result does.
@@ -134,10 +171,48 @@ Floats fmod(Floats a, Floats b) {
 }
 
 Floats pow(Floats base, Floats exponent) {
-  Lanes results(base);
-  const Lanes exponents(exponent);
-  for (Index i = 0; i < kLanes; ++i) results.at[i] = std::pow(results.at[i], exponents.at[i]);
-  return results.vector();
+  double bases[kLanes];
+  double exponents[kLanes];
+  base.store_unaligned(bases);
+  exponent.store_unaligned(exponents);
+  for (Index i = 0; i < kLanes; i += kWidth<double>)
+    store(bases + i, power(load(+bases + i), load(+exponents + i), 200));
+  const Floats quick = Floats::load_unaligned(bases);
+  return with_scalar_fallback(quick, xsimd::isnan(quick), base, exponent,
+                              [](float a, float b) { return std::pow(a, b); });
+}
+
+Doubles sin(Doubles x) { return shifted_sine(x, 0); }
+Doubles cos(Doubles x) { return shifted_sine(x, 1); }
+Doubles tan(Doubles x) { return shifted_sine(x, 0) / shifted_sine(x, 1); }
+Doubles acosh(Doubles x) { return only_where(x >= Doubles(1.0), xsimd::acosh(x)); }
+Doubles pow(Doubles base, Doubles exponent) { return power(base, exponent, 16); }
+
+Doubles atan2(Doubles y, Doubles x) {
+  const Doubles angle = xsimd::atan(y / x);
+  const Doubles half_turn = xsimd::copysign(Doubles(std::numbers::pi), y);
+  return only_where(x != Doubles(0.0), xsimd::select(x < Doubles(0.0), angle + half_turn, angle));
+}
+
+// With a small quotient and b in two parts, both products are exact, and so is the difference.
+Doubles fmod(Doubles a, Doubles b) {
+  const Doubles quotient = xsimd::trunc(a / b);
+  const Doubles high = b & xsimd::bitwise_cast<double>(Vector<std::uint64_t>(~0ULL << 27));
+  const Doubles rest = (a - quotient * high) - quotient * (b - high);
+  // A quotient that was rounded up leaves the wrong sign.
+  return only_where((xsimd::abs(quotient) < Doubles(0x1p24)) & (rest * a > Doubles(0.0)), rest);
+}
+
+Doubles gelu(Doubles x) { return x * normal_gate(x); }
+Doubles gelu_tanh(Doubles x) { return x * tanh_gate(x); }
+
+Doubles gelu_slope(Doubles x) {
+  return normal_gate(x) + 0.5 * kRootTwoOverPi * x * xsimd::exp(-0.5 * x * x);
+}
+
+Doubles gelu_tanh_slope(Doubles x) {
+  const Doubles gate = tanh_gate(x);
+  return gate * (1.0 + (1.0 - gate) * 2 * kRootTwoOverPi * x * (1.0 + 3 * kGeluCubic * x * x));
 }
 
 double gelu(double x) { return (x < -40 ? -40 : x) * normal_gate(within_gate(x)); }

@@ -26,6 +26,22 @@ Floats atan2(Floats y, Floats x);
 Floats fmod(Floats a, Floats b);
 Floats pow(Floats base, Floats exponent);
 
+// ---- On vectors of f64 ----
+
+// These need be right only for a result of ordinary size, and may give NaN to decline an argument.
+// The other elements are computed again with the scalar functions.
+Doubles sin(Doubles x);
+Doubles cos(Doubles x);
+Doubles tan(Doubles x);
+Doubles acosh(Doubles x);
+Doubles atan2(Doubles y, Doubles x);
+Doubles fmod(Doubles a, Doubles b);
+Doubles pow(Doubles base, Doubles exponent);
+Doubles gelu(Doubles x);
+Doubles gelu_tanh(Doubles x);
+Doubles gelu_slope(Doubles x);
+Doubles gelu_tanh_slope(Doubles x);
+
 // ---- On f64 ----
 
 double gelu(double x);

@@ -38,6 +38,26 @@ void vector_map(void* out, const void* first, const void* second, const void* th
       });
 }
 
+/// A formula on vectors of f64. Results that are tiny, huge or NaN are computed again one by one,
+/// so the vector functions need not handle the edges.
+template <class Formula>
+void double_map(void* out, const void* first, const void* second, const void*, Index count) {
+  const auto* a = static_cast<const double*>(first);
+  const auto* b = static_cast<const double*>(second);
+  for_each_vector<false>(static_cast<double*>(out), count, [=](Index i, auto read) {
+    const Doubles y = read(b + i);
+    const Doubles quick = Formula()(read(a + i), y, y);
+    const auto is_ordinary = (xsimd::abs(quick) > Doubles(1e-6)) & (xsimd::abs(quick) < Doubles(1e300));
+    if (xsimd::all(is_ordinary)) return quick;
+    double results[kWidth<double>];
+    store(+results, xsimd::select(is_ordinary, quick, Doubles(0.0)));
+    for (Index lane = 0; lane < std::min(kWidth<double>, count - i); ++lane) {
+      if (results[lane] == 0) results[lane] = Formula()(a[i + lane], b[i + lane], b[i + lane]);
+    }
+    return load(static_cast<const double*>(results));
+  });
+}
+
 #define TYPED(function) function
 #define KBAY_FORMULA(...)                                                                        \
   []<class T>([[maybe_unused]] auto a, [[maybe_unused]] T b,                                     \
@@ -55,6 +75,8 @@ constexpr Map map_of(Formula) {
     return nullptr;
   } else if constexpr (std::is_same_v<T, float> && Cost >= detail::kVectorCost) {
     return vector_map<Formula, Operands, Streams>;
+  } else if constexpr (std::is_same_v<T, double> && Cost >= detail::kVectorCost) {
+    return double_map<Formula>;
   } else {
     using Stored = std::conditional_t<std::is_same_v<Result, bool>, std::int32_t, T>;
     return Streams ? nullptr : scalar_map<Formula, T, Stored, A>;

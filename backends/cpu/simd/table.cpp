@@ -22,6 +22,7 @@ extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
                                         fold_for,
                                         unscale_for,
                                         matrix_for,
+ pairs_for,
                                         row_kernels,
                                         winograd_kernels,
                                         depthwise_for};

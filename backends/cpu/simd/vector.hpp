@@ -14,6 +14,7 @@ namespace kbay::cpu::KBAY_ISA {
 template <class T>
 using Vector = xsimd::batch<T>;
 using Floats = Vector<float>;
+using Doubles = Vector<double>;
 using Words = Vector<std::uint32_t>;
 
 template <class T>
@@ -265,6 +266,7 @@ GroupKernels group_kernels();
 Fold fold_for(Reduction reduction, kbay_dtype lane);
 Unscale unscale_for(kbay_dtype dtype);
 MatrixKernels matrix_for(kbay_dtype dtype);
+PairKernels pairs_for(kbay_dtype dtype);
 Multiply dot_for(kbay_dtype dtype);
 RowKernels row_kernels();
 WinogradKernels winograd_kernels();

@@ -8,7 +8,7 @@
 // dtype rule     A DTypeRule, of pointwise_table.hpp.
 // rounding       A Rounding, which selects the error bound of the check.
 // cost           Operations for each element. From kVectorCost on, the CPU applies the formula to
-//                whole f32 vectors, so it may call functions but cannot use `?:`.
+//                whole vectors, so it may call functions but cannot use `?:`.
 // test domain    Graph text that maps a normally distributed x to where the op is smooth.
 // derivatives    For each operand, from dy, the operands a(), b() and c(), and the result y(). At
 //                kinks and ties they are PyTorch's.

@@ -1,0 +1,144 @@
+#include "bf16/bf16_gemm.hpp"
+
+#include <cstring>
+
+namespace kbay::cpu {
+namespace {
+
+constexpr Index kChunkRows = 32;
+constexpr Index kBlockRows = 4 * kChunkRows;
+constexpr Index kDepthOfSlice = 256;  // also bounds the rounding error of a sum
+constexpr Index kPitchOfA = kDepthOfSlice + kPairPanel;  // an odd number of cache lines
+constexpr Index kElement = 2;
+
+Index padded_depth(Index depth) { return round_up(std::max<Index>(depth, 1), kPairPanel); }
+
+/// As many columns as fit in half of L2, or fewer if threads would be idle.
+Index block_cols_of(const GemmProblem& problem, const kbay_host& host) {
+  constexpr Index kFewest = 128;  // to pay for copying a
+  constexpr Index kMost = 512;    // so that the sums stay near L1
+  const Index fitting = l2_bytes() / 2 / (padded_depth(problem.depth.size) * kElement);
+  const Index others = iterations(problem.batch) * ceil_div(problem.rows.size, kBlockRows);
+  const Index blocks =
+      std::max(ceil_div(problem.cols.size, std::clamp(fitting, kFewest, kMost)),
+               ceil_div(host.threads, std::max<Index>(others, 1)));
+  return round_up(std::max<Index>(ceil_div(problem.cols.size, blocks), 1), kPairPanel);
+}
+
+}  // namespace
+
+Bf16Gemm::Bf16Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
+    : problem_(std::move(problem)),
+      host_(host),
+      unit_(required_bf16_unit(kernels)),
+      pairs_(kernels.pairs(KBAY_BF16)),
+      panel_words_(padded_depth(problem_.depth.size) / 2 * kPairPanel),
+      block_cols_(block_cols_of(problem_, host)),
+      col_blocks_(ceil_div(problem_.cols.size, block_cols_)),
+      row_blocks_(ceil_div(problem_.rows.size, kBlockRows)),
+      partition_(iterations(problem_.batch) * col_blocks_ * row_blocks_,
+                 std::clamp<Index>(problem_.rows.size, 16, kBlockRows) * block_cols_ *
+                     padded_depth(problem_.depth.size) / 16,
+                 host),
+      sums_offset_(kChunkRows * kPitchOfA * kElement),
+      b_offset_(sums_offset_ + kChunkRows * block_cols_ * Index{sizeof(float)}),
+      registers_offset_(b_offset_ +
+                        (problem_.b_is_packed ? 0 : packed_bytes(problem_.depth.size, block_cols_))),
+      scratch_bytes_(registers_offset_ + problem_.epilogue.value().reserve(Program::kTile)) {}
+
+Index Bf16Gemm::packed_bytes(Index depth, Index cols) {
+  return padded_depth(depth) * round_up(cols, kPairPanel) * kElement;
+}
+
+double Bf16Gemm::cost(const Bf16Unit& unit, double rows, Index depth, Index cols, double packs) {
+  constexpr double kToPackElement = 24;
+  return static_cast<double>(packed_bytes(depth, cols)) / kElement *
+         (2 * rows * unit.cost + packs * kToPackElement);
+}
+
+void Bf16Gemm::pack_panel(const char* b, Index cols, std::span<const Index> row_offsets,
+                          std::uint32_t* panel) const {
+  const Index depth = problem_.depth.size;
+  const Index row_stride = problem_.depth.strides[kB];
+  const Index col_stride = problem_.cols.strides[kB];
+  if (depth == 0) std::fill_n(panel, panel_words_, 0);
+  for (Index k = 0; k < depth; k += kPairPanel, panel += kPairPanel * kPairPanel / 2) {
+    const Index rows = std::min(kPairPanel, depth - k);
+    if (row_offsets.empty()) {
+      pairs_.pack(panel, b + k * row_stride * kElement, {rows, cols, row_stride, col_stride});
+      continue;
+    }
+    std::uint16_t square[kPairPanel][kPairPanel];
+    for (Index row = 0; row < rows; ++row) {
+      for (Index col = 0; col < cols; ++col)
+        std::memcpy(&square[row][col], b + (row_offsets[k + row] + col * col_stride) * kElement,
+                    kElement);
+    }
+    pairs_.pack(panel, square, {rows, cols, kPairPanel, 1});
+  }
+}
+
+void Bf16Gemm::pack(const char* b, char* packed, std::span<const Index> row_offsets) const {
+  const Loop& cols = problem_.cols;
+  sdk::parallel_for(host_, ceil_div(cols.size, kPairPanel), [&](Index panel, int) {
+    pack_panel(b + panel * kPairPanel * cols.strides[kB] * kElement,
+               std::min(kPairPanel, cols.size - panel * kPairPanel), row_offsets,
+               reinterpret_cast<std::uint32_t*>(packed) + panel * panel_words_);
+  });
+}
+
+void Bf16Gemm::run(char* const* bases, char* workspace) const {
+  partition_.run([&](Index first, Index last, int worker) {
+    // Consecutive blocks of rows share their packed columns of b.
+    for (Index block = first; block < last; ++block)
+      run_block(block, block > first && block % row_blocks_ != 0, bases,
+                workspace + worker * scratch_bytes_);
+  });
+}
+
+void Bf16Gemm::run_block(Index block, bool has_b, char* const* bases, char* scratch) const {
+  const Index first_row = block % row_blocks_ * kBlockRows;
+  const Index first_col = block / row_blocks_ % col_blocks_ * block_cols_;
+  const Index cols = std::min(block_cols_, problem_.cols.size - first_col);
+  const auto offset = [&](std::size_t operand, Index row) {
+    return offset_at(problem_.batch, block / row_blocks_ / col_blocks_, operand) +
+           row * problem_.rows.strides[operand] + first_col * problem_.cols.strides[operand];
+  };
+  auto* const panels = problem_.b_is_packed ? reinterpret_cast<std::uint32_t*>(bases[kB]) +
+                                                  first_col / kPairPanel * panel_words_
+                                            : reinterpret_cast<std::uint32_t*>(scratch + b_offset_);
+  for (Index col = 0; !problem_.b_is_packed && !has_b && col < cols; col += kPairPanel)
+    pack_panel(bases[kB] + (offset(kB, 0) + col * problem_.cols.strides[kB]) * kElement,
+               std::min(kPairPanel, cols - col), {}, panels + col / kPairPanel * panel_words_);
+
+  const Program& epilogue = problem_.epilogue.value();
+  auto* const a = reinterpret_cast<std::uint16_t*>(scratch);
+  auto* const sums = reinterpret_cast<float*>(scratch + sums_offset_);
+  const Index last_row = std::min(first_row + kBlockRows, problem_.rows.size);
+  for (Index row = first_row; row < last_row; row += kChunkRows) {
+    const Index rows = std::min(kChunkRows, last_row - row);
+    for (Index k = 0; k == 0 || k < problem_.depth.size; k += kDepthOfSlice) {
+      const Index depth = std::min(kDepthOfSlice, problem_.depth.size - k);
+      const Index step = problem_.depth.strides[kA];
+      if (problem_.gathered != nullptr && depth > 0) {
+        problem_.gathered->load(a, kPitchOfA, bases[kA], offset(kA, row), rows, k, depth);
+      } else if (depth > 0) {
+        pairs_.narrow(a, kPitchOfA, bases[kA] + (offset(kA, row) + k * step) * kElement,
+                      {rows, depth, problem_.rows.strides[kA], step});
+      }
+      for (Index i = 0; depth < padded_depth(depth) && i < rows; ++i)
+        std::fill(a + i * kPitchOfA + depth, a + i * kPitchOfA + padded_depth(depth), 0);
+      unit_.multiply({rows, round_up(cols, kPairPanel), padded_depth(depth), a, kPitchOfA,
+                      panels + k / 2 * kPairPanel, panel_words_, sums, block_cols_, k > 0});
+    }
+    Cursor cursors[Program::kMaxOperands];
+    cursors[0] = {reinterpret_cast<char*>(sums), block_cols_, 1};
+    for (std::size_t i = 1; i < epilogue.operands().size(); ++i)
+      cursors[i] = {bases[kC + i] + offset(kC + i, row) * sdk::size_of(epilogue.operands()[i].dtype),
+                    problem_.rows.strides[kC + i], problem_.cols.strides[kC + i]};
+    if (row == first_row) epilogue.start(cursors, scratch + registers_offset_);
+    epilogue.run_block(cursors, rows, cols, scratch + registers_offset_);
+  }
+}
+
+}  // namespace kbay::cpu
