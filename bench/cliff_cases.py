@@ -99,7 +99,9 @@ def along_axes() -> Iterator[Case]:
             f"argsort(x, axis={axis}, descending=true, count=3)": lambda x, a=axis: x.topk(3, a)[1],
             f"any(x > 2, axis={axis})": lambda x, a=axis: (x > 2).any(a),
         }
-        yield from (Case(*other, {"x": x}, ("f32",), has_gradient=False) for other in others.items())
+        yield from (
+            Case(*other, {"x": x}, ("f32",), has_gradient=False) for other in others.items()
+        )
         size = x.shape[axis]
         cuts: dict[str, Callable[..., Any]] = {
             f"copy(slice(x, axis={axis}, step=2))": lambda x, a=axis: x[

@@ -93,7 +93,10 @@ def measure(case: Case, dtype: str, gradient: bool, build: Path, file: Path) -> 
 
     def theirs() -> list[torch.Tensor]:
         y = case.function(*operands)
-        return [y, *(torch.autograd.grad(y, list(sources.values()), tensors["dr"]) if gradient else ())]
+        return [
+            y,
+            *(torch.autograd.grad(y, list(sources.values()), tensors["dr"]) if gradient else ()),
+        ]
 
     # Our results get the layouts of PyTorch's, unless those are broadcast.
     outputs = [

@@ -39,7 +39,7 @@ kbay_configure(kbay_parity)
 target_link_libraries(kbay_parity PRIVATE kbay_test_support)
 
 kbay_add_test_program(parity-tests
-  parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/special_values.cpp
+  parity/bf16_units.cpp parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/special_values.cpp
   parity/training.cpp parity/values.cpp $<TARGET_OBJECTS:kbay_parity>)
 target_link_libraries(parity-tests PRIVATE kbay_networks)
 if(rapidcheck_FOUND)
@@ -61,6 +61,12 @@ foreach(isa ${isas})
   kbay_add_test(parity.${isa} parity-tests --test-case-exclude=*oneDNN*
     $<$<BOOL:${CMAKE_CROSSCOMPILING}>:--test-suite-exclude=heavy>)
   set_tests_properties(parity.${isa} PROPERTIES ENVIRONMENT "KBAY_CPU_ISA=${isa};KBAY_TEST_BACKEND=cpu")
+endforeach()
+
+# The kernels for AMX and AVX512-BF16, on software models of their instructions.
+foreach(unit amx-model avx512-model)
+  kbay_add_labelled_test(slow sweep.cpu.${unit} ${sweep} cpu --only bf16)
+  set_tests_properties(sweep.cpu.${unit} PROPERTIES ENVIRONMENT KBAY_CPU_BF16_UNIT=${unit})
 endforeach()
 
 kbay_add_test_program(unit-tests

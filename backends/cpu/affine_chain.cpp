@@ -20,7 +20,8 @@ class AffineChain::Matcher {
     if (activation != AffineBlock::clamp && sum != operands_[0]) chain_.sum_ = cursor_of(sum);
     const auto is_written = [&](int id) { return id != operands_[0] && is_computed(id); };
     // The GEMM result may be an output too, and then it has a second cursor.
-    if (!rest_.empty() || chain_.result_ == kAbsent || std::ranges::count(operands_, operands_[0]) > 1 ||
+    if (!rest_.empty() || chain_.result_ == kAbsent ||
+        std::ranges::count(operands_, operands_[0]) > 1 ||
         std::ranges::count_if(operands_, is_written) != (chain_.sum_ == kAbsent ? 1 : 2))
       return std::nullopt;
     chain_.loop_ = kernels.affine(activation, chain_.factor_ != kAbsent, terms);
@@ -86,7 +87,9 @@ class AffineChain::Matcher {
     if (take("gelu_tanh")) return AffineBlock::gelu_tanh;
     if (!rest_.empty() && graph_.op(rest_[0]) == "clamp") {
       const auto ids = sdk::inputs(graph_.node(rest_[0]));
-      const auto is_limit = [&](int id) { return !is_computed(id) && is_uniform(graph_.tensor(id)); };
+      const auto is_limit = [&](int id) {
+        return !is_computed(id) && is_uniform(graph_.tensor(id));
+      };
       if (is_limit(ids[1]) && is_limit(ids[2]) && take("clamp")) {
         chain_.low_ = cursor_of(ids[1]);
         chain_.high_ = cursor_of(ids[2]);

@@ -81,7 +81,8 @@ class Attention : public sdk::Kernel {
         depth_(q_.tensor.shape[3]),
         width_(v_.tensor.shape[3]),
         // The two paths sum in different orders.
-        block_(queries_ <= kMostLoneQueries && !is_deterministic(*step.target) && !multiply_.rounds() && k_.tensor.strides[3] == 1 &&
+        block_(queries_ <= kMostLoneQueries && !is_deterministic(*step.target) &&
+                       !multiply_.rounds() && k_.tensor.strides[3] == 1 &&
                        v_.tensor.strides[3] == 1 && width_ % matrix_.vector == 0
                    ? 1
                    : kBlockQueries),
@@ -217,7 +218,8 @@ class Attention : public sdk::Kernel {
         keys.depth = std::min(kDepthSlice, depth_ - d);
         keys.accumulate = d > 0;
         multiply(keys, job.queries + d * pitch, job.scores);
-        keys.a = static_cast<const char*>(keys.a) + keys.depth * keys.a_depth * sdk::size_of(stored);
+        keys.a =
+            static_cast<const char*>(keys.a) + keys.depth * keys.a_depth * sdk::size_of(stored);
       }
       if (multiply_.rounds()) scale(job.scores, count);
       apply_mask(job, key, {count, job.count, mask_.tensor.strides[3], mask_.tensor.strides[2]},
@@ -308,7 +310,8 @@ void propose(const sdk::Proposal& proposal) {
     return proposal.decline("it runs attention on f32 and the half types");
   const sdk::Attention op(graph);
   const kbay_tensor& q = graph.tensor(op.q);
-  TileMultiplier::offer(proposal, {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
+  TileMultiplier::offer(proposal,
+                        {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
                         op.flops(graph), q.shape[2], q.shape[3]);
 }
 

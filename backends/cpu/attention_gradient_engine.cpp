@@ -59,8 +59,8 @@ class AttentionGradient : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     const auto mode = detail::SubnormalMode::flushing_results();  // subnormal products are slow
     partition_.run([&](Index first, Index last, int worker) {
-      const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, block_, keys_,
-                        depth_, width_);
+      const Scratch own(sdk::address<float>(run.workspace) + worker * scratch_floats_, block_,
+                        keys_, depth_, width_);
       for (Index unit = first; unit < last; ++unit) {
         // 0 * NaN is NaN, so masked non-finite inputs can leak. If so, redo the head without them.
         if (!run_head(run, own, unit / heads_, unit % heads_, false) &&
@@ -120,9 +120,9 @@ class AttentionGradient : public sdk::Kernel {
   void multiply(const float* a, const Block& block, Rows b, Index cols, Rows c,
                 bool adds = false) const {
     for (Index d = 0; d == 0 || d < block.cols; d += kDepthSlice) {
-      multiply_({block.rows, cols, std::min(kDepthSlice, block.cols - d),
-                        a + d * block.col_stride, block.row_stride, block.col_stride, b.row(d),
-                        b.pitch, matrix_.panel_cols, c.data, c.pitch, adds || d > 0});
+      multiply_({block.rows, cols, std::min(kDepthSlice, block.cols - d), a + d * block.col_stride,
+                 block.row_stride, block.col_stride, b.row(d), b.pitch, matrix_.panel_cols, c.data,
+                 c.pitch, adds || d > 0});
     }
   }
 
@@ -262,7 +262,8 @@ void propose(const sdk::Proposal& proposal) {
     if (sdk::element_count(graph.tensor(id)) == 0) return proposal.decline("an operand is empty");
   }
   const kbay_tensor& q = graph.tensor(op.q);
-  TileMultiplier::offer(proposal, {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
+  TileMultiplier::offer(proposal,
+                        {.notes = op.length == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}},
                         op.flops(graph), q.shape[2], q.shape[3]);
 }
 

@@ -37,7 +37,8 @@ class Conv : public sdk::Kernel {
       : op_(graph),
         weights_(graph.tensor(op_.w)),
         patches_(graph.tensor(op_.x), op_.window,
-                 {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels, Multiplier::kReadsBf16),
+                 {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels,
+                 Multiplier::kReadsBf16),
         gemm_(describe(graph, kernels), kernels, host) {}
 
   GemmProblem describe(const sdk::Graph& graph, const Kernels& kernels) {
@@ -104,7 +105,8 @@ void propose(const sdk::Proposal& proposal) {
   const sdk::Convolution op(graph);
   const kbay_tensor& w = graph.tensor(op.w);
   const Bf16Unit* const unit = OnBf16Unit && w.dtype == KBAY_BF16 ? bf16_unit(kernels) : nullptr;
-  if (OnBf16Unit && unit == nullptr) return proposal.decline("it needs bf16, and a bf16 matrix unit");
+  if (OnBf16Unit && unit == nullptr)
+    return proposal.decline("it needs bf16, and a bf16 matrix unit");
   sdk::Offer offer{.nodes = sdk::fusable_nodes(
                        graph, [&](int node) { return Program::supports(graph, node, kernels); })};
 
@@ -118,10 +120,9 @@ void propose(const sdk::Proposal& proposal) {
   const bool packs = op.groups == 1 && sdk::may_pack(graph, offer.nodes, op.w);
   const kbay_tensor& y = graph.tensor(op.y);
   const auto rows = static_cast<double>(y.shape[0] * y.shape[2] * y.shape[3] * op.groups);
-  const double flops =
-      unit != nullptr
-          ? Bf16Gemm::cost(*unit, rows, depth, outputs, packs ? 0 : static_cast<double>(op.groups))
-          : 2 * rows * static_cast<double>(depth * computed);
+  const double flops = unit != nullptr ? Bf16Gemm::cost(*unit, rows, depth, outputs,
+                                                        packs ? 0 : static_cast<double>(op.groups))
+                                       : 2 * rows * static_cast<double>(depth * computed);
   offer.seconds = sdk::estimate_seconds(graph, offer.nodes, flops, device);
   if (packs) {
     offer.layouts.push_back(

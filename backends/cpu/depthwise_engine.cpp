@@ -95,7 +95,8 @@ class Lines : public sdk::Kernel {
   Lines(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : in_(graph, kernels),
         epilogue_(graph, 1, graph.node_count(), kernels, graph.node(0).outputs[0], -1),
-        pixels_(std::min(std::max(l1_bytes() / 2 / in_.lane / in_.channels, kFewestPixels), in_.result.shape[3])),
+        pixels_(std::min(std::max(l1_bytes() / 2 / in_.lane / in_.channels, kFewestPixels),
+                         in_.result.shape[3])),
         sums_bytes_(round_up(pixels_ * in_.channels * in_.lane, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(sums_bytes_ + epilogue_.reserve(Program::kTile)),
         partition_(in_.result.shape[0] * in_.result.shape[2],

@@ -174,11 +174,13 @@ void Gemm::lay_out_scratch(const Kernels& kernels) {
   for (int i = kC + 1; i < std::ssize(element_bytes_); ++i) {
     const Index bytes = problem_.rows.size * problem_.cols.size * element_bytes_[i];
     if (col_blocks_ == 1 && problem_.rows.strides[i] == problem_.cols.size &&
-        problem_.cols.strides[i] == 1 && bytes > l2_bytes() && std::ssize(far_operands_) < kMostFarOperands)
+        problem_.cols.strides[i] == 1 && bytes > l2_bytes() &&
+        std::ssize(far_operands_) < kMostFarOperands)
       far_operands_.push_back(i);
   }
   sums_offset_ = take((problem_.depth.size > slice_ ? block_rows_ : chunk_rows_) * sums_pitch_);
-  registers_offset_ = take(problem_.epilogue->reserve(std::min(chunk_rows_ * cols, Program::kTile)) / lane_);
+  registers_offset_ =
+      take(problem_.epilogue->reserve(std::min(chunk_rows_ * cols, Program::kTile)) / lane_);
 }
 
 Product Gemm::first_product() const {
@@ -205,7 +207,8 @@ Product Gemm::first_product() const {
     product.b_ahead = std::max<Index>(4 * slice_, 2048) * element_;
   product.c_row = problem_.epilogue ? sums_pitch_ : problem_.rows.strides[kC];
   product.c_col = problem_.epilogue ? 1 : problem_.cols.strides[kC];
-  product.interleaves = !problem_.has_fixed_order && product.rows * ceil_div(product.cols, matrix_.vector) <= kMostInterleaved;
+  product.interleaves = !problem_.has_fixed_order &&
+                        product.rows * ceil_div(product.cols, matrix_.vector) <= kMostInterleaved;
   return product;
 }
 

@@ -22,7 +22,8 @@ constexpr int kB = GemmProblem::kB;
 constexpr int kC = GemmProblem::kC;
 
 /// `tensors` has a, b, and then the tensors with the result's shape.
-GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors, const kbay_target& target) {
+GemmProblem problem_of(const sdk::Graph& graph, const std::vector<int>& tensors,
+                       const kbay_target& target) {
   const kbay_tensor& a = graph.input(0, 0);
   const kbay_tensor& b = graph.input(0, 1);
   const int last = a.rank - 1;
@@ -89,7 +90,8 @@ class GemmKernel : public sdk::Kernel {
     GemmProblem problem = problem_of(graph, tensors_, *step.target);
     const GemmMethod straight = choose_method(problem, kernels.matrix(problem.dtype));
     const GemmMethod turned = choose_method(transposed(problem), kernels.matrix(problem.a_dtype));
-    const bool transposes = !Multiplier::kReadsBf16 && !problem.b_is_packed && !problem.has_fixed_order && turned.cycles < 0.9 * straight.cycles;
+    const bool transposes = !Multiplier::kReadsBf16 && !problem.b_is_packed &&
+                            !problem.has_fixed_order && turned.cycles < 0.9 * straight.cycles;
     const bool reaches_c = (transposes ? turned : straight).source == Source::dot ||
                            (transposes ? problem.rows : problem.cols).strides[kC] == 1;
     if (graph.node_count() > 1 || problem.a_dtype != compute_dtype_of(problem.a_dtype) ||
@@ -146,9 +148,9 @@ void propose_bf16(const sdk::Proposal& proposal) {
   const auto batch = static_cast<double>(iterations(problem.batch));
   const bool packs = packs_b(graph, offer.nodes, kernels);
   // A deterministic plan has to make the same choice for any number of rows.
-  const double flops = Bf16Gemm::cost(*unit, batch * static_cast<double>(problem.rows.size),
-                                      problem.depth.size, problem.cols.size,
-                                      packs || problem.has_fixed_order ? 0 : batch);
+  const double flops =
+      Bf16Gemm::cost(*unit, batch * static_cast<double>(problem.rows.size), problem.depth.size,
+                     problem.cols.size, packs || problem.has_fixed_order ? 0 : batch);
   offer.seconds = sdk::estimate_seconds(graph, offer.nodes, flops, *proposal.target.device);
   if (packs)
     offer.layouts.push_back(

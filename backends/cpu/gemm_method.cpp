@@ -76,8 +76,8 @@ GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix
     tiles.cycles += cycles_to_copy(cols, depth, kB, matrix.vector);
   if (!problem.epilogue && cols.strides[GemmProblem::kC] != 1)
     tiles.cycles += 3 * kToStartPass + kToMoveElement * real(rows.size) * real(cols.size);
-  if (problem.b_is_packed || problem.gathers_transposed || problem.has_fixed_order || depth.strides[kB] != 1 ||
-      rows.size > kMostDotRows)
+  if (problem.b_is_packed || problem.gathers_transposed || problem.has_fixed_order ||
+      depth.strides[kB] != 1 || rows.size > kMostDotRows)
     return tiles;
 
   GemmMethod dots{Source::dot, real(round_up(cols.size, 4)) *

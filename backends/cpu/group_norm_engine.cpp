@@ -2,6 +2,7 @@
 // pass takes the moments around a group's first element, and a second one writes the results.
 #include <cmath>
 #include <ops/image.hpp>
+#include <utility>
 
 #include "engines.hpp"
 #include "loops.hpp"
@@ -67,10 +68,12 @@ class GroupNorm : public sdk::Kernel {
         epilogue_(graph, 1, graph.node_count(), kernels, graph.node(0).outputs[0], -1),
         unit_channels_(by_column_ ? x_.shape[1] : group_),
         statistics_(by_column_ ? unit_channels_ : 1),
-        unit_pixels_(ceil_div(pixels_, std::clamp<Index>(unit_channels_ * pixels_ / kUnit, 1, kMostParts))),
+        unit_pixels_(
+            ceil_div(pixels_, std::clamp<Index>(unit_channels_ * pixels_ / kUnit, 1, kMostParts))),
         parts_(ceil_div(pixels_, unit_pixels_)),
         units_(x_.shape[0] * (x_.shape[1] / unit_channels_) * parts_),
-        tile_pixels_(by_column_ ? std::max<Index>(Program::kTile / unit_channels_, 16) : Program::kTile),
+        tile_pixels_(by_column_ ? std::max<Index>(Program::kTile / unit_channels_, 16)
+                                : Program::kTile),
         tile_bytes_(round_up(tile_pixels_ * statistics_ * 4, KBAY_BUFFER_ALIGNMENT)),
         means_bytes_(round_up(3 * statistics_ * 8, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(means_bytes_ + tile_bytes_ + epilogue_.reserve(Program::kTile)) {
@@ -114,8 +117,8 @@ class GroupNorm : public sdk::Kernel {
         const bool is_plain = x_.dtype == KBAY_F32 && block.col_stride == 1 &&
                               (block.rows == 1 || block.row_stride == block.cols);
         if (!is_plain) load_(job.tile, block.cols, from.data, block);
-        body(is_plain ? reinterpret_cast<const float*>(from.data) : job.tile, block.rows, block.cols,
-             channel, pixel);
+        body(is_plain ? reinterpret_cast<const float*>(from.data) : job.tile, block.rows,
+             block.cols, channel, pixel);
       }
     }
   }

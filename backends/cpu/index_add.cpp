@@ -78,7 +78,8 @@ class IndexAdd : public sdk::Kernel {
       widen_(to, lanes, lanes, lanes, part.cols);
       return part.cols;
     };
-    for (Index first = 0; first < at_.limit; first += kTile) read(totals + first, 1, first, at_.limit);
+    for (Index first = 0; first < at_.limit; first += kTile)
+      read(totals + first, 1, first, at_.limit);
     for (Index first = 0; first < at_.slices.size; first += kTile)
       each_index(run, first, first + read(terms, 0, first, at_.slices.size),
                  [&](Index index, Index slice) { totals[index] += terms[slice - first]; });
@@ -116,8 +117,9 @@ class IndexAdd : public sdk::Kernel {
     for (Index done = 0; done < row.size; done += kTile) {
       const Index count = std::min(kTile, row.size - done);
       const auto take = [&](std::size_t side, Index place) {
-        char* const first = corners[side] +
-                            (place * at_.slices.strides[side] + done * row.strides[side]) * at_.element;
+        char* const first =
+            corners[side] +
+            (place * at_.slices.strides[side] + done * row.strides[side]) * at_.element;
         at_.load(lanes, count, first, {1, count, 0, row.strides[side]});
         return first;
       };

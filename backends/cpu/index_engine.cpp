@@ -25,16 +25,17 @@ class Indexing : public sdk::Kernel {
     const Index count = at_.slices.size;
     const Index run_length = at_.copy ? count : 1;
     const Index units = iterations(at_.outer) * (at_.copy ? 1 : count);
-    WorkPartition(units, 4 * run_length * at_.row.size, host_).run([&](Index first, Index last, int) {
-      for (Index i = first * run_length; i < last * run_length;) {
-        const Index slice = i % count;
-        const Part part{at_.start(run, 0, i / count, 0), at_.start(run, 1, i / count, 0), slice,
-                        std::min(count, slice + last * run_length - i)};
-        at_.row.size == 1 && is_verbatim_ ? move_elements(run, part) : move_rows(run, part);
-        i += part.last - part.first;
-      }
-      if (stream_ != nullptr) finish_streaming_();
-    });
+    WorkPartition(units, 4 * run_length * at_.row.size, host_)
+        .run([&](Index first, Index last, int) {
+          for (Index i = first * run_length; i < last * run_length;) {
+            const Index slice = i % count;
+            const Part part{at_.start(run, 0, i / count, 0), at_.start(run, 1, i / count, 0), slice,
+                            std::min(count, slice + last * run_length - i)};
+            at_.row.size == 1 && is_verbatim_ ? move_elements(run, part) : move_rows(run, part);
+            i += part.last - part.first;
+          }
+          if (stream_ != nullptr) finish_streaming_();
+        });
   }
 
  private:

@@ -88,7 +88,8 @@ class PoolGradient : public sdk::Kernel {
     }
     if (!averages_) return;
     for (const Index rows : counted[0]) {
-      for (const Index columns : counted[1]) divisors_.push_back(static_cast<float>(rows * columns));
+      for (const Index columns : counted[1])
+        divisors_.push_back(static_cast<float>(rows * columns));
     }
   }
 
@@ -103,7 +104,8 @@ class PoolGradient : public sdk::Kernel {
   void each_row(const kbay_run& run, const Image& image, Index unit, Body body) const {
     const kbay_tensor& tensor = image.tensor;
     const Index channel = unit % vectors_ * lanes_;
-    const Index height = tensor.strides[2] == tensor.shape[3] * tensor.strides[3] ? tensor.shape[2] : 1;
+    const Index height =
+        tensor.strides[2] == tensor.shape[3] * tensor.strides[3] ? tensor.shape[2] : 1;
     for (Index row = 0; row < tensor.shape[2]; row += height) {
       const Index offset = unit / vectors_ * tensor.strides[0] + channel * tensor.strides[1] +
                            row * tensor.strides[2];
@@ -139,7 +141,7 @@ void propose(const sdk::Proposal& proposal) {
     return proposal.decline("it runs the gradients of pooling on f32 and the half types");
   const sdk::Window window(graph.node(0), sdk::pair_attribute(graph.node(0), "kernel_size"));
   if (ceil_div(window.kernel[0] * window.dilation[0], window.stride[0]) >
-      kMostTaps / ceil_div(window.kernel[1] * window.dilation[1], window.stride[1]) ||
+          kMostTaps / ceil_div(window.kernel[1] * window.dilation[1], window.stride[1]) ||
       window.taps() > 1 << 24)
     return proposal.decline("a pixel is in too many windows");
   proposal.offer_nodes({0});

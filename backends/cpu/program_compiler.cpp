@@ -136,9 +136,8 @@ class Program::Compiler {
     int& result = value_of_[output];
     if (is_move(op)) {
       // A final cast to f16 or bf16 is free, because the store rounds.
-      const bool free =
-          op == "copy" || dtype == lane ||
-          (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output));
+      const bool free = op == "copy" || dtype == lane ||
+                        (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output));
       result = free ? a : emit_cast(a, lane, dtype);
     } else if (op == "pow" && is_literal(graph_.input(node, 1), 2)) {
       result = emit("mul", lane, {a, a});

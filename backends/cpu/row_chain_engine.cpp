@@ -1,5 +1,6 @@
-// cpu/row_chain: pointwise ops and reductions along the same axes, in one pass over memory. A thread
-// runs the whole chain on one block of rows after another, so its intermediates stay in the cache.
+// cpu/row_chain: pointwise ops and reductions along the same axes, in one pass over memory. A
+// thread runs the whole chain on one block of rows after another, so its intermediates stay in the
+// cache.
 #include <deque>
 #include <map>
 #include <numeric>
@@ -58,7 +59,8 @@ std::vector<Stage> stages_of(const sdk::Graph& graph) {
   for (int node = 0; node < graph.node_count(); ++node) {
     bool is_read = false;
     for (int later = node + 1; later < graph.node_count(); ++later)
-      is_read = is_read || std::ranges::count(sdk::inputs(graph.node(later)), graph.node(node).outputs[0]) > 0;
+      is_read = is_read ||
+                std::ranges::count(sdk::inputs(graph.node(later)), graph.node(node).outputs[0]) > 0;
     if (stage_of[node] < 0 && !is_read) add_stage(node);
   }
   for (Stage& stage : stages) {
@@ -93,11 +95,11 @@ class RowChain : public sdk::Kernel {
           char* bases[Program::kMaxOperands + 1];
           for (std::size_t i = 0; i < pass.places.size(); ++i) {
             const Place& at = *pass.places[i];
-            bases[i] = at.tensor < 0
-                           ? held + at.offset
-                           : sdk::address(run.buffers[at.tensor]) +
-                                 std::inner_product(at.strides.begin(), at.strides.end(), corner,
-                                                    Index{0}) * at.element;
+            bases[i] = at.tensor < 0 ? held + at.offset
+                                     : sdk::address(run.buffers[at.tensor]) +
+                                           std::inner_product(at.strides.begin(), at.strides.end(),
+                                                              corner, Index{0}) *
+                                               at.element;
           }
           pass.loop.run(bases, held + held_bytes_);
         }
@@ -128,8 +130,8 @@ class RowChain : public sdk::Kernel {
   RowChain(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : blocks_(blocks_for(graph)),
         partition_(blocks_.count,
-                   std::reduce(blocks_.block.begin(), blocks_.block.end(), Index{graph.node_count()},
-                               std::multiplies()),
+                   std::reduce(blocks_.block.begin(), blocks_.block.end(),
+                               Index{graph.node_count()}, std::multiplies()),
                    host),
         loop_host_(host) {
     // A single block is shared among the threads, pass by pass.
@@ -188,7 +190,8 @@ class RowChain : public sdk::Kernel {
     }
     const Pass& pass = passes_[is_whole ? 0 : 1].emplace_back(
         Pass{{program, std::move(loops), closing, kernels, loop_host_}, std::move(places)});
-    loop_bytes_ = std::max(loop_bytes_, round_up(pass.loop.workspace_bytes(), KBAY_BUFFER_ALIGNMENT));
+    loop_bytes_ =
+        std::max(loop_bytes_, round_up(pass.loop.workspace_bytes(), KBAY_BUFFER_ALIGNMENT));
   }
 
   RowBlocks blocks_;
@@ -236,7 +239,9 @@ void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   int reduction = 0;
   while (reduction < graph.node_count() && !sdk::is_reduction(graph, reduction)) ++reduction;
-  const bool has_rows = reduction < graph.node_count() && sdk::element_count(graph.input(reduction)) > sdk::element_count(graph.output(reduction));
+  const bool has_rows =
+      reduction < graph.node_count() &&
+      sdk::element_count(graph.input(reduction)) > sdk::element_count(graph.output(reduction));
   const sdk::Nodes nodes =
       has_rows ? chain_around(graph, reduction, kernels_for(proposal.target)) : sdk::Nodes();
   if (!sdk::holds(nodes, reduction) || nodes.back() == reduction)

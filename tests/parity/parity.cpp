@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "graph/ops/pointwise_table.hpp"
 #include "parity/harness.hpp"
 
@@ -21,12 +23,18 @@ TEST_CASE("every case matches the reference on every backend, in every layout") 
     });
     if (!runs_every_case()) continue;
     Names engines = tally.engines();
-    std::erase_if(engines, [](const std::string& name) { return name.starts_with("onednn/"); });
+    // Whether these are chosen depends on the processor.
+    std::erase_if(engines, [](const std::string& name) {
+      return name.starts_with("onednn/") || name.starts_with("cpu/bf16_");
+    });
     if (backend.name() == "cpu") {
-      CHECK(engines == Names{"cpu/assemble", "cpu/attention", "cpu/attention_gradient", "cpu/conv",
-                             "cpu/conv_gradient", "cpu/depthwise", "cpu/gemm", "cpu/index",
-                             "cpu/integer_matmul", "cpu/pointwise", "cpu/pool", "cpu/row_gradients",
-                             "cpu/rows", "cpu/scan", "cpu/sort", "cpu/unscale", "cpu/winograd"});
+      CHECK(engines == Names{"cpu/assemble",       "cpu/attention",     "cpu/attention_gradient",
+                             "cpu/conv",           "cpu/conv_gradient", "cpu/depthwise",
+                             "cpu/gemm",           "cpu/group_norm",    "cpu/index",
+                             "cpu/integer_matmul", "cpu/pointwise",     "cpu/pool",
+                             "cpu/pool_gradient",  "cpu/row_chain",     "cpu/row_gradients",
+                             "cpu/rows",           "cpu/scan",          "cpu/sort",
+                             "cpu/unscale",        "cpu/winograd"});
     } else if (backend.name().starts_with("cuda")) {
       CHECK(engines == Names{"cuda/assemble", "cuda/attention", "cuda/cublaslt", "cuda/cudnn",
                              "cuda/index", "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/scan",
@@ -68,6 +76,28 @@ TEST_CASE("elementary functions are within tolerance over the whole range of f32
       for (const StepCheck& step : check(plan, inputs, plan.make_outputs(inputs), oracle()).steps) {
         CHECK_MESSAGE(step.result.reason == "", backend.name(), " ", op);
       }
+    }
+  }
+}
+
+TEST_CASE("cpu/pointwise is within tolerance over the whole range of f64") {
+  std::vector<double> sweep;
+  for (std::uint64_t step = 0; step < 20'000; ++step)
+    sweep.push_back(std::bit_cast<double>(step * 0x9e3779b97f4a7c15U));
+  for (int step = -9'000; step <= 9'000; ++step) {
+    for (const double unit : {1e-4, 1e-3, 0.0831, std::numbers::pi / 8})
+      sweep.push_back(step * unit);
+  }
+  const std::vector<Tensor> inputs{Tensor::from(sweep, {std::ssize(sweep)})};
+  for (const detail::PointwiseRow& row : detail::kPointwiseRows) {
+    if (row.cost < detail::kVectorCost || row.name == "random_bits") continue;
+    for (const std::string& operands :
+         row.operands == 1 ? Names{"x"}
+                           : Names{"x, flip(x, 0) * 0.37", "x, x * 0 + 3", "x * 0 + 1.7, x"}) {
+      const std::string text = "y = " + std::string(row.name) + "(" + operands + ")";
+      const Plan plan = cpu().plan(Graph::parse(text, {{"x", inputs[0].spec()}}));
+      for (const StepCheck& step : check(plan, inputs, plan.make_outputs(inputs), oracle()).steps)
+        CHECK_MESSAGE(step.result.reason == "", text);
     }
   }
 }

@@ -62,6 +62,46 @@ TEST_CASE("cpu/gemm is correct on random shapes, and bitwise equal for any threa
   for (int i = 0; i < 150; ++i) check_on_any_threads(random_product(random), others);
 }
 
+TEST_CASE("cpu/row_chain and cpu/group_norm are correct on many blocks, for any thread count") {
+  const std::vector<Backend> others = teams();
+  for (const char* text :
+       {"x: f32[301,700]; d = x - max(x, 1, true); y = d / sum(abs(d), 1, true)",
+        "x: f32[3,21,67,71]; y = x * rsqrt(mean(x * x, 1, true) + 1)",
+        "x: bf16[40,3001]; y = tanh(sum(x, 0, true)) * x",
+        "x: f32[2,12,90,130]; g: f32[12]; y = silu(group_norm(x, 2, g, g))",
+        "x: f32[2,12,90,130] strides [140400,1,1560,12]; y = relu(group_norm(x, 3))"}) {
+    CHECK_MESSAGE(cpu().plan(Graph::parse(text)).steps().size() == 1, std::string(text));
+    check_on_any_threads(text, others);
+  }
+}
+
+TEST_CASE("a deterministic plan on cpu gives a row the same bits in any batch") {
+  const std::string weights =
+      "w: const $[700,45]; v: $[700,45]; t: $[3,700]; g: $[700]; k: $[1,2,90,32]; ";
+  for (const std::string dtype : {"f32", "bf16"}) {
+    for (const char* expression :
+         {"gelu(x @ w)", "x @ v", "x @ transpose(t)", "x @ g", "layer_norm(x, g, g)",
+          "rms_norm(x, g)", "softmax(x)", "group_norm(reshape(x, [-1,4,5,35]), 2)",
+          "permute(attention(reshape(slice(x, 1, 0, 32), [1,1,-1,32]), slice(k, 1, 1), "
+          "slice(k, 1, 1)), [2,0,1,3])"}) {
+      std::string text = "x: $[B,700]; " + weights + "y = " + expression;
+      for (std::size_t at = 0; (at = text.find('$')) != std::string::npos;)
+        text.replace(at, 1, dtype);
+      std::vector<Tensor> inputs;
+      Floats whole;
+      for (const std::int64_t batch : {150, 37, 5, 2, 1}) {
+        const Plan plan =
+            cpu().plan(Graph::parse(text, {}, {}, {{"B", batch}}), {.deterministic = true});
+        if (inputs.empty()) inputs = random_inputs_for(cpu(), plan);
+        inputs[0] = inputs[0].view({batch, 700}, {700, 1});
+        const Floats rows = values(run(plan, inputs)[0]);
+        if (whole.empty()) whole = rows;
+        CHECK_MESSAGE(std::equal(rows.begin(), rows.end(), whole.begin()), text, " at ", batch);
+      }
+    }
+  }
+}
+
 TEST_CASE("cpu/pool is correct on rows of several vectors, for any thread count") {
   const std::vector<Backend> others = teams();
   for (const std::string image : {"x: f32[2,3,9,75]", "x: f32[2,37,9,8] strides [2664,1,296,37]"}) {

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Index kChunkRows = 32;
 constexpr Index kBlockRows = 4 * kChunkRows;
-constexpr Index kDepthOfSlice = 256;  // also bounds the rounding error of a sum
+constexpr Index kDepthOfSlice = 256;                     // also bounds the rounding error of a sum
 constexpr Index kPitchOfA = kDepthOfSlice + kPairPanel;  // an odd number of cache lines
 constexpr Index kElement = 2;
 
@@ -19,9 +19,8 @@ Index block_cols_of(const GemmProblem& problem, const kbay_host& host) {
   constexpr Index kMost = 512;    // so that the sums stay near L1
   const Index fitting = l2_bytes() / 2 / (padded_depth(problem.depth.size) * kElement);
   const Index others = iterations(problem.batch) * ceil_div(problem.rows.size, kBlockRows);
-  const Index blocks =
-      std::max(ceil_div(problem.cols.size, std::clamp(fitting, kFewest, kMost)),
-               ceil_div(host.threads, std::max<Index>(others, 1)));
+  const Index blocks = std::max(ceil_div(problem.cols.size, std::clamp(fitting, kFewest, kMost)),
+                                ceil_div(host.threads, std::max<Index>(others, 1)));
   return round_up(std::max<Index>(ceil_div(problem.cols.size, blocks), 1), kPairPanel);
 }
 
@@ -42,8 +41,8 @@ Bf16Gemm::Bf16Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host&
                  host),
       sums_offset_(kChunkRows * kPitchOfA * kElement),
       b_offset_(sums_offset_ + kChunkRows * block_cols_ * Index{sizeof(float)}),
-      registers_offset_(b_offset_ +
-                        (problem_.b_is_packed ? 0 : packed_bytes(problem_.depth.size, block_cols_))),
+      registers_offset_(
+          b_offset_ + (problem_.b_is_packed ? 0 : packed_bytes(problem_.depth.size, block_cols_))),
       scratch_bytes_(registers_offset_ + problem_.epilogue.value().reserve(Program::kTile)) {}
 
 Index Bf16Gemm::packed_bytes(Index depth, Index cols) {
@@ -134,8 +133,9 @@ void Bf16Gemm::run_block(Index block, bool has_b, char* const* bases, char* scra
     Cursor cursors[Program::kMaxOperands];
     cursors[0] = {reinterpret_cast<char*>(sums), block_cols_, 1};
     for (std::size_t i = 1; i < epilogue.operands().size(); ++i)
-      cursors[i] = {bases[kC + i] + offset(kC + i, row) * sdk::size_of(epilogue.operands()[i].dtype),
-                    problem_.rows.strides[kC + i], problem_.cols.strides[kC + i]};
+      cursors[i] = {
+          bases[kC + i] + offset(kC + i, row) * sdk::size_of(epilogue.operands()[i].dtype),
+          problem_.rows.strides[kC + i], problem_.cols.strides[kC + i]};
     if (row == first_row) epilogue.start(cursors, scratch + registers_offset_);
     epilogue.run_block(cursors, rows, cols, scratch + registers_offset_);
   }

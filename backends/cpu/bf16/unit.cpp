@@ -48,7 +48,8 @@ constexpr Candidate kCandidates[] = {
 const Bf16Unit* bf16_unit(const Kernels& kernels) {
   const char* const variable = std::getenv("KBAY_CPU_BF16_UNIT");
   const std::string name = variable == nullptr ? "" : variable;
-  if (name == "none" || (name.empty() && std::string_view(kernels.name) != "avx512")) return nullptr;
+  if (name == "none" || (name.empty() && std::string_view(kernels.name) != "avx512"))
+    return nullptr;
   for (const auto& [unit, is_present] : kCandidates) {
     if (!name.empty() && name != unit.name) continue;
     if (is_present == nullptr ? !name.empty() : is_present()) return &unit;

@@ -40,7 +40,8 @@ Lowered lower(const sdk::Graph& graph) {
 void propose_matmul(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
   if (!graph.matches(0, {"matmul"})) return proposal.decline("it runs matmul");
-  if ((proposal.target.policy & KBAY_POLICY_DETERMINISTIC) != 0 && proposal.target.engine == nullptr)
+  if ((proposal.target.policy & KBAY_POLICY_DETERMINISTIC) != 0 &&
+      proposal.target.engine == nullptr)
     return proposal.decline("the bits of a row may depend on the number of rows");
   // With few rows, reading b is the bottleneck, and cpu/gemm has the better layout for that.
   constexpr std::int64_t kFewRows = 8;

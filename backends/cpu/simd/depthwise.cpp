@@ -120,16 +120,17 @@ template <class Stored, int Pixels>
     Vector<T> sums[2 * Pixels];
     unrolled<2 * Pixels>([&](int i) { sums[i] = T{0}; });
     for (Index row = 0; row < line.down.count; ++row) {
-      const Stored* a =
-          static_cast<const Stored*>(line.a) + line.down.a + across.a + row * line.a_steps[0] + channel;
-      const Stored* b =
-          static_cast<const Stored*>(line.b) + line.down.b + across.b + row * line.b_steps[0] + channel;
+      const Stored* a = static_cast<const Stored*>(line.a) + line.down.a + across.a +
+                        row * line.a_steps[0] + channel;
+      const Stored* b = static_cast<const Stored*>(line.b) + line.down.b + across.b +
+                        row * line.b_steps[0] + channel;
       for (Index tap = 0; tap < across.count; ++tap) {
         const Stored* const weight = b + tap * line.b_steps[1];
         const Vector<T> weights[] = {load(weight), load(weight + kStep)};
         const Stored* const first = a + tap * line.a_steps[1];
         unrolled<2 * Pixels>([&](int i) {
-          sums[i] = xsimd::fma(load(first + i / 2 * spacing + i % 2 * kStep), weights[i % 2], sums[i]);
+          sums[i] =
+              xsimd::fma(load(first + i / 2 * spacing + i % 2 * kStep), weights[i % 2], sums[i]);
         });
       }
     }
@@ -153,9 +154,13 @@ KBAY_INLINE Index alike_results(const DepthwiseLine& line, Index result, Index m
 
 template <class Stored>
 [[gnu::flatten]] void sum_line(const DepthwiseLine& shared) {
-  constexpr decltype(&sum_pixels<Stored, 2>) kByCount[] = {
-      nullptr, nullptr, nullptr, sum_pixels<Stored, 3>, sum_pixels<Stored, 4>,
-      sum_pixels<Stored, 5>, sum_pixels<Stored, 6>};
+  constexpr decltype(&sum_pixels<Stored, 2>) kByCount[] = {nullptr,
+                                                           nullptr,
+                                                           nullptr,
+                                                           sum_pixels<Stored, 3>,
+                                                           sum_pixels<Stored, 4>,
+                                                           sum_pixels<Stored, 5>,
+                                                           sum_pixels<Stored, 6>};
   const DepthwiseLine line = shared;  // a local copy, which stores cannot alias
   for (Index result = 0; result < line.length;) {
     const Index count = alike_results(line, result, std::ssize(kByCount) - 1);

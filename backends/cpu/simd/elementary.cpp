@@ -82,10 +82,15 @@ double tanh_gate(double x) {
 Doubles tanh_gate(Doubles x) {
   return 1.0 / (1.0 + xsimd::exp(-2 * kRootTwoOverPi * x * (1.0 + kGeluCubic * x * x)));
 }
-Doubles normal_gate(Doubles x) { return 0.5 * xsimd::erfc(x * (-1 / std::numbers::sqrt2)); }
 
 Doubles only_where(Doubles::batch_bool_type holds, Doubles x) {
   return xsimd::select(holds, x, Doubles(NAN));
+}
+
+// xsimd's erfc loses four digits around 2.1.
+Doubles normal_gate(Doubles x) {
+  return only_where(xsimd::abs(x) < Doubles(2.5),
+                    0.5 * xsimd::erfc(x * (-1 / std::numbers::sqrt2)));
 }
 
 /// sin(x + more * pi / 2), by a Taylor series around the nearest multiple of pi.

@@ -38,16 +38,19 @@ void vector_map(void* out, const void* first, const void* second, const void* th
       });
 }
 
-/// A formula on vectors of f64. Results that are tiny, huge or NaN are computed again one by one,
-/// so the vector functions need not handle the edges.
+/// A formula on vectors of f64. Results that are tiny, huge or NaN, and those of subnormal
+/// arguments, are computed again one by one, so the vector functions need not handle the edges.
 template <class Formula>
 void double_map(void* out, const void* first, const void* second, const void*, Index count) {
   const auto* a = static_cast<const double*>(first);
   const auto* b = static_cast<const double*>(second);
   for_each_vector<false>(static_cast<double*>(out), count, [=](Index i, auto read) {
+    const Doubles x = read(a + i);
     const Doubles y = read(b + i);
-    const Doubles quick = Formula()(read(a + i), y, y);
-    const auto is_ordinary = (xsimd::abs(quick) > Doubles(1e-6)) & (xsimd::abs(quick) < Doubles(1e300));
+    const Doubles quick = Formula()(x, y, y);
+    const auto is_ordinary = (xsimd::abs(quick) > Doubles(1e-6)) &
+                             (xsimd::abs(quick) < Doubles(1e300)) &
+                             ((xsimd::abs(x) > Doubles(1e-300)) | (x == Doubles(0.0)));
     if (xsimd::all(is_ordinary)) return quick;
     double results[kWidth<double>];
     store(+results, xsimd::select(is_ordinary, quick, Doubles(0.0)));

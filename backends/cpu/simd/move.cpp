@@ -231,7 +231,8 @@ void store_transposed(Stored* to, const Lane<Stored>* from, Index pitch, const B
     T turned[kSide * kSide];
     for (Index col = 0; col < block.cols; col += kSide) {
       for (Index row = 0; row < block.rows; row += kSide) {
-        const Block part{std::min(kSide, block.cols - col), std::min(kSide, block.rows - row), 1, pitch};
+        const Block part{std::min(kSide, block.cols - col), std::min(kSide, block.rows - row), 1,
+                         pitch};
         load_block<T>(turned, kSide, from + row * pitch + col, part);
         for (Index i = 0; i < part.rows; ++i)
           store_row(to + (col + i) * block.col_stride + row, turned + i * kSide, part.cols, 1);

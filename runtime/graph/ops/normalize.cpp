@@ -137,7 +137,8 @@ std::vector<Type> infer_groups(Call& call) {
   const Type x = call.floating(0);
   const auto groups = call.attributes.get<std::int64_t>("groups");
   if (x.shape.size() != 4 || groups < 1 || x.shape[1] % groups != 0)
-    call.refuse("needs a 4D operand whose channels make ", groups, " equal groups, and got ", x.shape);
+    call.refuse("needs a 4D operand whose channels make ", groups, " equal groups, and got ",
+                x.shape);
   call.real("eps");
   return {x};
 }

@@ -107,8 +107,8 @@ std::vector<Type> infer_pool_gradient(Call& call) {
   const Type y = infer_pool(call)[0];
   std::swap(call.inputs[0], call.inputs[1]);
   if (y.dtype != dy.dtype || y.shape != dy.shape)
-    call.refuse("shape mismatch: dy is ", TensorSpec{dy.dtype, dy.shape}, ", and the pooled image is ",
-                TensorSpec{y.dtype, y.shape});
+    call.refuse("shape mismatch: dy is ", TensorSpec{dy.dtype, dy.shape},
+                ", and the pooled image is ", TensorSpec{y.dtype, y.shape});
   return {call.type(1)};
 }
 

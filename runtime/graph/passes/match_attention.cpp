@@ -82,7 +82,8 @@ bool is_causal(const Scores& scores) {
 /// The attention op gives zeros for a fully masked query. The written-out form gives NaN, or the
 /// mean of V if the fill value is finite. This adjusts the mask and the queries to preserve that.
 Value mask_for(const Scores& scores, Value& q) {
-  const Value mask = scores.bias ? scores.bias->value() + scores.mask->value() : scores.mask->value();
+  const Value mask =
+      scores.bias ? scores.bias->value() + scores.mask->value() : scores.mask->value();
   if (mask.dtype() != DType::boolean) return mask + max(mask, {-1}, true) * 0;
   const Value shown = scores.visible ? mask : logical_not(mask);
   const Value sees_a_key = any(shown, {-1}, true);

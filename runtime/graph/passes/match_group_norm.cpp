@@ -37,7 +37,8 @@ Value as_group_norm(Expr root, const IsOffered& is_offered) {
   const std::int64_t length = root.shape().back();
   if (shape.size() < 3 || element_count(shape) / shape[0] % length != 0) return {};
   const Shape rows{shape[0], element_count(shape) / shape[0] / length};
-  if (length < kLongRow && (shape.size() < 4 || length < element_count(shape) / shape[0] / shape[1]))
+  if (length < kLongRow &&
+      (shape.size() < 4 || length < element_count(shape) / shape[0] / shape[1]))
     return {};
   const Value image = as_image(source, rows);
   if (!is_tensor(image)) return {};
@@ -67,8 +68,10 @@ Value with_group_operand(Expr root) {
       list[list.size() - 2] != rows[1] || element_count(list) != rows[1])
     return {};
   const std::int64_t channels = image.shape()[1];
-  const Value each = broadcast(reshape(root[1].value(), {rows[1], 1}), {rows[1], channels / rows[1]});
-  const Value operand = reshape(each, {channels, 1, 1});
+  const Value each =
+      broadcast(reshape(root[1].value(), {rows[1], 1}), {rows[1], channels / rows[1]});
+  // An explicit copy is made ahead of the norm, which can then be fused with the op.
+  const Value operand = reshape(apply_one("copy", {each}), {channels, 1, 1});
   return reshape(root.is("mul") ? image.value() * operand : image.value() + operand, rows);
 }
 

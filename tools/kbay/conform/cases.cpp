@@ -421,6 +421,39 @@ struct Table {
         {"gather_nd(x, i)", "scatter_nd(x, i, v, reduce='add')"});
   }
 
+  void group_norms() {
+    add_with_specials({"f32", "bf16"}, "x: $T[2,6,5,7]; g: $T[6]; y = $X",
+                      {"silu(group_norm(x, 2, g, g))", "normalize_groups(x, 6) + x",
+                       "normalize_groups(x, 1, eps=0.5)"});
+    add({"f32"}, "x: f32[2,6,5,7]; g: f32[3,1]; r = reshape(x, [2,3,-1]); $X",
+        {"y = relu(reshape(instance_norm(r) * g + g, [2,6,5,7]))"});
+    add_large(
+        {"f32", "f16"}, "x: $T[$X",
+        {"1,12,130,110]; y = normalize_groups(x, 1) * 2", "2,40,4100]; y = instance_norm(x)",
+         "1,4,90,90]; w: $T[36,4,1,1]; g: $T[36]; y = gelu(group_norm(conv2d(x, w), 4, g, g))"});
+  }
+
+  void pooling_gradients() {
+    add_with_specials({"f32", "bf16"}, "x: $T[2,19,7,9]; $X",
+                      {"d: $T[2,19,4,5]; y = max_pool2d_grad(d, x, 3, 2, 1)",
+                       "d: $T[2,19,3,4]; y = max_pool2d_grad(d, x, 2, 3, 1, [1,3], true)",
+                       "d: $T[2,19,4,5]; y = avg_pool2d_grad(d, x, [4,3], 2, 1, true, false)",
+                       "d: $T[2,19,4,5]; y = avg_pool2d_grad(d, x, [4,3], 2, 1, true)"});
+  }
+
+  // The epilogues that an engine may run as one loop.
+  void affine_epilogues() {
+    add({"f32"}, "x: f32[13,9]; w: f32[9,21]; b: f32[21]; r: f32[13,21]; p = x @ w; $X",
+        {"y = minimum(maximum(p + b, -1), 2)", "y = clamp(b * p + r, 0.5, -1)",
+         "y = clamp(p, -1, nan)", "y = leaky_relu(p, 0.1)", "y = silu(p * b + b + r)",
+         "s = r + (p + b); y = leaky_relu(s); return s, y", "y = relu(p + b); return p, y",
+         "s = p + b; y = relu(s); return s, y", "y = where(0 > p, p, p * 3)"});
+    add({"f32", "f64"}, "x: $T[2,8,5,40]; w: const $T[$X",
+        {"9,8,2,3]; y = relu(conv2d(x, w, [1,2], 1))", "9,8,3,3]; y = conv2d(x, w, 1, 1, [1,2])"});
+    add({"f32"}, "x: f32[1,43,4,29]; w: const f32[43,1,3,5]; y = $X",
+        {"silu(conv2d(x, w, 1, 2, 1, 43))", "conv2d(x, w, 2, 1, 1, 43)"});
+  }
+
   // Graphs that the graph passes rewrite before engines see them.
   void rewrites() {
     add({"f16", "bf16"}, "x: f32$X",
@@ -549,6 +582,9 @@ std::vector<Case> cases() {
   table.scatters();
   table.attention_in_networks();
   table.vision_and_audio();
+  table.group_norms();
+  table.pooling_gradients();
+  table.affine_epilogues();
   return table.rows;
 }
 
