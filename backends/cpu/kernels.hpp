@@ -66,9 +66,22 @@ struct AffineBlock {
 using Affine = void (*)(const AffineBlock& block);
 
 enum class Reduction { sum, max, min };
-/// Reduces dense rows of the compute dtype into f64 or i64 totals. The block's strides are those of
-/// the totals, and are 0 on reduced axes.
-using Fold = void (*)(void* totals, const void* lanes, const Block& block);
+/// Reduces rows of the compute dtype, `pitch` apart, into f64 or i64 totals. The block's strides
+/// are those of the totals, and are 0 on reduced axes.
+using Fold = void (*)(void* totals, const void* lanes, Index pitch, const Block& block);
+
+/// to[i] += the same element of each of several rows, in the compute dtype.
+struct RowSum {
+  void* to;
+  Index to_stride;
+  const void* from;
+  Index from_stride;
+  const Index* rows;  ///< each starts `row_stride` times this far from `from`
+  Index row_stride;
+  Index row_count;
+  Index length;
+};
+using AddRows = void (*)(const RowSum& sum);
 
 /// Returns whether every result is finite. With `stream`, f32 and f64 use non-temporal stores.
 using Unscale = bool (*)(void* out, const void* in, float scale, Index count, bool stream);
@@ -291,6 +304,8 @@ struct Kernels {
   void (*finish_streaming)();
   /// The results are rounded to `to`, but held in its compute dtype.
   Map (*cast)(kbay_dtype lane, kbay_dtype to);
+  /// Copies contiguous rows that do not overlap. The block and the pitch are in bytes.
+  Load copy_rows;
   Load (*load)(kbay_dtype dtype);
   Store (*store)(kbay_dtype dtype);
   Store (*streaming_store)(kbay_dtype dtype);
@@ -299,6 +314,7 @@ struct Kernels {
   void (*pool_gradient)(const PoolGradientPlane& plane);
   GroupKernels (*groups)();
   Fold (*fold)(Reduction reduction, kbay_dtype lane);
+  AddRows (*add_rows)(kbay_dtype dtype);
   Unscale (*unscale)(kbay_dtype dtype);
   MatrixKernels (*matrix)(kbay_dtype dtype);
   PairKernels (*pairs)(kbay_dtype dtype);  ///< for f32 or bf16

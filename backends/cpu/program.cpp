@@ -1,5 +1,7 @@
 #include "program.hpp"
 
+#include <cstring>
+
 namespace kbay::cpu {
 namespace {
 
@@ -76,11 +78,38 @@ void Program::run_block(const Cursor* cursors, Index rows, Index cols, char* reg
   }
 }
 
+bool Program::copy(const Cursor* cursors, Index rows, Index cols) const {
+  const Cursor& from = cursors[0];
+  const Cursor& to = cursors[1];
+  const Index bytes = loads_[0].bytes;
+  if (to.col_stride != 1) return false;
+  if (from.col_stride == 1) {
+    if (from.data != to.data)
+      copy_rows_(to.data, to.row_stride * bytes, from.data,
+                 {rows, cols * bytes, from.row_stride * bytes, 1});
+    return true;
+  }
+  // A row of zeros serves for the border of a pad.
+  static constexpr char kZeros[kCacheLine] = {};
+  if (from.col_stride != 0 || from.row_stride != 0 || cols * bytes > kCacheLine ||
+      std::memcmp(from.data, kZeros, bytes) != 0)
+    return false;
+  copy_rows_(to.data, to.row_stride * bytes, kZeros, {rows, cols * bytes, 0, 1});
+  return true;
+}
+
 const void* Program::run(const Cursor* cursors, Index rows, Index cols, char* registers,
                          bool streams) const {
   const auto is_dense_at = [&](const Transfer& transfer) {
     return is_dense(cursors[transfer.operand], rows, cols);
   };
+  if (copy_rows_ != nullptr && !streams && cursors[0].ahead == 0 && copy(cursors, rows, cols))
+    return nullptr;
+  // Short rows are faster as one flat tile.
+  constexpr Index kShortRow = 16;
+  if (affine_ && whole_[0] == nullptr && !streams && cols >= kShortRow && cursors[0].ahead == 0 &&
+      affine_->run(cursors, rows, cols))
+    return nullptr;
   if (whole_[0] != nullptr && is_dense_at(stores_[0]) && std::ranges::all_of(loads_, is_dense_at)) {
     // Loads own the first registers, so a register number is also an index into loads_.
     const auto input = [&](int i) {

@@ -77,6 +77,8 @@ class Program {
     int inputs[3];
   };
 
+  /// Copies bytes without conversion. Returns false if the strides do not allow it.
+  bool copy(const Cursor* cursors, Index rows, Index cols) const;
   void find_whole(std::string_view op, const Kernels& kernels);
 
   std::vector<Operand> operands_;
@@ -88,6 +90,7 @@ class Program {
   Map streaming_last_ = nullptr;
   Map whole_[2] = {};  // the whole program as one loop on dense operands; [1] is non-temporal
   std::optional<AffineChain> affine_;
+  Load copy_rows_ = nullptr;  // set if the program only copies its one input
   int kept_ = kNone;
   int register_count_ = 0;
   Index widest_lane_ = 4;

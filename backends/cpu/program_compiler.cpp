@@ -135,10 +135,16 @@ class Program::Compiler {
     const int a = value(ids[0]);
     int& result = value_of_[output];
     if (is_move(op)) {
+      result = a;
+      if (op == "copy" || dtype == lane) return;
+      const kbay_dtype source = sdk::is_half(dtype) ? KBAY_F32 : lane;
+      if (source != lane) result = emit_cast(a, lane, source);
       // A final cast to f16 or bf16 is free, because the store rounds.
-      const bool free = op == "copy" || dtype == lane ||
-                        (sdk::is_half(dtype) && lane == KBAY_F32 && !is_read_again(output));
-      result = free ? a : emit_cast(a, lane, dtype);
+      if (!sdk::is_half(dtype) || is_read_again(output)) result = emit_cast(result, source, dtype);
+    } else if (op == "clamp" && sdk::is_float(dtype)) {
+      const int low = value(ids[1]);
+      const int high = value(ids[2]);
+      result = emit("minimum", lane, {emit("maximum", lane, {a, low}), high});
     } else if (op == "pow" && is_literal(graph_.input(node, 1), 2)) {
       result = emit("mul", lane, {a, a});
     } else if (op == "pow" && is_literal(graph_.input(node, 1), 3)) {
@@ -262,7 +268,7 @@ Program::Program(const sdk::Graph& graph, int first, int last, const Kernels& ke
 
 Program::Program(const sdk::Graph& graph, const Chain& chain, const Kernels& kernels) {
   Compiler(*this, graph, chain, kernels).compile();
-  if (chain.given == kNone) return;
+  if (chain.kept != kNone || operands_.empty()) return;
   std::vector<int> tensors;
   for (const Operand& operand : operands_) tensors.push_back(operand.tensor);
   affine_ = AffineChain::match(graph, chain.nodes, tensors, kernels);
@@ -285,6 +291,8 @@ void Program::find_whole(std::string_view op, const Kernels& kernels) {
   if (loads_.size() > 2 || operands_[loads_.back().operand].dtype != from ||
       stores_[0].value != result)
     return;
+  if (op == "copy" && from == operands_[stores_[0].operand].dtype && from != KBAY_BOOL)
+    copy_rows_ = kernels.copy_rows;
   for (const bool streams : {false, true})
     whole_[streams] = kernels.direct(op, from, operands_[stores_[0].operand].dtype, streams);
 }

@@ -25,9 +25,10 @@ class Scan : public sdk::Kernel {
     add_ = kernels.map("add", total);
     along_ = {x.shape[axis], {x.strides[axis], graph.output(0).strides[axis]}};
     outer_ = sdk::loops_across(graph, axis);
-    // If another axis has a smaller stride, vectorize across it, with one scan per SIMD lane.
+    // If the lines are short or another axis has a smaller stride, vectorize across the lines.
     if (!outer_.empty() && outer_.back().size >= kFewestLines &&
-        std::abs(outer_.back().strides[1]) < std::abs(along_.strides[1])) {
+        (along_.size <= kShortLine ||
+         std::abs(outer_.back().strides[1]) < std::abs(along_.strides[1]))) {
       across_ = outer_.back();
       outer_.pop_back();
     }
@@ -58,6 +59,7 @@ class Scan : public sdk::Kernel {
  private:
   static constexpr Index kTile = 512;
   static constexpr Index kFewestLines = 8;
+  static constexpr Index kShortLine = 24;
 
   void read(void* totals, const char* from, Index count, Index stride) const {
     double lanes[kTile];

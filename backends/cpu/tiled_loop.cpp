@@ -9,6 +9,7 @@ namespace kbay::cpu {
 namespace {
 
 constexpr Index kLongRow = 256;  // a row this long gets its own tile, and is read in place
+constexpr Index kFoldedRows = 8;
 constexpr Index kLongestRun = 8192;
 constexpr Index kTransposedSide = 32;  // whole cache lines in both directions
 // In elements times vector operations. This takes a few microseconds; less is not worth a thread.
@@ -148,6 +149,11 @@ void TiledLoop::cut_into_tiles(std::vector<Loop> loops, const std::vector<Index>
   tile_rows_ = !transposed && tile_cols_ >= kLongRow
                    ? 1
                    : std::clamp<Index>(rows_.size, 1, tile / tile_cols_);
+  // Several rows are reduced in registers before they are added to the totals.
+  if (closing_ && rows_.reduced && !cols_.reduced && !transposed && !is_dram_bound_) {
+    if (uses_registers_) tile_cols_ = std::min(tile_cols_, kLongRow);
+    tile_rows_ = std::min(std::max(tile_rows_, kFoldedRows), std::max<Index>(rows_.size, 1));
+  }
 
   axes_.push_back({cols_, tile_cols_, ceil_div(cols_.size, tile_cols_), kCols});
   axes_.push_back({rows_, tile_rows_, ceil_div(rows_.size, tile_rows_), kRows});
@@ -176,7 +182,8 @@ void TiledLoop::share_out() {
   const Index tiles_per_task = ceil_div(kTaskWork, tile_work);
   splits_ = std::max<Index>(
       1, std::min(reduced_tiles_ /
-                      std::max<Index>(tiles_per_task, cols_.reduced ? 1 : kLeastRowsOfSplit),
+                      std::max<Index>(tiles_per_task,
+                                      cols_.reduced ? 1 : ceil_div(kLeastRowsOfSplit, tile_rows_)),
                   kMostSplits / std::max<Index>(kept_tiles_, 1)));
   const Index units = kept_tiles_ * splits_;
   const Index tiles_per_unit = std::max<Index>(1, reduced_tiles_ / splits_);
@@ -272,9 +279,11 @@ void TiledLoop::run_task(Index task, char* const* bases, char* scratch, char* pa
     const Index end = reduced_tiles_ * (split + 1) / splits_;
     for (Index reduced = begin; reduced < end; ++reduced) {
       if (reduced == begin || !advance(tile)) locate(tile, bases, kept, reduced);
-      const void* lanes =
-          program_.run(tile.cursors, tile.extent[kRows], tile.extent[kCols], scratch);
-      fold_(totals, lanes,
+      // Without registers, the program only passes on its one input.
+      const void* lanes = uses_registers_ ? program_.run(tile.cursors, tile.extent[kRows],
+                                                         tile.extent[kCols], scratch)
+                                          : tile.cursors[0].data;
+      fold_(totals, lanes, uses_registers_ ? tile.extent[kCols] : tile.cursors[0].row_stride,
             {tile.extent[kRows], tile.extent[kCols], totals_.row_stride, totals_.col_stride});
     }
     if (reduced_tiles_ == 0) locate(tile, bases, kept, 0);
@@ -297,7 +306,8 @@ void TiledLoop::combine_splits(char* const* bases, char* scratch, char* partials
   for (Index kept = 0; kept < kept_tiles_; ++kept) {
     char* totals = partials + kept * splits_ * totals_bytes_;
     for (Index split = 1; split < splits_; ++split) {
-      fold_totals_(totals, totals + split * totals_bytes_, {1, totals_.rows * totals_.cols, 0, 1});
+      fold_totals_(totals, totals + split * totals_bytes_, 0,
+                   {1, totals_.rows * totals_.cols, 0, 1});
     }
     locate(tile, bases, kept, 0);
     finish(tile, totals, scratch);

@@ -7,8 +7,9 @@
 namespace test {
 namespace {
 
-const Names kPassNames{"merge_duplicates", "match_activations", "match_norms", "match_softmax",
-                       "match_attention",  "half_weights",      "sink_views",  "fold_constants"};
+const Names kPassNames{"merge_duplicates", "match_activations", "match_norms",
+                       "match_softmax",    "match_attention",   "half_weights",
+                       "sink_views",       "fold_constants",    "match_group_norm"};
 
 /// Generates a chain of blocks on [2,4,S,D], each written in one of many equivalent ways. Some are
 /// deliberate near misses, which no pattern should match. All are well-conditioned.

@@ -21,8 +21,21 @@ void direct(void* out, const void* first, const void* second, const void*, Index
                            });
 }
 
+/// abs and neg of f16 and bf16 change only the sign bit.
+template <std::uint16_t Kept, std::uint16_t Flipped>
+void with_sign(void* out, const void* first, const void*, const void*, Index count) {
+  const auto* from = static_cast<const std::uint16_t*>(first);
+  auto* to = static_cast<std::uint16_t*>(out);
+#pragma omp simd
+  for (Index i = 0; i < count; ++i) to[i] = (from[i] & Kept) ^ Flipped;
+}
+
 template <class From, class To, bool Streams>
 Map named(std::string_view op) {
+  if constexpr (std::is_same_v<From, To> && std::is_class_v<From>) {
+    if (is_named(op, "abs")) return with_sign<0x7fff, 0>;
+    if (is_named(op, "neg")) return with_sign<0xffff, 0x8000>;
+  }
   if (is_named(op, "copy")) return direct<From, To, Streams, void>;
   if constexpr (std::is_same_v<From, To>) {
     if (is_named(op, "add")) return direct<From, To, Streams, std::plus<>>;

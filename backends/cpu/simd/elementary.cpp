@@ -80,7 +80,7 @@ double tanh_gate(double x) {
 }
 
 Doubles tanh_gate(Doubles x) {
-  return 1.0 / (1.0 + xsimd::exp(-2 * kRootTwoOverPi * x * (1.0 + kGeluCubic * x * x)));
+  return 1.0 / (1.0 + exp(-2 * kRootTwoOverPi * x * (1.0 + kGeluCubic * x * x)));
 }
 
 Doubles only_where(Doubles::batch_bool_type holds, Doubles x) {
@@ -112,7 +112,7 @@ KBAY_INLINE Doubles shifted_sine(Doubles x, double more) {
 /// `log_limit` bounds the logarithm of the result, whose size multiplies the rounding error.
 KBAY_INLINE Doubles power(Doubles base, Doubles exponent, double log_limit) {
   const Doubles log_of_result = exponent * xsimd::log(xsimd::abs(base));
-  const Doubles size = xsimd::exp(log_of_result);
+  const Doubles size = exp(log_of_result);
   const auto is_negative = base < Doubles(0.0);
   const auto is_even = xsimd::nearbyint(exponent * 0.5) * 2.0 == exponent;
   return only_where((xsimd::abs(log_of_result) < Doubles(log_limit)) &
@@ -187,6 +187,27 @@ Floats pow(Floats base, Floats exponent) {
                               [](float a, float b) { return std::pow(a, b); });
 }
 
+Doubles exp(Doubles x) {
+  constexpr double kWhole = 0x1.8p52 + 1023;  // adding it leaves a biased exponent in the low bits
+  constexpr double kLn2High = 0x1.62e42feep-1;
+  constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
+  const Doubles rounded = xsimd::fma(x, Doubles(std::numbers::log2e), Doubles(kWhole));
+  const Doubles r = (x - (rounded - kWhole) * kLn2High) - (rounded - kWhole) * kLn2Low;
+  // The even and the odd terms of the Taylor series are summed apart, which halves the latency.
+  Doubles halves[] = {Doubles(0.0), Doubles(0.0)};
+  unrolled<14>([&](auto i) {
+    constexpr double kTerm = [] {
+      double term = 1;
+      for (int n = 2; n <= 13 - decltype(i)::value; ++n) term /= n;
+      return term;
+    }();
+    halves[i % 2] = xsimd::fma(halves[i % 2], r * r, Doubles(kTerm));
+  });
+  const Doubles scale =
+      xsimd::bitwise_cast<double>(xsimd::bitwise_cast<std::uint64_t>(rounded) << 52);
+  return only_where(xsimd::abs(x) < Doubles(700.0), xsimd::fma(halves[0], r, halves[1]) * scale);
+}
+
 Doubles sin(Doubles x) { return shifted_sine(x, 0); }
 Doubles cos(Doubles x) { return shifted_sine(x, 1); }
 Doubles tan(Doubles x) { return shifted_sine(x, 0) / shifted_sine(x, 1); }
@@ -212,7 +233,7 @@ Doubles gelu(Doubles x) { return x * normal_gate(x); }
 Doubles gelu_tanh(Doubles x) { return x * tanh_gate(x); }
 
 Doubles gelu_slope(Doubles x) {
-  return normal_gate(x) + 0.5 * kRootTwoOverPi * x * xsimd::exp(-0.5 * x * x);
+  return normal_gate(x) + 0.5 * kRootTwoOverPi * x * exp(-0.5 * x * x);
 }
 
 Doubles gelu_tanh_slope(Doubles x) {

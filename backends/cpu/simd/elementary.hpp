@@ -30,6 +30,7 @@ Floats pow(Floats base, Floats exponent);
 
 // These need be right only for a result of ordinary size, and may give NaN to decline an argument.
 // The other elements are computed again with the scalar functions.
+Doubles exp(Doubles x);
 Doubles sin(Doubles x);
 Doubles cos(Doubles x);
 Doubles tan(Doubles x);

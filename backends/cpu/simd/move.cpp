@@ -67,6 +67,10 @@ void load_row(Lane<Stored>* __restrict to, const Stored* __restrict from, Index 
     } else {
       for (; i < count; ++i) to[i] = widen(from[i]);
     }
+  } else if (stride == -1) {
+    for (; i < count; ++i) to[i] = widen(from[-i]);
+  } else if (stride == 2 && !std::is_same_v<Stored, float>) {
+    for (; i < count; ++i) to[i] = widen(from[2 * i]);
   } else {
     // Leave out the last element, whose group would extend past the tensor.
     if constexpr (std::is_same_v<Stored, float>)
@@ -160,6 +164,36 @@ template <class Stored>
   }
 }
 
+/// Loads rows of up to four vectors into a dense buffer. Whole vectors are written, and the next
+/// row overwrites the excess. Returns the number of rows done, which leaves the last few.
+template <class Stored>
+Index load_short_rows(Lane<Stored>* to, const Stored* from, const Block& block) {
+  constexpr Index kStep = kWidth<Lane<Stored>>;
+  const auto [rows, cols, row_stride, col_stride, ahead] = block;
+  if (cols > 4 * kStep || cols == 0 || (col_stride != 0 && col_stride != 1)) return 0;
+  const Index excess = round_up(cols, kStep) - cols;
+  const Index count = std::max<Index>(rows - ceil_div(excess, cols), 0);
+  const auto each_vector = [&](auto read) {
+    for (Index row = 0; row < count; ++row) {
+      for (Index col = 0; col < cols; col += kStep) store(to + row * cols + col, read(row, col));
+    }
+    return count;
+  };
+  if (col_stride == 0)
+    return each_vector([&, row_stride = row_stride](Index row, Index) {
+      return Vector<Lane<Stored>>(widen(from[row * row_stride]));
+    });
+  // A read past the end of a row is safe where another row follows it in memory.
+  const Index unsafe = row_stride == 0 ? rows : ceil_div(excess, std::abs(row_stride));
+  const Index first = row_stride < 0 ? unsafe : 0;
+  const Index last = row_stride < 0 ? rows : rows - unsafe;
+  return each_vector([&, cols = cols, row_stride = row_stride](Index row, Index col) {
+    const Stored* const at = from + row * row_stride + col;
+    return col + kStep <= cols || (row >= first && row < last) ? load(at)
+                                                               : load_partial(at, cols - col);
+  });
+}
+
 template <class Stored>
 void load_block(void* lanes, Index pitch, const void* tensor, const Block& block) {
   auto* to = static_cast<Lane<Stored>*>(lanes);
@@ -174,7 +208,9 @@ void load_block(void* lanes, Index pitch, const void* tensor, const Block& block
   if (pitch == block.cols && block.row_stride == block.cols * block.col_stride) {
     return load_row(to, from, block.rows * block.cols, block.col_stride);
   }
-  for (Index row = 0; row < block.rows; ++row)
+  Index row = 0;
+  if constexpr (kIsReal<Stored>) row = pitch == block.cols ? load_short_rows(to, from, block) : 0;
+  for (; row < block.rows; ++row)
     load_row(to + row * pitch, from + row * block.row_stride, block.cols, block.col_stride);
 }
 
@@ -255,6 +291,20 @@ void store_block(void* tensor, const void* lanes, Index pitch, const Block& bloc
 }
 
 }  // namespace
+
+void copy_rows(void* target, Index pitch, const void* source, const Block& block) {
+  auto* to = static_cast<char*>(target);
+  const auto* from = static_cast<const char*>(source);
+  const auto each_row = [&, rows = block.rows, stride = block.row_stride](auto copy) {
+    for (Index row = 0; row < rows; ++row, to += pitch, from += stride) copy();
+  };
+  const Index bytes = block.cols;
+  if (bytes <= 64) return each_row([&] { copy_short(to, from, bytes); });
+  each_row([&] {
+    for (Index done = 0; done + 64 < bytes; done += 64) std::memcpy(to + done, from + done, 64);
+    std::memcpy(to + bytes - 64, from + bytes - 64, 64);
+  });
+}
 
 Load load_for(kbay_dtype dtype) {
   return visit_stored(dtype, []<class Stored>(Stored) -> Load { return load_block<Stored>; });

@@ -10,6 +10,7 @@ namespace kbay::cpu::KBAY_ISA {
 namespace {
 
 constexpr Index kStep = kWidth<float>;
+constexpr float kLaneNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
 /// exp(x) for x <= 0. It flushes subnormal results to 0, so that masked scores do not cause slow
 /// subnormal arithmetic.
@@ -28,10 +29,8 @@ KBAY_INLINE void each_vector(Index count, float filler, Body body) {
   }
   if (i == count) return;
   const auto read = [&](const float* row) {
-    float padded[kStep];
-    for (Index lane = 0; lane < kStep; ++lane)
-      padded[lane] = i + lane < count ? row[i + lane] : filler;
-    return load(static_cast<const float*>(padded));
+    return xsimd::select(load(+kLaneNumbers) < Floats(static_cast<float>(count - i)),
+                         load_partial(row + i, count - i), Floats(filler));
   };
   body(read, [&](float* row, Floats values) { store_partial(row + i, values, count - i); });
 }

@@ -179,6 +179,21 @@ inline void finish_streaming() {
 #endif
 }
 
+/// Copies up to 64 bytes with two moves that may overlap.
+KBAY_INLINE void copy_short(void* __restrict to, const void* __restrict from, Index bytes) {
+  const auto both_ends = [&](auto size) __attribute__((always_inline)) {
+    std::memcpy(to, from, size);
+    std::memcpy(static_cast<char*>(to) + bytes - size,
+                static_cast<const char*>(from) + bytes - size, size);
+  };
+  if (bytes >= 32) return both_ends(std::integral_constant<Index, 32>());
+  if (bytes >= 16) return both_ends(std::integral_constant<Index, 16>());
+  if (bytes >= 8) return both_ends(std::integral_constant<Index, 8>());
+  if (bytes >= 4) return both_ends(std::integral_constant<Index, 4>());
+  if (bytes >= 2) return both_ends(std::integral_constant<Index, 2>());
+  if (bytes == 1) both_ends(std::integral_constant<Index, 1>());
+}
+
 /// Whether masked loads make a partial vector about as fast as a full one.
 #if defined(__AVX512F__)
 template <class Stored>
@@ -235,12 +250,11 @@ template <class Stored>
 KBAY_INLINE void store_partial(Stored* to, Vector<Lane<Stored>> values, Index count) {
   Stored padded[kWidth<Lane<Stored>>];
   store(static_cast<Stored*>(padded), values);
-  if constexpr (kIsMasked<Stored>) {
+  // AVX2's masked store is very slow on AMD.
+  if constexpr (sizeof(Floats) == 64) {
     copy_masked(to, +padded, count, false);
   } else {
-    for (Index i = 0; i < kWidth<Lane<Stored>>; ++i) {
-      if (i < count) to[i] = padded[i];
-    }
+    copy_short(to, padded, std::min<Index>(count * sizeof(Stored), sizeof padded));
   }
 }
 
@@ -257,6 +271,7 @@ Map streaming_map_for(std::string_view op, kbay_dtype lane);
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
 Affine affine_for(AffineBlock::Activation activation, bool scales, int terms);
 Map cast_for(kbay_dtype lane, kbay_dtype to);
+void copy_rows(void* target, Index pitch, const void* source, const Block& block);
 Load load_for(kbay_dtype dtype);
 Store store_for(kbay_dtype dtype);
 Store streaming_store_for(kbay_dtype dtype);
@@ -264,6 +279,7 @@ PoolRun pool_for(bool averages, Index step);
 void pool_gradient(const PoolGradientPlane& plane);
 GroupKernels group_kernels();
 Fold fold_for(Reduction reduction, kbay_dtype lane);
+AddRows add_rows_for(kbay_dtype dtype);
 Unscale unscale_for(kbay_dtype dtype);
 MatrixKernels matrix_for(kbay_dtype dtype);
 PairKernels pairs_for(kbay_dtype dtype);

@@ -165,6 +165,7 @@ std::vector<OpDef> detail::index_ops() {
        .indices = indices,
        .flops_per_term = 0,
        .rounding = Rounding::accumulated,
+       .order = MemoryOrder::channels_as_inputs,
        .gradient = add_gradient},
       {.name = "index_copy",
        .min_inputs = 3,

@@ -39,9 +39,13 @@ Values expand_floor_divide(const Call& call) {
   const Value a = Access::number(call.inputs[0]) != nullptr
                       ? call.inputs[0]
                       : cast(call.inputs[0], compute_type(dtype));
+  if (!is_float(dtype)) {
+    const Value quotient = trunc_divide(a, b);
+    const Value rest = where(b == 0, 0, a - quotient * b);
+    return {quotient - cast(is_opposite(rest, b), quotient.dtype())};
+  }
   const Value rest = fmod(a, b);
   const Value borrow = cast(is_opposite(rest, b), rest.dtype());
-  if (!is_float(dtype)) return {trunc_divide(a, b) - borrow};
   return {cast(where(b == 0, a / b, round((a - rest) / b) - borrow), dtype)};
 }
 

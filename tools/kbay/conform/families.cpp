@@ -256,17 +256,38 @@ std::string pooling(Draw& draw, Text op, Text dtype) {
   Shape image{draw.minor_size(12, 40), 0};
   const auto [channels, width] = draw.sizes<2>(shared_by({}, 2 * batch * image[0]));
   image[1] = width;
-  if (op == "avg_pool2d") window.dilation = {1, 1};
+  const bool averages = op.starts_with("avg");
+  if (averages) window.dilation = {1, 1};
   for (const std::size_t side : {0, 1}) {
     window.padding[side] = std::min(window.padding[side], window.kernel[side] / 2);
     image[side] = std::max(image[side], window.dilation[side] * (window.kernel[side] - 1) + 1 -
                                             2 * window.padding[side]);
   }
-  const std::string own = op == "max_pool2d" ? cat(", dilation=", window.dilation)
-                                             : draw.one_of({"", ", count_include_pad=false"});
-  return cat(declare("x", dtype, {batch, channels, image[0], image[1]}), "y = ", op, "(x, ",
-             window.kernel, ", stride=", window.stride, ", padding=", window.padding, own,
-             draw.flag() ? ", ceil_mode=true)" : ")");
+  const std::string own = averages ? draw.one_of({"", ", count_include_pad=false"})
+                                   : cat(", dilation=", window.dilation);
+  const std::string x = declare("x", dtype, {batch, channels, image[0], image[1]});
+  const std::string rest =
+      cat("x, ", window.kernel, ", stride=", window.stride, ", padding=", window.padding, own,
+          draw.flag() ? ", ceil_mode=true)" : ")");
+  if (!op.ends_with("_grad")) return cat(x, "y = ", op, "(", rest);
+  const Graph forward = Graph::parse(cat(x, "y = ", op.substr(0, op.size() - 5), "(", rest));
+  return cat(x, declare("d", dtype, forward.outputs()[0].spec.shape), "y = ", op, "(d, ", rest);
+}
+
+std::string group_norm(Draw& draw, Text op, Text dtype) {
+  const Index batch = draw.minor_size(2, 3);
+  const Index groups = draw.minor_size(3, 8);
+  const Index height = draw.minor_size(3, 20);
+  const auto [group, width] = draw.sizes<2>(shared_by({}, 4 * batch * groups * height));
+  return cat(declare("x", dtype, {batch, groups * group, height, width}), "y = ", op, "(x, ",
+             groups, ")");
+}
+
+std::string row_chain(Draw& draw, Text, Text dtype) {
+  const Index batch = draw.minor_size(2, 5);
+  const auto [rows, cols] = draw.sizes<2>(shared_by({}, 4 * batch));
+  return cat(declare("x", dtype, {batch, rows, cols}), "y = x - max(x, ",
+             draw.one_of({"2", "1", "[0,2]", "[1,2]"}), ", true)");
 }
 
 std::string indexing(Draw& draw, Text op, Text dtype) {
@@ -332,7 +353,9 @@ std::vector<Family> builtin_families() {
       {softmax, kFloats, {"softmax", "log_softmax"}},
       {norm, kFloats, {"layer_norm", "rms_norm", "layer_norm_grad", "rms_norm_grad"}},
       {loss, kFloats, {"cross_entropy", "cross_entropy_grad"}},
-      {pooling, kFloats, {"max_pool2d", "avg_pool2d"}},
+      {pooling, kFloats, {"max_pool2d", "avg_pool2d", "max_pool2d_grad", "avg_pool2d_grad"}},
+      {group_norm, kFloats, {"normalize_groups"}},
+      {row_chain, kFloats, {"max_sub"}},
       {reduction, kAll, {"sum", "max", "min", "all", "any"}},
       {reduction, kFloats, {"mean"}},
       {indexing, kAll, {"index_select", "index_copy"}},
