@@ -22,6 +22,7 @@ class Operand:
     low: float | None = None  # the range of uniform values; by default they are normal
     high: float = 0
     is_index: bool = False
+    is_constant: bool = False
 
 
 @dataclass(frozen=True)
@@ -181,3 +182,49 @@ def images() -> Iterator[Case]:
 
 
 CASES = [*pointwise(), *along_axes(), *rows(), *images()]
+
+
+def group_norm_and_silu() -> Case:
+    rows = "reshape(x, [2,32,-1])"
+    deviations = f"({rows} - mean({rows}, 2, true))"
+    unit = f"{deviations} / sqrt(mean(pow({deviations}, 2), 2, true) + 1e-5)"
+    text = f"silu(reshape({unit}, [2,320,64,64]) * reshape(y, [-1,1,1]) + reshape(z, [-1,1,1]))"
+    operands = {"x": Operand((2, 320, 64, 64)), "y": Operand((320,)), "z": Operand((320,))}
+    return Case(text, lambda x, y, z: f.silu(f.group_norm(x, 32, y, z)), operands, ("f32",))
+
+
+def convolution(shape: Shape, groups: int, dtype: str) -> Case:
+    """A 3x3 filter with a bias and ReLU6, channels last."""
+    last = (0, 2, 3, 1)
+    operands = {
+        "x": Operand(shape, last),
+        "y": Operand((shape[1], shape[1] // groups, 3, 3), last, is_constant=True),
+        "z": Operand((shape[1],)),
+    }
+    text = f"clamp(conv2d(x, y, 1, 1, 1, {groups}) + reshape(z, [-1,1,1]), 0, 6)"
+    return Case(
+        text, lambda x, y, z: f.conv2d(x, y, z, 1, 1, 1, groups).clamp_(0, 6), operands, (dtype,)
+    )
+
+
+def attention(shape: Shape, causal: bool) -> Case:
+    return Case(
+        f"attention(x, y, z, causal={str(causal).lower()})",
+        lambda x, y, z: f.scaled_dot_product_attention(x, y, z, is_causal=causal),
+        dict.fromkeys("xyz", Operand(shape)),
+        ("bf16",),
+    )
+
+
+# Layers with targets of their own, by title.
+LAYERS = {
+    "Depthwise 3x3 with ReLU6, 8x144x56x56": (convolution((8, 144, 56, 56), 144, "f32"), 1.3),
+    "Group norm and SiLU written out, 2x320x64x64": (group_norm_and_silu(), 1.5),
+    "bf16 attention, 1x12x1024x64, causal": (attention((1, 12, 1024, 64), True), 1.2),
+    "bf16 attention, 1x8x2048x128": (attention((1, 8, 2048, 128), False), 1.2),
+    "bf16 3x3 convolution with ReLU6, 8x128x28x28": (convolution((8, 128, 28, 28), 1, "bf16"), 1.0),
+    "bf16 matmul 1024": (
+        Case("x @ y", torch.matmul, dict.fromkeys("xy", Operand((1024, 1024))), ("bf16",)),
+        1.0,
+    ),
+}

@@ -1,4 +1,4 @@
-"""Sweeps the ops and their gradients beside PyTorch, and lists the slowest.
+"""Times some layers beside PyTorch, and then sweeps the ops and their gradients for the slowest.
 
 docs/performance.md describes the method.
 """
@@ -9,7 +9,6 @@ import argparse
 import json
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cliff_cases import CASES, Case, Operand
+from cliff_cases import CASES, LAYERS, Case, Operand
 from figures import against, cpu_description, duration, print_head, print_row
 from safetensors.torch import save_file
 
@@ -55,9 +54,10 @@ def random_tensor(operand: Operand, dtype: str) -> torch.Tensor:
     return stored.permute(*np.argsort(order).tolist())
 
 
-def declaration(name: str, tensor: torch.Tensor) -> str:
+def declaration(name: str, tensor: torch.Tensor, case: Case) -> str:
     dtype = next(key for key, value in DTYPES.items() if value == tensor.dtype)
-    return f"{name}: {dtype}{list(tensor.shape)} strides {list(tensor.stride())}"
+    const = "const " if name in case.operands and case.operands[name].is_constant else ""
+    return f"{name}: {const}{dtype}{list(tensor.shape)} strides {list(tensor.stride())}"
 
 
 def median_time(call: Callable[[], object]) -> float:
@@ -78,7 +78,8 @@ def title_of(case: Case, dtype: str, gradient: bool) -> str:
     return f"`{case.text}`{' with its gradient' if gradient else ''}, {dtype} {', '.join(operands)}"
 
 
-def measure(case: Case, dtype: str, gradient: bool, build: Path, file: Path) -> Timing:
+def measure(case: Case, dtype: str, gradient: bool, build: Path, rounds: int) -> Timing:
+    file = build / "bench/cliff-inputs.safetensors"
     tensors = {name: random_tensor(operand, dtype) for name, operand in case.operands.items()}
     operands = list(tensors.values())
     sources = {name: x for name, x in tensors.items() if gradient and x.is_floating_point()}
@@ -103,18 +104,24 @@ def measure(case: Case, dtype: str, gradient: bool, build: Path, file: Path) -> 
         name + ("" if 0 in x.stride() else f" strides {list(x.stride())}")
         for name, x in zip(["r", *(f"d{name}" for name in sources)], theirs(), strict=True)
     ]
-    declarations = [declaration(*entry) for entry in tensors.items()]
+    declarations = [declaration(*entry, case) for entry in tensors.items()]
     text = "\n".join([*declarations, *lines, f"return {', '.join(outputs)}"])
     save_file({name: x.detach().contiguous() for name, x in tensors.items()}, file)
     command = [build / "bin/kbay", "bench", text, file, "--backend", "cpu", "--json"]
     title = title_of(case, dtype, gradient)
-    rounds: list[Timing] = []
+    timings: list[Timing] = []
     # A case that is near the target or below it gets more rounds.
-    while not rounds or (len(rounds) < 3 and rounds[0].speed < 1.5 * TARGET):
+    while len(timings) < rounds or (len(timings) < 5 and timings[0].speed < 1.5 * TARGET):
         seconds = median_time(theirs)
-        report = subprocess.check_output([*map(str, command), "--seconds", str(TURN)])
-        rounds.append(Timing(title, json.loads(report)["median_us"] / 1e6, seconds))
-    return sorted(rounds, key=lambda timing: timing.speed)[len(rounds) // 2]
+        printed = subprocess.check_output([*map(str, command), "--seconds", str(TURN)])
+        timings.append(Timing(title, json.loads(printed)["median_us"] / 1e6, seconds))
+    file.unlink()
+    return sorted(timings, key=lambda timing: timing.speed)[len(timings) // 2]
+
+
+def report(title: str, timing: Timing, target: float) -> None:
+    verdict = against(timing.speed, target, "PyTorch")
+    print_row(title, duration(timing.ours), duration(timing.theirs), verdict)
 
 
 def main() -> None:
@@ -125,19 +132,23 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(cpu_description(options.build)[1])
-    with tempfile.TemporaryDirectory() as scratch:
-        timings = [
-            measure(case, dtype, gradient, options.build, Path(scratch) / "inputs.safetensors")
-            for case in CASES
-            for dtype in case.dtypes
-            for gradient in (False, True)[: 1 + case.has_gradient]
-            if re.search(options.only, title_of(case, dtype, gradient))
-        ]
+    print_head("Layer", "Kernelbay", "PyTorch", "Speed", "Target")
+    for title, (case, target) in LAYERS.items():
+        if re.search(options.only, title):
+            report(title, measure(case, case.dtypes[0], False, options.build, 7), target)
+    timings = [
+        measure(case, dtype, gradient, options.build, 1)
+        for case in CASES
+        for dtype in case.dtypes
+        for gradient in (False, True)[: 1 + case.has_gradient]
+        if re.search(options.only, title_of(case, dtype, gradient))
+    ]
+    if not timings:
+        return
     timings = sorted((t for t in timings if t.theirs > SHORTEST), key=lambda timing: timing.speed)
     print_head("Work", "Kernelbay", "PyTorch", "Speed", "Target")
     for timing in timings[: options.worst]:
-        verdict = against(timing.speed, TARGET, "PyTorch")
-        print_row(timing.title, duration(timing.ours), duration(timing.theirs), verdict)
+        report(timing.title, timing, TARGET)
     speeds = np.array([timing.speed for timing in timings])
     mean = np.exp(np.log(speeds).mean())
     print(f"\nOf {len(speeds)} cases, {(speeds < TARGET).sum()} are under {TARGET}x,", end=" ")

@@ -70,6 +70,8 @@ def rows() -> dict[str, Callable[[Contest, str], None]]:
     for m in (1, 8, 256):
         job = matmul(Input((m, 768)), Input((768, 3072), constant=True))
         table[f"f32 matmul {m}x768x3072, const"] = partial(beside, job, MATMUL_PEERS, 0.95)
+    job = matmul(Input((900, 1100)), Input((1100, 700), constant=True))
+    table["f32 matmul 900x1100x700, const"] = partial(beside, job, [PYTORCH, ONNX_RUNTIME], 0.97)
     for dtype in ("f16", "bf16"):
         for size in (512, 1024, 2048):
             table[f"{dtype} matmul {size}"] = partial(half_matmul, size, dtype)

@@ -36,6 +36,7 @@ Loaded load(const Json& job) {
   }
   kbay::ModelOptions options;
   if (job["variant"] == "bf16") options.precision = kbay::DType::bf16;
+  options.plan.deterministic = job["variant"] == "deterministic";
   const kbay::Model model = kbay::load_onnx(cpu, path, options);
   return {[=](const NamedTensors& in) { return model.run(in).at(model.outputs()[0].name); }, model};
 }

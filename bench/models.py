@@ -132,6 +132,14 @@ def import_cost(workers: Workers, minilm: Path) -> None:
         )
 
 
+def deterministic_cost(workers: Workers, minilm: Path) -> None:
+    fixed = Entrant("kbay", "deterministic")
+    for length in (1, 128):
+        results = workers.compare(dict.fromkeys([OURS, fixed], minilm), sentences(1, length))
+        share = f"{ratio(results[fixed], results[OURS]):.2f}x the time of the default plan"
+        print_row(f"`--deterministic`, 1x{length}", duration(median(results[fixed])), share, "-")
+
+
 def first_result(workers: Workers, minilm: Path) -> None:
     inputs = workers.inputs(sentences(1, 16))
     times: dict[Entrant, list[float]] = {OURS: [], ONNX_RUNTIME: []}
@@ -197,7 +205,7 @@ def main() -> None:
                 speeds(workers, table, options.only)
                 continue
             print_head("MiniLM", "Kernelbay", "Measured", "Target")
-            for measure in (import_cost, first_result, memory):
+            for measure in (import_cost, deterministic_cost, first_result, memory):
                 measure(workers, Path(onnx_models.minilm().path))
 
 

@@ -146,13 +146,13 @@ def report_peak(title: str, ours: int, other: int, name: str, most: float) -> No
     print(f"| {title} | {ours / 1e6:.0f} MB | {peer} | - | {verdict} |", flush=True)
 
 
-def gpt2_step(networks: Networks, title: str) -> None:
+def gpt2_step(batch: int, length: int, networks: Networks, title: str) -> None:
     peers = {
         Entrant("pytorch", "defaults"): ("eager", 1.3),
         PYTORCH: ("eager with fused AdamW", 1.3),
         Entrant("pytorch", "compiled"): ("torch.compile with fused AdamW", 1.2),
     }
-    results = networks.race("train", networks.gpt2, tokens(4, 65), [*peers, OURS])
+    results = networks.race("train", networks.gpt2, tokens(batch, length + 1), [*peers, OURS])
     for peer, (name, target) in peers.items():
         verdict = against(ratio(results[peer], results[OURS]), target, name)
         report(title, {key: results[key] for key in (peer, OURS)}, OURS, verdict)
@@ -216,7 +216,7 @@ def main() -> None:
         "ResNet-50, batch 1": partial(resnet, 1),
         "ResNet-50, batch 8": partial(resnet, 8),
         "GPT-2 peak memory, 1x16": memory,
-        "GPT-2 f32 step, 4x64": gpt2_step,
+        "GPT-2 f32 step, 2x256": partial(gpt2_step, 2, 256),
         "The block's step, 16x64x256": block_step,
         "Peak memory of a step of 4 blocks, 64x256x256": activations,
     }

@@ -73,7 +73,7 @@ class GroupNorm : public sdk::Kernel {
         parts_(ceil_div(pixels_, unit_pixels_)),
         units_(x_.shape[0] * (x_.shape[1] / unit_channels_) * parts_),
         tile_pixels_(by_column_ ? std::max<Index>(Program::kTile / unit_channels_, 16)
-                                : Program::kTile),
+                                : 2 * Program::kTile),
         tile_bytes_(round_up(tile_pixels_ * statistics_ * 4, KBAY_BUFFER_ALIGNMENT)),
         means_bytes_(round_up(3 * statistics_ * 8, KBAY_BUFFER_ALIGNMENT)),
         scratch_bytes_(means_bytes_ + tile_bytes_ + epilogue_.reserve(Program::kTile)) {

@@ -57,7 +57,24 @@ KBAY_INLINE Floats exp(Floats input) {
 }
 
 KBAY_INLINE Floats sigmoid(Floats x) { return 1.0F / (1.0F + exp(-x)); }
-KBAY_INLINE Floats silu(Floats x) { return x / (1.0F + exp(-x)); }
+
+/// 1 / (1 + 2^t) for t up to 128.5, where it is 0.
+KBAY_INLINE Floats gate(Floats exponent) {
+  // 2^f as a ratio of quadratics, within 5e-7. Its division is merged with the sigmoid's.
+  constexpr float kEven = 25.0390878F;
+  constexpr float kOdd = 8.67783234F;
+  const Floats t = at_least(exponent, -100);
+  const Floats rounded = t + kRounder;
+  const Floats f = t - (rounded - kRounder);
+  const Floats even = xsimd::fma(f, f, Floats(kEven));
+  const Floats above = xsimd::fma(f, Floats(kOdd), even);
+  const Floats below = xsimd::fnma(f, Floats(kOdd), even);
+  return below / xsimd::fma(above, power_of_two(rounded), below);
+}
+
+KBAY_INLINE Floats silu(Floats x) {
+  return x * gate(at_most(x * -std::numbers::log2e_v<float>, 128));
+}
 
 /// m / (m + 2) with m = exp(2|x|) - 1, which is computed without cancellation.
 KBAY_INLINE Floats tanh(Floats x) {
@@ -78,18 +95,8 @@ KBAY_INLINE Floats gelu_tanh(Floats input) {
   // Here the exponent rounds to 128, so the divisor is infinite and the result is 0.
   constexpr float kFloor = -10.06F;
   const Floats x = at_least(input, kFloor);
-  const Floats t = at_least(
-      x * polynomial(x * x, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715)),
-      -100);
-  // 2^f as a ratio of quadratics, within 5e-7. Its division is merged with the sigmoid's.
-  constexpr float kEven = 25.0390878F;
-  constexpr float kOdd = 8.67783234F;
-  const Floats rounded = t + kRounder;
-  const Floats f = t - (rounded - kRounder);
-  const Floats even = xsimd::fma(f, f, Floats(kEven));
-  const Floats above = xsimd::fma(f, Floats(kOdd), even);
-  const Floats below = xsimd::fnma(f, Floats(kOdd), even);
-  return x * (below / xsimd::fma(above, power_of_two(rounded), below));
+  return x * gate(x * polynomial(x * x, static_cast<float>(kLinear),
+                                 static_cast<float>(kLinear * 0.044715)));
 }
 
 KBAY_INLINE Floats gelu_tanh_slope(Floats input) {
@@ -98,10 +105,10 @@ KBAY_INLINE Floats gelu_tanh_slope(Floats input) {
   const Floats square = x * x;
   const Floats twice_u =
       x * polynomial(square, static_cast<float>(kLinear), static_cast<float>(kLinear * 0.044715));
-  const Floats gate = 1.0F / (1.0F + exp2(twice_u * -std::numbers::log2e_v<float>));
+  const Floats open = 1.0F / (1.0F + exp2(twice_u * -std::numbers::log2e_v<float>));
   const Floats rise = x * polynomial(square, static_cast<float>(kLinear),
                                      static_cast<float>(3 * kLinear * 0.044715));
-  return gate * xsimd::fma(1.0F - gate, rise, Floats(1.0F));
+  return open * xsimd::fma(1.0F - open, rise, Floats(1.0F));
 }
 
 /// The normal CDF Phi(-a) for a in [0, 14], from a polynomial for its log2, which avoids

@@ -1,5 +1,5 @@
 // The passes of group norm. In f64 the squares of f32 neither overflow nor underflow.
-#include "simd/vector.hpp"
+#include "simd/each_vector.hpp"
 
 namespace kbay::cpu::KBAY_ISA {
 namespace {
@@ -38,19 +38,54 @@ void add_moments(double* __restrict sums, double* __restrict squares, const doub
   }
 }
 
-void standardize(float* out, const double* means, const double* factors, const float* x, Index rows,
-                 Index cols, bool by_column) {
+/// One vector of statistics in f32. The mean has two parts, since it may be far from zero.
+struct Standardizer {
+  Floats centre;
+  Floats rest;
+  Floats factor;
+
+  KBAY_INLINE Standardizer(const double* means, const double* factors, Index step) {
+    float lanes[3][kWidth<float>];
+    for (Index i = 0; i < kWidth<float>; ++i) {
+      lanes[0][i] = static_cast<float>(means[i * step]);
+      lanes[1][i] = static_cast<float>(means[i * step] - lanes[0][i]);
+      lanes[2][i] = static_cast<float>(factors[i * step]);
+    }
+    centre = load(+lanes[0]);
+    rest = load(+lanes[1]);
+    factor = load(+lanes[2]);
+  }
+
+  /// Whether f32 can neither overflow nor underflow.
+  [[nodiscard]] KBAY_INLINE bool is_safe() const {
+    return xsimd::all((factor > Floats(1e-25F)) & (factor < Floats(1e25F)));
+  }
+  KBAY_INLINE Floats operator()(Floats x) const { return ((x - centre) - rest) * factor; }
+};
+
+[[gnu::flatten]] void standardize(float* out, const double* means, const double* factors,
+                                  const float* x, Index rows, Index cols, bool by_column) {
+  constexpr Index kStep = kWidth<float>;
+  const auto in_f64 = [&](Index place, Index statistic) {
+    out[place] = static_cast<float>((x[place] - means[statistic]) * factors[statistic]);
+  };
   if (!by_column) {
-    const double mean = *means;
-    const double factor = *factors;
-#pragma omp simd
-    for (Index i = 0; i < rows * cols; ++i) out[i] = static_cast<float>((x[i] - mean) * factor);
+    const Standardizer quick(means, factors, 0);
+    if (quick.is_safe())
+      return for_each_vector<false>(out, rows * cols,
+                                    [&](Index i, auto read) { return quick(read(x + i)); });
+    for (Index i = 0; i < rows * cols; ++i) in_f64(i, 0);
     return;
   }
-  for (Index row = 0; row < rows; ++row, x += cols, out += cols) {
-#pragma omp simd
-    for (Index col = 0; col < cols; ++col)
-      out[col] = static_cast<float>((x[col] - means[col]) * factors[col]);
+  Index col = 0;
+  for (; col + kStep <= cols; col += kStep) {
+    const Standardizer quick(means + col, factors + col, 1);
+    if (!quick.is_safe()) break;
+    for (Index place = col; place < rows * cols; place += cols)
+      store(out + place, quick(load(x + place)));
+  }
+  for (Index row = 0; col < cols && row < rows; ++row) {
+    for (Index i = col; i < cols; ++i) in_f64(row * cols + i, i);
   }
 }
 

@@ -114,17 +114,19 @@ Map table_map(std::string_view op) {
 
 constexpr auto kReluOfTwo = KBAY_FORMULA(a + b < 0 ? 0 : a + b);
 constexpr auto kReluOfThree = KBAY_FORMULA(a + b + c < 0 ? 0 : a + b + c);
+constexpr auto kSilu = KBAY_FORMULA(silu(a));
 constexpr auto kFma = KBAY_FORMULA(xsimd::fma(a, b, c));
 constexpr auto kGeluOfFma = KBAY_FORMULA(gelu(xsimd::fma(a, b, c)));
 constexpr auto kGeluTanhOfFma = KBAY_FORMULA(gelu_tanh(xsimd::fma(a, b, c)));
 #undef KBAY_FORMULA
 #undef TYPED
 
-/// The fused f32 loops, each of which replaces several ops of a chain.
+/// The fused f32 loops, each of which replaces several ops of a chain or of a formula.
 template <bool Streams>
 Map fused_map(std::string_view op) {
   if (is_named(op, "relu of 2")) return scalar_map<decltype(kReluOfTwo), float>;
   if (is_named(op, "relu of 3")) return scalar_map<decltype(kReluOfThree), float>;
+  if (is_named(op, "silu")) return vector_map<decltype(kSilu), 1, Streams>;
   if (is_named(op, "fma")) return vector_map<decltype(kFma), 3, Streams>;
   if (is_named(op, "gelu_fma")) return vector_map<decltype(kGeluOfFma), 3, Streams>;
   if (is_named(op, "gelu_tanh_fma")) return vector_map<decltype(kGeluTanhOfFma), 3, Streams>;

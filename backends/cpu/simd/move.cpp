@@ -128,6 +128,14 @@ KBAY_INLINE void turn(Lane<Stored>* to, Index pitch, const Stored* from, Index s
   }
 }
 
+/// Interleaves a few rows, such as the planes of an RGB image. The compiler vectorizes this.
+template <int Group>
+void interleave_rows(float* __restrict to, const float* __restrict from, Index stride,
+                     Index groups) {
+  for (Index i = 0; i < groups; ++i)
+    unrolled<Group>([&](int member) { to[i * Group + member] = from[member * stride + i]; });
+}
+
 /// Loads a block with row stride 1, by transposing square tiles in registers.
 template <class Stored>
 [[gnu::flatten]] void load_transposed(Lane<Stored>* to, Index pitch, const Stored* from,
@@ -139,7 +147,12 @@ template <class Stored>
     static constexpr decltype(&deinterleave<2>) kDeals[] = {
         deinterleave<2>, deinterleave<3>, deinterleave<4>, deinterleave<5>,
         deinterleave<6>, deinterleave<7>, deinterleave<8>};
-    if (stride == block.rows && stride < std::min<Index>(kSide, 2 + std::size(kDeals)))
+    static constexpr decltype(&interleave_rows<2>) kMerges[] = {
+        interleave_rows<2>, interleave_rows<3>, interleave_rows<4>};
+    if (pitch == block.cols && pitch >= 2 && pitch < 2 + std::ssize(kMerges))
+      return kMerges[pitch - 2](to, from, stride, block.rows);
+    if (stride == block.rows && stride >= 2 &&
+        stride < std::min<Index>(kSide, 2 + std::size(kDeals)))
       col = kDeals[stride - 2](to, pitch, from, block.cols);
   }
   for (; col < block.cols; col += kSide) {
