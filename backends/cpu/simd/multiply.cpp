@@ -49,7 +49,17 @@ struct PartialVector {
   }
   template <class T>
   KBAY_INLINE void write(T* to, Vector<T> values) const {
-    store_partial(to, values, lanes);
+    if (lanes == kWidth<T>) return store(to, values);
+    // With the copies of store_partial, GCC would keep the accumulators in memory.
+    T padded[kWidth<T>];
+    store(+padded, values);
+    if constexpr (kIsMasked<T>) {
+      copy_masked(to, +padded, lanes, false);
+    } else {
+      unrolled<kWidth<T>>([&](int i) {
+        if (i < lanes) to[i] = padded[i];
+      });
+    }
   }
 };
 
