@@ -17,6 +17,9 @@ class Conv : public sdk::Kernel {
   [[nodiscard]] Index workspace_bytes() const override { return gemm_.workspace_bytes(); }
 
   void pack(int, kbay_buffer original, kbay_buffer packed, kbay_stream) const override {
+    if (op_.groups > 1)
+      return reorder_weights(original_weights_, sdk::address(original), weights_,
+                             sdk::address(packed));
     std::vector<Loop> depth;
     for (const int axis : {2, 3, 1})
       depth.push_back({weights_.shape[axis], {weights_.strides[axis]}});
@@ -35,7 +38,9 @@ class Conv : public sdk::Kernel {
  private:
   Conv(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : op_(graph),
-        weights_(graph.tensor(op_.w)),
+        original_weights_(graph.tensor(op_.w)),
+        weights_(op_.groups > 1 ? as_read(original_weights_, sdk::channels_last(graph, op_.w))
+                                : original_weights_),
         patches_(graph.tensor(op_.x), op_.window,
                  {graph.tensor(op_.y).shape[2], graph.tensor(op_.y).shape[3]}, op_.groups, kernels,
                  Multiplier::kReadsBf16),
@@ -44,7 +49,8 @@ class Conv : public sdk::Kernel {
   GemmProblem describe(const sdk::Graph& graph, const Kernels& kernels) {
     const kbay_tensor& x = graph.tensor(op_.x);
     const kbay_tensor& y = graph.tensor(op_.y);
-    GemmProblem problem{y.dtype, {}, {}, {}, {}, {}, (weights_.flags & KBAY_TENSOR_PACKED) != 0};
+    GemmProblem problem{
+        y.dtype, {}, {}, {}, {}, {}, op_.groups == 1 && (weights_.flags & KBAY_TENSOR_PACKED) != 0};
     tensors_ = {op_.x, op_.w, op_.y};
     if (graph.node_count() > 1 || y.dtype != compute_dtype_of(y.dtype) || y.strides[1] != 1) {
       tensors_.pop_back();
@@ -89,6 +95,7 @@ class Conv : public sdk::Kernel {
   }
 
   sdk::Convolution op_;
+  kbay_tensor original_weights_;
   kbay_tensor weights_;
   Patches patches_;
   std::vector<int> tensors_;  // tensor ids, in the order of the GemmProblem's strides
@@ -131,7 +138,7 @@ void propose(const sdk::Proposal& proposal) {
          .packed_bytes = OnBf16Unit ? Bf16Gemm::packed_bytes(depth, outputs)
                                     : Gemm::packed_bytes(kernels, w.dtype, depth, outputs)});
   } else {
-    ask_for(sdk::channels_last(graph, op.w), proposal, offer);
+    ask_for_weights(sdk::channels_last(graph, op.w), "ohwi", proposal, offer);
   }
   if (op.x != op.w && op.window.taps() > 1 && w.shape[1] > 1 && graph.tensor(op.x).strides[1] != 1)
     ask_for(sdk::channels_last(graph, op.x), proposal, offer);

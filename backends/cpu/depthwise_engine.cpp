@@ -17,7 +17,7 @@ class Pairing {
   Pairing(const sdk::Graph& graph, const Kernels& kernels)
       : op(graph),
         a(graph.input(0, 0)),
-        b(graph.input(0, 1)),
+        b(as_read(graph.input(0, 1), outputs_last(graph, graph.node(0).inputs[1]))),
         result(graph.output(0)),
         channels(a.shape[1]),
         group(graph.tensor(op.w).shape[1]),
@@ -31,7 +31,7 @@ class Pairing {
 
   /// Computes one row of results from one image of a and, for the weight gradient, one image of b.
   void sum(const kbay_run& run, Index image, PixelPairs down, Index first, Index length,
-           char* lanes) const {
+           char* lanes, const char* destination = nullptr) const {
     const bool for_weights = op.kind == Kind::weight_grad;
     sum_({lanes,
           sdk::address(run.buffers[a_id_]) + image * a.strides[0] * element,
@@ -46,7 +46,9 @@ class Pairing {
               ? DepthwiseLine::weight_gradient
               : (op.kind == Kind::forward ? DepthwiseLine::forward : DepthwiseLine::input_gradient),
           group,
-          for_weights ? op.window.taps() * channels : b.strides[1]});
+          for_weights ? op.window.taps() * channels : b.strides[1],
+          a.strides[2],
+          reinterpret_cast<std::uintptr_t>(destination)});
   }
 
   sdk::Convolution op;
@@ -94,6 +96,7 @@ class Lines : public sdk::Kernel {
  public:
   Lines(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : in_(graph, kernels),
+        weights_(graph.input(0, 1)),
         epilogue_(graph, 1, graph.node_count(), kernels, graph.node(0).outputs[0], -1),
         pixels_(std::min(std::max(l1_bytes() / 2 / in_.lane / in_.channels, kFewestPixels),
                          in_.result.shape[3])),
@@ -103,10 +106,15 @@ class Lines : public sdk::Kernel {
                    in_.result.shape[3] * in_.channels * in_.group * in_.op.window.taps(), host) {
     for (const Program::Operand& operand : epilogue_.operands())
       operands_.push_back(graph.tensor(operand.tensor));
+    prefetches_ = sdk::element_count(in_.a) * in_.element > l2_bytes();
   }
 
   [[nodiscard]] Index workspace_bytes() const override {
     return partition_.workers() * scratch_bytes_;
+  }
+
+  void pack(int, kbay_buffer original, kbay_buffer packed, kbay_stream) const override {
+    reorder_weights(weights_, sdk::address(original), in_.b, sdk::address(packed));
   }
 
   void run(const kbay_run& run) const override {
@@ -120,9 +128,10 @@ class Lines : public sdk::Kernel {
       for (Index line = first; line < last; ++line) {
         for (Index column = 0; column < width; column += pixels_) {
           const Index count = std::min(pixels_, width - column);
-          in_.sum(run, line / height, in_.pairs[0][line % height], column, count, sums);
           cursors[0] = {sums, in_.channels, 1};
           point_at(run, {line / height, 0, line % height, column}, cursors);
+          in_.sum(run, line / height, in_.pairs[0][line % height], column, count, sums,
+                  prefetches_ ? cursors[operands_.size() - 1].data : nullptr);
           epilogue_.run_block(cursors, count, in_.channels, sums + sums_bytes_);
         }
       }
@@ -143,12 +152,14 @@ class Lines : public sdk::Kernel {
   }
 
   Pairing in_;
+  kbay_tensor weights_;  // before they are packed
   Program epilogue_;
   std::vector<kbay_tensor> operands_;  // the epilogue's operands
   Index pixels_;                       // pixels per tile
   Index sums_bytes_;
   Index scratch_bytes_;
   WorkPartition partition_;
+  bool prefetches_ = false;
 };
 
 /// The weight gradient. The rows of dy are partitioned by shape alone, so the summation order does
@@ -239,9 +250,9 @@ void propose(const sdk::Proposal& proposal) {
   offer.seconds =
       sdk::estimate_seconds(graph, offer.nodes, 2 * op.flops(graph), *proposal.target.device);
   for (const int id : sdk::inputs(graph.node(0))) {
-    if (graph.tensor(id).strides[id == op.w ? 0 : 1] != 1)
-      ask_for(id == op.w ? outputs_last(graph, id) : sdk::channels_last(graph, id), proposal,
-              offer);
+    if (graph.tensor(id).strides[id == op.w ? 0 : 1] == 1) continue;
+    id == op.w ? ask_for_weights(outputs_last(graph, id), "hwio", proposal, offer)
+               : ask_for(sdk::channels_last(graph, id), proposal, offer);
   }
   proposal.offer(offer);
 }

@@ -284,6 +284,9 @@ struct DepthwiseLine {
   /// Channels per group: a power of two, and at most one vector.
   Index group;
   Index member_step;  ///< the weights' stride between input channels, in b or in the results
+  Index a_ahead = 0;  ///< from the last row of a that is read, the offset of the row to prefetch
+  /// Where the results will go in the end, to be prefetched; or 0.
+  std::uintptr_t destination = 0;
 };
 using Depthwise = void (*)(const DepthwiseLine& line);
 

@@ -109,6 +109,32 @@ sdk::Layout outputs_last(const sdk::Graph& graph, int id) {
   return {id, {1, size[0], size[3] * size[1] * size[0], size[1] * size[0]}};
 }
 
+void ask_for_weights(const sdk::Layout& layout, const char* format, const sdk::Proposal& proposal,
+                     sdk::Offer& offer) {
+  const kbay_tensor& w = proposal.graph.tensor(layout.tensor);
+  if (sdk::has_strides(w, layout) || !sdk::may_pack(proposal.graph, offer.nodes, layout.tensor))
+    return ask_for(layout, proposal, offer);
+  offer.layouts.push_back({.tensor = layout.tensor,
+                           .packed_format = format,
+                           .packed_bytes = sdk::element_count(w) * sdk::size_of(w.dtype)});
+}
+
+kbay_tensor as_read(kbay_tensor weights, const sdk::Layout& layout) {
+  if ((weights.flags & KBAY_TENSOR_PACKED) != 0) std::ranges::copy(layout.strides, weights.strides);
+  return weights;
+}
+
+void reorder_weights(const kbay_tensor& original, const char* from, const kbay_tensor& packed,
+                     char* to) {
+  std::vector<Loop> loops;
+  for (int axis = 0; axis < original.rank; ++axis)
+    loops.push_back({original.shape[axis], {original.strides[axis], packed.strides[axis]}});
+  const Index element = sdk::size_of(original.dtype);
+  for (Index i = 0; i < sdk::element_count(original); ++i)
+    std::memcpy(to + offset_at(loops, i, 1) * element, from + offset_at(loops, i, 0) * element,
+                element);
+}
+
 void ask_for(const sdk::Layout& layout, const sdk::Proposal& proposal, sdk::Offer& offer) {
   const kbay_tensor& tensor = proposal.graph.tensor(layout.tensor);
   if (sdk::has_strides(tensor, layout)) return;

@@ -55,6 +55,14 @@ class Patches : public GatheredRows {
 
 /// The dense HWIO layout for weights.
 sdk::Layout outputs_last(const sdk::Graph& graph, int id);
+/// Requests `layout` for weights. Constant ones are reordered once, as the packed form `format`.
+void ask_for_weights(const sdk::Layout& layout, const char* format, const sdk::Proposal& proposal,
+                     sdk::Offer& offer);
+/// Weights as a kernel reads them: with the strides of `layout` if they are packed.
+kbay_tensor as_read(kbay_tensor weights, const sdk::Layout& layout);
+/// Makes the packed form that ask_for_weights requested.
+void reorder_weights(const kbay_tensor& original, const char* from, const kbay_tensor& packed,
+                     char* to);
 /// Requests `layout` in the offer and adds the time of a copy, unless the tensor already has it.
 void ask_for(const sdk::Layout& layout, const sdk::Proposal& proposal, sdk::Offer& offer);
 

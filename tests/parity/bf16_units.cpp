@@ -15,7 +15,7 @@ TEST_CASE("cpu/bf16_gemm, cpu/bf16_conv and attention match the reference on bot
       {"cpu/bf16_gemm", "x: bf16[260,40]; w: bf16[40,40]; y = x @ w - x"},
       {"cpu/bf16_conv",
        "x: bf16[2,33,7,9]; w: const bf16[40,33,3,3]; y = relu(conv2d(x, w, 1, 1))"},
-      {"cpu/bf16_conv", "x: bf16[1,48,8,8]; w: bf16[62,24,1,1]; y = conv2d(x, w, groups=2)"},
+      {"cpu/bf16_conv", "x: bf16[1,48,8,8]; w: const bf16[62,24,1,1]; y = conv2d(x, w, groups=2)"},
       {"cpu/attention", heads + "y = attention(q, k, v, causal=true)"},
       {"cpu/attention", heads + "m: f32[70,135]; y = attention(q, k, v, mask=m > -1, scale=0.3)"},
       {"cpu/attention_gradient",

@@ -119,6 +119,18 @@ template <class Stored, int Pixels>
   for (; channel + 2 * kStep <= line.channels; channel += 2 * kStep) {
     Vector<T> sums[2 * Pixels];
     unrolled<2 * Pixels>([&](int i) { sums[i] = T{0}; });
+    // The hardware prefetcher cannot follow this order of accesses.
+    if (line.destination != 0) {
+      const Index next =
+          line.down.a + across.a + (line.down.count - 1) * line.a_steps[0] + line.a_ahead + channel;
+      unrolled<Pixels * ceil_div(2 * kStep * sizeof(Stored), kCacheLine)>([&](int i) {
+        const Index skip = i / Pixels * kCacheLine;
+        prefetch(reinterpret_cast<std::uintptr_t>(line.a) +
+                 (next + i % Pixels * spacing) * sizeof(Stored) + skip);
+        prefetch(line.destination +
+                 ((result + i % Pixels) * line.channels + channel) * sizeof(Stored) + skip);
+      });
+    }
     for (Index row = 0; row < line.down.count; ++row) {
       const Stored* a = static_cast<const Stored*>(line.a) + line.down.a + across.a +
                         row * line.a_steps[0] + channel;

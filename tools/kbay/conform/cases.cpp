@@ -449,7 +449,8 @@ struct Table {
          "s = r + (p + b); y = leaky_relu(s); return s, y", "y = relu(p + b); return p, y",
          "s = p + b; y = relu(s); return s, y", "y = where(0 > p, p, p * 3)"});
     add({"f32", "f64"}, "x: $T[2,8,5,40]; w: const $T[$X",
-        {"9,8,2,3]; y = relu(conv2d(x, w, [1,2], 1))", "9,8,3,3]; y = conv2d(x, w, 1, 1, [1,2])"});
+        {"9,8,2,3]; y = relu(conv2d(x, w, [1,2], 1))", "9,8,3,3]; y = conv2d(x, w, 1, 1, [1,2])",
+         "6,4,2,3]; y = conv2d(x, w, groups=2)"});
     add({"f32"}, "x: f32[1,43,4,29]; w: const f32[43,1,3,5]; y = $X",
         {"silu(conv2d(x, w, 1, 2, 1, 43))", "conv2d(x, w, 2, 1, 1, 43)"});
   }
