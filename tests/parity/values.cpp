@@ -48,6 +48,17 @@ TEST_CASE("exact GELU and tanh GELU are never substituted for each other") {
   });
 }
 
+TEST_CASE("on cpu, elementary functions of f64 are exact where the result is a short number") {
+  const NamedTensors inputs{{"x", Tensor::from<double>({3, -7, 10, 2.25, 0.1}, {5})},
+                            {"n", Tensor::from<double>({6, 3, -1, 0.5, 1}, {5})}};
+  const auto result = [&](const char* text) {
+    return run(cpu(), text, inputs)[0].to_vector<double>();
+  };
+  CHECK(result("pow(x, n)") == std::vector<double>{729, -343, 0.1, 1.5, 0.1});
+  CHECK(result("cos(x * 0) + exp(n * 0) + cosh(n * 0) + tanh(abs(x) * 1e3)") ==
+        std::vector<double>(5, 4));
+}
+
 TEST_CASE("matmul matches hand-computed results") {
   on_each_backend([](auto run) {
     CHECK(values(run("a @ b", {{"a", floats({1, 2, 3, 4}, {2, 2})},

@@ -7,7 +7,8 @@ namespace test {
 namespace {
 
 /// The ops of each step, with steps separated by "; ".
-std::string steps_of(const std::string& text, const PlanOptions& options = {}) {
+std::string steps_of(const std::string& text, PlanOptions options = {}) {
+  options.exclude.emplace_back("cpu/row_chain");  // it would show some ops by their decompositions
   std::string all;
   for (const StepInfo& step : cpu().plan(Graph::parse(text), options).steps()) {
     if (!all.empty()) all += ';';
@@ -87,6 +88,26 @@ TEST_CASE("hand-written norms and softmax and activations and attention become s
        "attention"},
   };
   for (const auto& [text, steps] : spellings) CHECK_MESSAGE(steps_of(inputs + text) == steps, text);
+}
+
+TEST_CASE("group norm takes an epilogue, however it is written") {
+  const std::string inputs =
+      "x: f32[2,6,5,7]; g: f32[6]; h: const f32[3]; r = reshape(x, [2,3,70]); ";
+  CHECK(steps_of(inputs + "y = silu(group_norm(x, 3, g, g))") == "normalize_groups mul add silu");
+  CHECK(steps_of(inputs + "d = r - mean(r, 2, true); n = d * rsqrt(mean(d * d, 2, true) + 1e-5); "
+                          "y = relu(reshape(n, [2,6,5,7]))") == "normalize_groups relu");
+  CHECK(steps_of(inputs + "y = relu(reshape(instance_norm(r, h, h), [2,6,5,7]))") ==
+        "normalize_groups mul add relu");
+  CHECK(steps_of(inputs + "y = layer_norm(x, ones([7]))") == "layer_norm");
+}
+
+TEST_CASE("attention takes a bias and a mask as one mask") {
+  const std::string text =
+      "q: f32[1,2,5,8]; b: f32[2,5,5]; m: f32[5]; y = softmax(q @ transpose(q) + b + m) @ q";
+  CHECK(steps_of(text).ends_with("; attention"));
+  const Plan plan = cpu().plan(Graph::parse(text));
+  const std::vector<Tensor> inputs = random_inputs_for(cpu(), plan);
+  CHECK(check(plan, inputs, plan.make_outputs(inputs), oracle()).output_errors[0] < 1e-6);
 }
 
 TEST_CASE("attention reads repeated heads without copying them") {

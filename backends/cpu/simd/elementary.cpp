@@ -93,6 +93,11 @@ Doubles normal_gate(Doubles x) {
                     0.5 * xsimd::erfc(x * (-1 / std::numbers::sqrt2)));
 }
 
+/// The first 26 bits of the significand.
+Doubles leading_half(Doubles x) {
+  return x & xsimd::bitwise_cast<double>(Vector<std::uint64_t>(~0ULL << 27));
+}
+
 /// sin(x + more * pi / 2), by a Taylor series around the nearest multiple of pi.
 KBAY_INLINE Doubles shifted_sine(Doubles x, double more) {
   // pi in three parts, of which the first two give exact products.
@@ -106,7 +111,9 @@ KBAY_INLINE Doubles shifted_sine(Doubles x, double more) {
     series = xsimd::fnma(r * r * (1 / (n * (n + 1))), series, Doubles(1.0));
   });
   const auto is_even = xsimd::nearbyint(halves * 0.5) * 2.0 == halves;
-  return only_where(xsimd::abs(x) < Doubles(1e5), xsimd::select(is_even, r, -r) * series);
+  const Doubles y = xsimd::select(is_even, r, -r) * series;
+  // Near 1, a rounding error could take the result beyond it.
+  return only_where((xsimd::abs(x) < Doubles(1e5)) & (xsimd::abs(y) < Doubles(1 - 1e-9)), y);
 }
 
 /// `log_limit` bounds the logarithm of the result, whose size multiplies the rounding error.
@@ -212,7 +219,12 @@ Doubles sin(Doubles x) { return shifted_sine(x, 0); }
 Doubles cos(Doubles x) { return shifted_sine(x, 1); }
 Doubles tan(Doubles x) { return shifted_sine(x, 0) / shifted_sine(x, 1); }
 Doubles acosh(Doubles x) { return only_where(x >= Doubles(1.0), xsimd::acosh(x)); }
-Doubles pow(Doubles base, Doubles exponent) { return power(base, exponent, 16); }
+
+// A power that f64 can hold, such as 3^6, has to be exact. Its base has few digits.
+Doubles pow(Doubles base, Doubles exponent) {
+  return only_where((leading_half(base) != base) & (exponent != Doubles(1.0)),
+                    power(base, exponent, 16));
+}
 
 Doubles atan2(Doubles y, Doubles x) {
   const Doubles angle = xsimd::atan(y / x);
@@ -223,7 +235,7 @@ Doubles atan2(Doubles y, Doubles x) {
 // With a small quotient and b in two parts, both products are exact, and so is the difference.
 Doubles fmod(Doubles a, Doubles b) {
   const Doubles quotient = xsimd::trunc(a / b);
-  const Doubles high = b & xsimd::bitwise_cast<double>(Vector<std::uint64_t>(~0ULL << 27));
+  const Doubles high = leading_half(b);
   const Doubles rest = (a - quotient * high) - quotient * (b - high);
   // A quotient that was rounded up leaves the wrong sign.
   return only_where((xsimd::abs(quotient) < Doubles(0x1p24)) & (rest * a > Doubles(0.0)), rest);
