@@ -12,6 +12,7 @@ TEST_CASE("cpu/bf16_gemm, cpu/bf16_conv and attention match the reference on bot
        "x: bf16[133,300]; w: const bf16[300,70]; b: bf16[70]; y = gelu(x @ w + b)"},
       {"cpu/bf16_gemm", "x: bf16[3,49,61]; w: bf16[3,61,31]; y = x @ w"},
       {"cpu/bf16_gemm", "x: bf16[1,64]; w: const bf16[64,600]; y = cast(x @ w, f32) * 2"},
+      {"cpu/bf16_gemm", "x: bf16[40,1100]; w: bf16[1100,33]; y = relu(x @ w)"},
       {"cpu/bf16_gemm", "x: bf16[260,40]; w: bf16[40,40]; y = x @ w - x"},
       {"cpu/bf16_conv",
        "x: bf16[2,33,7,9]; w: const bf16[40,33,3,3]; y = relu(conv2d(x, w, 1, 1))"},

@@ -91,12 +91,12 @@ TEST_CASE("hand-written norms and softmax and activations and attention become s
 }
 
 TEST_CASE("group norm takes an epilogue, however it is written") {
-  const std::string inputs =
-      "x: f32[2,6,5,7]; g: f32[6]; h: const f32[3]; r = reshape(x, [2,3,70]); ";
+  const std::string inputs = "x: f32[2,6,5,7]; g: f32[6]; h: const f32[3]; ";
+  const std::string rows = inputs + "r = reshape(x, [2,3,70]); ";
   CHECK(steps_of(inputs + "y = silu(group_norm(x, 3, g, g))") == "normalize_groups mul add silu");
-  CHECK(steps_of(inputs + "d = r - mean(r, 2, true); n = d * rsqrt(mean(d * d, 2, true) + 1e-5); "
-                          "y = relu(reshape(n, [2,6,5,7]))") == "normalize_groups relu");
-  CHECK(steps_of(inputs + "y = relu(reshape(instance_norm(r, h, h), [2,6,5,7]))") ==
+  CHECK(steps_of(rows + "d = r - mean(r, 2, true); n = d * rsqrt(mean(d * d, 2, true) + 1e-5); "
+                        "y = relu(reshape(n, [2,6,5,7]))") == "normalize_groups relu");
+  CHECK(steps_of(rows + "y = relu(reshape(instance_norm(r, h, h), [2,6,5,7]))") ==
         "normalize_groups mul add relu");
   CHECK(steps_of(inputs + "y = layer_norm(x, ones([7]))") == "layer_norm");
 }

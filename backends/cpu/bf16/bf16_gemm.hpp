@@ -29,14 +29,34 @@ class Bf16Gemm {
   static constexpr int kB = GemmProblem::kB;
   static constexpr int kC = GemmProblem::kC;
 
-  void pack_panel(const char* b, Index cols, std::span<const Index> row_offsets,
+  /// The part of one result matrix that a thread computes at a time.
+  struct Block {
+    char* const* bases;
+    char* scratch;
+    Index matrix;
+    Index first_row;
+    Index first_col;
+    Index rows;
+    Index cols;
+    std::uint32_t* panels;
+    float* sums;
+  };
+
+  void pack_panel(const char* b, Index depth, Index cols, std::span<const Index> row_offsets,
                   std::uint32_t* panel) const;
-  void run_block(Index block, bool has_b, char* const* bases, char* scratch) const;
+  [[nodiscard]] Block block_at(Index index, char* const* bases, char* scratch) const;
+  /// In elements, for a row of the block and its first column.
+  [[nodiscard]] Index offset_of(const Block& block, std::size_t operand, Index row) const;
+  void pack_block(const Block& block, Index first_k, Index end) const;
+  void multiply_rows(const Block& block, Index row, Index first_k, Index end, float* sums) const;
+  void finish_rows(const Block& block, Index row, float* sums) const;
 
   GemmProblem problem_;
   const kbay_host& host_;
   const Bf16Unit& unit_;
   PairKernels pairs_;
+  Index block_depth_;  // the part of K that is packed at a time
+  bool is_deep_;       // that is not all of K, so the sums of a whole block have to be kept
   Index panel_words_;
   Index block_cols_;
   Index col_blocks_;
