@@ -134,11 +134,11 @@ def rows() -> Iterator[Case]:
         yield Case("rms_norm(x, y, 1e-5)", lambda x, y: f.rms_norm(x, y.shape, y, 1e-5), operands)
     for x in (Operand(MATRIX), Operand(TALL), *layouts(IMAGE)):
         operands = {"x": x, "i": indices(x.shape[1], x.shape[0], *x.shape[2:])}
-        yield Case("cross_entropy(x, i)", lambda x, i: f.cross_entropy(x, i), operands)
+        yield Case("cross_entropy(x, i)", f.cross_entropy, operands)
     operands = {"x": Operand((30000, 256)), "i": indices(30000, 8, 256)}
     yield Case("embedding(x, i)", lambda x, i: f.embedding(i, x), operands)
-    for shape in ((2, 8, 256, 64), (64, 4, 16, 32)):
-        heads = dict.fromkeys("xyz", Operand(shape))
+    for sizes_of_heads in ((2, 8, 256, 64), (64, 4, 16, 32)):
+        heads = dict.fromkeys("xyz", Operand(sizes_of_heads))
         attend = f.scaled_dot_product_attention
         yield Case("attention(x, y, z)", lambda x, y, z, call=attend: call(x, y, z), heads)
     sizes = [(256, 256, 256), (1, 1024, 1024), (2048, 512, 1), (4, 65536, 4), (1024, 4, 512)]
@@ -173,9 +173,9 @@ def images() -> Iterator[Case]:
         text = "conv_transpose(x, y, 2)"
         yield Case(text, lambda x, y: f.conv_transpose2d(x, y, None, 2), operands, ("f32",))
     operands = {"x": Operand((2, 64, 4000)), "y": Operand((64, 64, 5))}
-    yield Case("conv(x, y)", lambda x, y: f.conv1d(x, y), operands, ("f32",))
+    yield Case("conv(x, y)", f.conv1d, operands, ("f32",))
     operands = {"x": Operand((1, 16, 16, 32, 32)), "y": Operand((16, 16, 3, 3, 3))}
-    yield Case("conv(x, y)", lambda x, y: f.conv3d(x, y), operands, ("f32",))
+    yield Case("conv(x, y)", f.conv3d, operands, ("f32",))
     operands = {"x": Operand((2, 16, 64, 64)), "y": Operand((2, 64, 64, 2), (), -1, 1)}
     sample = f.grid_sample
     yield Case("grid_sample(x, y)", lambda x, y: sample(x, y, align_corners=False), operands)

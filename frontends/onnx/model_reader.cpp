@@ -119,7 +119,8 @@ class ModelReader {
   /// Inlining multiplies a function's size, so all that is copied counts against a limit.
   void spend(std::size_t elements) {
     constexpr std::size_t kMostElements = 1 << 26;
-    if ((elements_ += elements) > kMostElements || nodes_ > kMostNodes)
+    elements_ += elements;
+    if (elements_ > kMostElements || nodes_ > kMostNodes)
       fail(ErrorCode::limit,
            "with its functions inlined, it is past the limit of 1,000,000 nodes, "
            "or of 2^26 inputs, outputs and attribute values");

@@ -65,7 +65,7 @@ std::int64_t Node::axis(std::optional<std::int64_t> fallback) const {
 }
 
 const Tensor& Node::known(std::size_t input) const {
-  if (!is_known(input)) throw NeedsValues{instruction.inputs[input]};
+  if (!is_known(input)) throw NeedsValues(instruction.inputs[input]);
   return symbol(input).known;
 }
 

@@ -33,7 +33,8 @@ class GraphBuilder {
 };
 
 /// Thrown when a translation needs the values of an input that is yet to be computed.
-struct NeedsValues {
+struct NeedsValues : std::exception {
+  explicit NeedsValues(Slot needed) : slot(needed) {}
   Slot slot;
 };
 

@@ -12,7 +12,8 @@ ParsedModel::ParsedModel(std::span<const std::byte> bytes)
       arena_(upb_Arena_Init(nullptr, 0, this), upb_Arena_Free) {
   if (bytes.size() >= std::size_t{1} << 31)
     fail(ErrorCode::limit, "it is past the limit of 2 GiB; save its weights as external data");
-  if (!arena_ || (proto = onnx_ModelProto_new(arena_.get())) == nullptr) throw std::bad_alloc();
+  proto = arena_ ? onnx_ModelProto_new(arena_.get()) : nullptr;
+  if (proto == nullptr) throw std::bad_alloc();
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.starts_with("version https://git-lfs"))
     fail(ErrorCode::file, "it is a Git LFS pointer; fetch the model with 'git lfs pull'");

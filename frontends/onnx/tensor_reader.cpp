@@ -150,7 +150,8 @@ TypedTensor TensorReader::read(const onnx_SparseTensorProto* proto) {
   const std::span<const std::int64_t> sizes = all_of(onnx_SparseTensorProto_dims, proto);
   const std::int64_t count = checked_count(sizes);
   const std::int64_t size = size_of(values.type->dtype);
-  if ((densified_bytes_ += count * size) > kMostDensifiedBytes)
+  densified_bytes_ += count * size;
+  if (densified_bytes_ > kMostDensifiedBytes)
     fail(ErrorCode::limit, "its sparse tensors would take over 1 GiB as dense ones");
   // An index is either one position in the flattened tensor, or a row of coordinates.
   const Shape extents =

@@ -1,6 +1,8 @@
 kbay_add_program(onnx-runner runner.cpp)
 kbay_add_test_program(onnx-tests api.cpp)
-foreach(program onnx-runner onnx-tests fuzz-parsers)
+# tests/package builds this against an install. Here it only gets the flags that the linter needs.
+add_library(onnx-app OBJECT EXCLUDE_FROM_ALL ../package/app/onnx_app.cpp)
+foreach(program onnx-app onnx-runner onnx-tests fuzz-parsers)
   target_link_libraries(${program} PRIVATE kbay::onnx)
 endforeach()
 target_compile_definitions(fuzz-parsers PRIVATE KBAY_HAS_ONNX)

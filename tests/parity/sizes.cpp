@@ -77,13 +77,12 @@ TEST_CASE("cpu/row_chain and cpu/group_norm are correct on many blocks, for any 
 
 TEST_CASE("a deterministic plan on cpu gives a row the same bits in any batch") {
   const std::string weights =
-      "w: const $[700,45]; v: $[700,45]; t: $[3,700]; g: $[700]; k: $[1,2,90,32]; ";
+      "w: const $[700,45]; v: $[700,45]; t: $[3,700]; g: $[700]; k: $[1,1,190,32]; ";
   for (const std::string dtype : {"f32", "bf16"}) {
     for (const char* expression :
          {"gelu(x @ w)", "x @ v", "x @ transpose(t)", "x @ g", "layer_norm(x, g, g)",
           "rms_norm(x, g)", "softmax(x)", "group_norm(reshape(x, [-1,4,5,35]), 2)",
-          "permute(attention(reshape(slice(x, 1, 0, 32), [1,1,-1,32]), slice(k, 1, 1), "
-          "slice(k, 1, 1)), [2,0,1,3])"}) {
+          "permute(attention(reshape(slice(x, 1, 0, 32), [1,1,-1,32]), k, k), [2,0,1,3])"}) {
       std::string text = "x: $[B,700]; " + weights + "y = " + expression;
       for (std::size_t at = 0; (at = text.find('$')) != std::string::npos;)
         text.replace(at, 1, dtype);

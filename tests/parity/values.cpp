@@ -59,6 +59,12 @@ TEST_CASE("on cpu, elementary functions of f64 are exact where the result is a s
         std::vector<double>(5, 4));
 }
 
+TEST_CASE("on cpu, equal short rows have equal sums") {
+  Floats rows;
+  for (int row = 0; row < 70; ++row) rows.insert(rows.end(), {1e8F, 1, -1e8F});
+  CHECK(values(run(cpu(), "sum(x, 1)", {{"x", floats(rows, {70, 3})}})[0]) == Floats(70, 1));
+}
+
 TEST_CASE("matmul matches hand-computed results") {
   on_each_backend([](auto run) {
     CHECK(values(run("a @ b", {{"a", floats({1, 2, 3, 4}, {2, 2})},

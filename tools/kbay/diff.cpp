@@ -57,7 +57,10 @@ int diff(const Options& options) {
   std::optional<Difference> found;
   std::size_t steps = 0;
   for (const Part& part : work.parts) {
-    if (!found && (found = kbay::diff(part.plan, part.inputs, other))) found->index += steps;
+    if (!found) {
+      found = kbay::diff(part.plan, part.inputs, other);
+      if (found) found->index += steps;
+    }
     steps += part.plan.steps().size();
   }
   Json json{{"backend", work.backend.name()},

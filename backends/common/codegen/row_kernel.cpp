@@ -76,7 +76,7 @@ struct Pass {
 
   [[nodiscard]] std::string text(const std::string& values) const {
     if (for_element.empty()) return "";
-    const std::string loop = fmt::format(
+    std::string loop = fmt::format(
         "{}    NO_UNROLL for (Index tile = 0; tile < (kRowFits ? 1 : a.length); tile += kHeld * "
         "kThreads) {{\n"
         "{}      UNROLL for (int slot = 0; slot < kSlots; ++slot) {{\n"

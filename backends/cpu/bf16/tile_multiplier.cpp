@@ -52,9 +52,10 @@ void TileMultiplier::operator()(const Product& product, kbay_dtype a_dtype) cons
            {rows, depth, product.a_row, product.a_depth});
     float* const c = static_cast<float*>(product.c) + row * product.c_row + col;
     const bool adds = product.accumulate || k > 0;
-    const bool is_whole = rows % PairProduct::kRowStep == 0 && cols % kPairPanel == 0;
+    // Earlier sums are always added last, so that the order does not depend on the tile's size.
+    const bool is_whole = !adds && rows % PairProduct::kRowStep == 0 && cols % kPairPanel == 0;
     unit_->multiply({rows, round_up(cols, kPairPanel), padded, a, kSide, b, kPanelWords,
-                     is_whole ? c : edge, is_whole ? product.c_row : kSide, is_whole && adds});
+                     is_whole ? c : edge, is_whole ? product.c_row : kSide, false});
     for (Index i = 0; !is_whole && i < rows; ++i) {
       float* const to = c + i * product.c_row;
       const float* const from = edge + i * kSide;

@@ -1,4 +1,5 @@
-// The loops of AffineBlock. They give the same bits as the ops of a Program, one after another.
+// The loops of AffineBlock. But for the sign of a zero, they give the same bits as the ops of a
+// Program.
 #include "simd/activations.hpp"
 
 namespace kbay::cpu::KBAY_ISA {

@@ -150,7 +150,10 @@ void fold(void* sums, const void* lanes, Index pitch, const Block& block) {
       const Index count = std::min(kRows, rows - first);
       load_for(sizeof(T) == 8 ? KBAY_F64 : KBAY_F32)(turned, kRows, values + first * pitch,
                                                      {cols, count, 1, pitch});
-      fold_columns<Kind>(totals + first, turned, kRows, cols, count);
+      // A sum stays in f64, so that it does not depend on the row's place among the others.
+      const Index step = Kind == Reduction::sum ? 1 : cols;
+      for (Index col = 0; col < cols; col += step)
+        fold_columns<Kind>(totals + first, turned + col * kRows, kRows, step, count);
     }
   } else {
     for (Index row = 0; row < rows; ++row) {

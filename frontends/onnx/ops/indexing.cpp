@@ -7,7 +7,7 @@ namespace {
 
 /// The second input, with `sizes` added to its negative elements.
 Value wrapped_index(const Node& node, const Value& sizes, bool flattens = false) {
-  const Value index = cast(flattens ? flattened(node[1]) : node[1], DType::i64);
+  Value index = cast(flattens ? flattened(node[1]) : node[1], DType::i64);
   if (node.is_known(1) &&
       std::ranges::all_of(node.integers(1), [](std::int64_t i) { return i >= 0; }))
     return index;

@@ -72,11 +72,10 @@ Results multi_head_attention(Node& node) {
     // Keys and values may be packed into the input before them, as [B,S,H,parts,D].
     const std::size_t holder = node.given(which) ? which : (node.given(1) ? 1 : 0);
     if (node.rank(holder) == 4 && holder > 0) return node[holder];
-    const Value x =
-        node.rank(holder) == 5
-            ? permute(element_at(node[holder], 3, static_cast<std::int64_t>(which - holder)),
-                      {0, 2, 1, 3})
-            : split_heads(node[which], heads);
+    Value x = node.rank(holder) == 5
+                  ? permute(element_at(node[holder], 3, static_cast<std::int64_t>(which - holder)),
+                            {0, 2, 1, 3})
+                  : split_heads(node[which], heads);
     if (!node.given(3)) return x;
     const std::int64_t start = std::exchange(bias_used, bias_used + heads * x.shape()[3]);
     return x + reshape(slice(node[3], 0, start, bias_used), {heads, 1, -1});

@@ -41,7 +41,7 @@ Value source_coordinates(const Value& places, std::int64_t size, const ResizedAx
                          std::string_view mode) {
   const auto from = static_cast<double>(size);
   const auto to = static_cast<double>(axis.size);
-  const Value centred = (places + 0.5) / axis.scale - 0.5;
+  Value centred = (places + 0.5) / axis.scale - 0.5;
   switch (choice_of("interpolate", "coordinates", mode,
                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {
@@ -158,7 +158,7 @@ Value pad(const Value& x, const Shape& before, const Shape& after, std::string_v
           const Value& value) {
   const std::size_t rule =
       choice_of("pad", "mode", mode, {"constant", "reflect", "replicate", "circular"});
-  const Value padded = pad(x, before, after);  // which also validates the counts
+  Value padded = pad(x, before, after);  // which also validates the counts
   const Shape shape = x.shape();
   if (rule == 0) {
     const Number* const number = Access::number(value);
