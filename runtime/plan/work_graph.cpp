@@ -178,6 +178,8 @@ void WorkGraph::place_iota(ValueId value) {
     iota_storage_ = static_cast<StorageId>(storages.size());
     storages.push_back({Storage::Kind::literal, static_cast<int>(literals.size()), sizeof count,
                         false, static_cast<std::int64_t>(count * sizeof count)});
+    // The room for later literals keeps a large table from being doubled.
+    literals.reserve(literals.size() + count + nodes.size() + 64);
     for (std::uint64_t i = 0; i < count; ++i) literals.push_back(i);
   }
   values[value].place = {iota_storage_, 0, {1}};

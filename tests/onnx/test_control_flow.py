@@ -138,6 +138,16 @@ def test_attention_with_a_window_a_soft_cap_and_its_scores(run, mode):
     check(run, proto, **inputs)
 
 
+def test_attention_with_a_mask_of_rank_0(run):
+    q = normal(1, 2, 3, 4)
+    text = """g (float[1, 2, 3, 4] q, float m) => (y, z) {
+        y = Attention(q, q, q, m)
+        z = Attention(q, q, q)
+    }"""
+    results = run(model(text, opset=23), q=q, m=np.float32(0))
+    np.testing.assert_allclose(results["y"], results["z"], 1e-6)
+
+
 def test_uint64_beyond_the_range_of_int64(run):
     a = np.uint64([2**64 - 1, 2**63, 7, 2**63 + 5, 2**64 - 2])
     b = np.uint64([3, 2**63 + 1, 2**64 - 1, 2, 2**63])

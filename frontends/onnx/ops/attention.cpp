@@ -20,7 +20,8 @@ std::optional<Value> joined_mask(const AttentionCall& call) {
 Value padded_mask(const Value& mask, std::int64_t keys) {
   const Shape none(mask.shape().size(), 0);
   Shape after = none;
-  after.at(after.size() - 1) = keys - mask.shape().back();
+  if (after.empty()) return mask;
+  after.back() = keys - mask.shape().back();
   if (after.back() <= 0) return mask;
   return pad(mask, none, after, "constant", mask.dtype() == DType::boolean ? 0 : -HUGE_VAL);
 }

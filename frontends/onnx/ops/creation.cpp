@@ -37,7 +37,7 @@ Results range(Node& node) {
 
 Results eye_like(Node& node) {
   const Value diagonals =
-      node.positions(node.shape().at(1)) - unsqueeze(node.positions(node.shape()[0]), 1);
+      node.positions(node.shape().at(1)) - unsqueeze(node.positions(node.shape().at(0)), 1);
   return cast(diagonals == node.integer("k", 0), chosen_dtype(node, "dtype", node.type()));
 }
 
