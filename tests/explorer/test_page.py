@@ -64,7 +64,7 @@ def test_the_page_handles_an_edit_an_error_a_diff_and_a_reload(page, address):
     for _ in range(2):
         expect(page.locator("#status")).to_have_text("Done")
         expect(page.locator("#difference .code .removed")).to_have_text(["- cpu/rows: softmax"])
-        expect(page.locator("#difference .code .added").first).to_contain_text("cpu/pointwise: max")
+        expect(page.locator("#difference .code .added").first).to_contain_text("cpu/row_chain: max")
         expect(page.get_by_label("Graph text")).to_have_value(graph)
         expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
         page.reload()
