@@ -20,10 +20,11 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a regular expression that picks rows")
     parser.add_argument("--networks", action="store_true", help="time those, and not single ops")
     parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--profile", type=int, default=0, help="list so many slowest kernels")
     parser.add_argument("--backend", choices=["cuda", "cpu"], default="cuda")
     options = parser.parse_args()
     on_gpu = options.backend == "cuda"
-    bench = Bench(options.backend, options.rounds, shrink=1 if on_gpu else 16)
+    bench = Bench(options.backend, options.rounds, 1 if on_gpu else 16, options.profile)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True

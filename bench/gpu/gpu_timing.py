@@ -45,6 +45,7 @@ class Bench:
     backend: str
     rounds: int
     shrink: int
+    profiled: int = 0  # how many of each side's slowest kernels to list
     engines: str = ""
 
     def noise(self, dtype: torch.dtype, *shape: int, scale: float = 1) -> torch.Tensor:
@@ -110,8 +111,23 @@ class Bench:
                 times[name].append(self.seconds(calls[name], repeats))
         return times
 
+    def profile(self, name: str, call: Call) -> None:
+        """Prints the time of each kernel in one call, and its number of launches."""
+        repeats = 3
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+            self.seconds(call, repeats)
+        kernels = sorted(trace.key_averages(), key=lambda kernel: -kernel.device_time_total)
+        total = sum(kernel.device_time_total for kernel in kernels)
+        print(f"    {name}: {total / repeats:.1f} µs in kernels")
+        for kernel in kernels[: self.profiled]:
+            if each := kernel.device_time_total / repeats:
+                print(f"    {each:10.1f} µs {kernel.count / repeats:4.0f}x {kernel.key[:120]}")
+
     def row(self, calls: dict[str, Call], work: float, unit: str, target: float) -> str:
         times = self.race(calls)
+        if self.profiled:
+            for name, call in calls.items():
+                self.profile(name, call)
         ours = times.pop("ours")
         peer = min(times, key=lambda name: statistics.median(times[name]))
         ratio = statistics.median(a / b for a, b in zip(times[peer], ours, strict=True))
