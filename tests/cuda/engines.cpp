@@ -107,6 +107,29 @@ TEST_CASE("generated kernels are correct with each value of their knobs") {
     CHECK(run_case(cuda(), {x + expression}, Layout::dense, {.engines = {engine}}).failure == "");
 }
 
+TEST_CASE("kernels that are specialized for a regular layout are correct") {
+  const std::string rows = "x: bf16[67,1000]; g: bf16[1000]; c: f32[67,1]; ";
+  const std::string padded = "x: f16[3,8205] strides [8208,1]; t: i64[3]; ";
+  const Names graphs{
+      rows + "y = gelu_tanh(x * g) + c",
+      rows + "y = sum(x * g, axis=0)",
+      rows + "y = softmax(x * c)",
+      rows + "a, b = grad(sum(layer_norm(x, g, bias=g) * c), x, g)",
+      padded + "y = cross_entropy(x, t); z = grad(y, x); return y, z",
+      "x: f32[3,768]; g: f32[768]; y = cast(layer_norm(x, g), f16)",
+      "x: f32[66,2101] strides [2104,1]; y = max(x, axis=1, keepdims=true) * sum(exp(x), 1, true)",
+      "x: f16[5,3,70,64]; y = permute(x, [2,1,0,3])",
+      "x: f16[67,1001] strides [1008,1]; y = cast(x, f32)",
+      "x: f32[259,258]; y = transpose(x)",
+      "x: bf16[259,257]; y = transpose(x) * 2",
+      "x: f16[2,24,39,39] strides [36504,1,936,24]; y = sum(max_pool2d(x, 3, 1, 1) * avg_pool2d(x, "
+      "3, 1, 1), 1)",
+      "x: f32[9,520]; i: i64[130]; v: f32[130,520]; y = index_add(x, i, v)"};
+  run_items(graphs, [&](std::size_t i) {
+    CHECK(run_case(cuda(), {graphs[i]}, Layout::dense).failure == "");
+  });
+}
+
 TEST_CASE("a product is correct where cuBLASLt asks for padded rows") {
   const Case row{"a: bf16[1031,1025]; b: bf16[1025,1027]; y = a @ b"};
   const Outcome outcome = run_case(cuda(), row, Layout::dense);

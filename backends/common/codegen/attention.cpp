@@ -88,10 +88,13 @@ class Lowering {
     return "INLINE f32 masked(f32 score, GLOBAL char* mask, i64 at) { return " + result + "; }\n";
   }
 
-  [[nodiscard]] bool has_aligned_rows(const kbay_tensor& tensor) const {
-    const Index steps = tensor.strides[0] | tensor.strides[1] | tensor.strides[2];
-    return tensor.strides[3] == 1 && tensor.alignment >= 16 &&
-           steps * sdk::size_of(q_.dtype) % 16 == 0;
+  [[nodiscard]] bool has_aligned_rows() const {
+    return std::ranges::all_of(std::array{op_.q, op_.k, op_.v, op_.dy}, [&](int id) {
+      if (id == kAbsent) return true;
+      const kbay_tensor& x = graph_.tensor(id);
+      const Index steps = x.strides[0] | x.strides[1] | x.strides[2] | x.shape[3];
+      return x.strides[3] == 1 && x.alignment >= 16 && steps * sdk::size_of(x.dtype) % 16 == 0;
+    });
   }
 
   /// `extra` has the ids of the result and of two more tensors.
@@ -107,10 +110,12 @@ class Lowering {
     const bool has_length = op_.length != kAbsent;
     arguments.put({has_length ? 1 : 0, has_length ? graph_.tensor(op_.length).strides[0] : 0,
                    op_.causal ? 1 : 0, q_.shape[1], q_.shape[1] / k_.shape[1], q_.shape[2],
-                   k_.shape[2], q_.shape[3], v_.shape[3], tiles,
-                   has_aligned_rows(k_) && has_aligned_rows(v_) ? 1 : 0});
+                   k_.shape[2], q_.shape[3], v_.shape[3], tiles, q_.shape[0] * heads});
     const std::string entry = fmt::format("kbay_{}_{}", name, name_of(q_.dtype));
-    Launch made{{entry, fmt::format("#define ENTRY {}\n{}{}{}{}{}", entry, constants,
+    const std::string layout = fmt::format(
+        "#define DECODE from_{}\nenum {{ kSize = {}, kIsAligned = {:d}, kHasMask = {:d} }};\n",
+        name_of(q_.dtype), sdk::size_of(q_.dtype), has_aligned_rows(), op_.mask != kAbsent);
+    Launch made{{entry, fmt::format("#define ENTRY {}\n{}{}{}{}{}{}", entry, layout, constants,
                                     element_access(q_.dtype, "f32"), mask_function(),
                                     texts::attention_operands, kernel)},
                 q_.shape[0] * heads * tiles,
@@ -154,14 +159,12 @@ class Lowering {
                                             sdk::strides(cache)));
       program.launches.back().is_idle_in_place = true;
     }
-    Launch& made = program.launches.emplace_back(launch(
-        "attention_query",
-        fmt::format("#define DECODE from_{}\n"
-                    "enum {{ kSize = {}, kLanes = {}, kSlots = {}, kUpdatesCache = {:d} }};\n",
-                    name_of(q_.dtype), sdk::size_of(q_.dtype), lanes, divide_up(vectors, lanes),
-                    updates),
-        texts::attention_query, {op_.result, operand(k_, 2), operand(v_, 2)}, q_.shape[1],
-        q_.shape[2]));
+    Launch& made = program.launches.emplace_back(
+        launch("attention_query",
+               fmt::format("enum {{ kLanes = {}, kSlots = {}, kUpdatesCache = {:d} }};\n", lanes,
+                           divide_up(vectors, lanes), updates),
+               texts::attention_query, {op_.result, operand(k_, 2), operand(v_, 2)}, q_.shape[1],
+               q_.shape[2]));
     for (const kbay_tensor* cache : {&k_, &v_})
       made.buffers.push_back({updates ? operand(*cache, 1) : op_.q});
     return program;

@@ -47,8 +47,8 @@ int Chain::apply(std::string_view op, kbay_dtype dtype, const std::vector<int>& 
 void Chain::write(int value, const Operand& operand) {
   operands_.push_back(operand);
   reads_.push_back(false);
-  body_ += fmt::format("    set_lane(w{}, {}, i, to_{}(v{}));\n", operands_.size() - 1,
-                       sdk::size_of(operand.dtype), name_of(operand.dtype), value);
+  body_ += "    " + lane_assignment(operand.dtype, fmt::format("w{}", operands_.size() - 1),
+                                    "width", variable(value));
 }
 
 std::vector<std::uint64_t> Chain::literals() const {
@@ -89,8 +89,8 @@ std::string Chain::functions(std::optional<int> kept,
     const Index size = sdk::size_of(operands_[i].dtype);
     const std::string array = fmt::format("  u32 w{}[(kWidth * {} + 3) / 4]", i, size);
     const std::string access = fmt::format(
-        "w{0}, p{0} + (i64)offset[{0}] * {1}, {1}, width, row->step[{0}], count,\n"
-        "             width == 1 || (count == width && row->aligned[{0}]));\n",
+        "w{0}, p{0} + (i64)offset[{0}] * {1}, {1}, width, step_of(row, {0}), count,\n"
+        "             is_whole(row, {0}, width, count));\n",
         i, size);
     if (reads_[i]) {
       fields += array + ";\n";

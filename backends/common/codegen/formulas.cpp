@@ -103,6 +103,32 @@ int small_exponent(const sdk::Graph& graph, int node) {
   return 0;
 }
 
+std::string lane_assignment(kbay_dtype dtype, std::string_view words, std::string_view width,
+                            std::string_view value) {
+  if (sdk::is_half(dtype))
+    return fmt::format("set_{}({}, {}, i, {});\n", name_of(dtype), words, width, value);
+  return fmt::format("set_lane({}, {}, i, to_{}({}));\n", words, sdk::size_of(dtype),
+                     name_of(dtype), value);
+}
+
+std::string vector_access(kbay_dtype dtype, std::int64_t width) {
+  return fmt::format(
+      "typedef {real} Real;\nenum {{ kWidth = {width} }};\n"
+      "INLINE void fetch(Real* values, GLOBAL const char* tensor, i64 at) {{\n"
+      "  u32 words[4] = {{0}};\n"
+      "  load_lanes(words, tensor + at * {size}, {size}, kWidth, 1, kWidth, true);\n"
+      "  UNROLL for (int i = 0; i < kWidth; ++i) values[i] = from_{type}(lane(words, {size}, i));\n"
+      "}}\n"
+      "INLINE void put(GLOBAL char* tensor, i64 at, const Real* values) {{\n"
+      "  u32 words[4] = {{0}};\n"
+      "  UNROLL for (int i = 0; i < kWidth; ++i) {assignment}"
+      "  store_lanes(words, tensor + at * {size}, {size}, kWidth, 1, kWidth, true);\n"
+      "}}\n\n",
+      fmt::arg("real", name_of(compute_dtype_of(dtype))), fmt::arg("width", width),
+      fmt::arg("size", sdk::size_of(dtype)), fmt::arg("type", name_of(dtype)),
+      fmt::arg("assignment", lane_assignment(dtype, "words", "kWidth", "values[i]")));
+}
+
 std::string element_access(kbay_dtype dtype, std::string_view held_as) {
   return fmt::format(
       "INLINE {held} fetch(GLOBAL const char* tensor, i64 at) {{\n"

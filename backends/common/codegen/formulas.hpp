@@ -24,5 +24,11 @@ int small_exponent(const sdk::Graph& graph, int node);
 std::string element_access(kbay_dtype dtype, std::string_view held_as);
 /// An expression for the lowest or highest value of `dtype`. For floats it is an infinity.
 std::string extreme(kbay_dtype dtype, bool highest);
+/// The statement that puts `value` in lane i of `words`, which hold `width` elements of `dtype`.
+std::string lane_assignment(kbay_dtype dtype, std::string_view words, std::string_view width,
+                            std::string_view value);
+/// Defines Real, kWidth, and the functions `fetch` and `put` for an aligned vector of `width`
+/// elements.
+std::string vector_access(kbay_dtype dtype, std::int64_t width);
 
 }  // namespace kbay::codegen

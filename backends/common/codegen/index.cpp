@@ -80,22 +80,26 @@ void add_slices(Program& program, const sdk::Graph& graph) {
   program.workspace_bytes += later_chunks * slice_elements * sdk::size_of(real);
 
   const std::string name = std::string("kbay_index_add_") + name_of(to.dtype);
-  const std::string types =
-      std::string("typedef ") + name_of(real) + " Real;\n" + element_access(to.dtype, "Real");
   for (const bool sums_partials : {true, false}) {
     elements[along] = {sums_partials ? later_chunks : count, {0, 0, 1, 0}};
-    const Loops loops = simplified(elements, 4, 1);
+    Loops loops = simplified(elements, 4, 1);
+    const Index width = loops[0].strides[3] != 1
+                            ? 1
+                            : vectorize(loops,
+                                        std::min<Index>({from.alignment, to.alignment, 16}) /
+                                            sdk::size_of(to.dtype),
+                                        from.strides[along] | to.strides[along]);
     Arguments arguments(needs_wide_index(loops));
     for (const Index value :
          {from.strides[along], to.strides[along], to.shape[along], count, partials, slice_elements})
       arguments.put_bits(value);
     arguments.put_axes(loops, 4);
     arguments.put(sums_partials ? 1 : 0);
-    program.launches.push_back(
-        {{name, "#define ENTRY " + name + "\n" + arguments.definitions(4) + types + texts::scatter},
-         divide_up(iterations(loops), kThreads),
-         arguments.bytes(),
-         {{node.inputs[2]}, {node.outputs[0]}, items, {Binding::kFault}}});
+    program.launches.push_back({{name, "#define ENTRY " + name + "\n" + arguments.definitions(4) +
+                                           vector_access(to.dtype, width) + texts::scatter},
+                                divide_up(iterations(loops), kThreads),
+                                arguments.bytes(),
+                                {{node.inputs[2]}, {node.outputs[0]}, items, {Binding::kFault}}});
   }
 }
 

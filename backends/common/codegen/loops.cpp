@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <numeric>
+#include <span>
 
 #include "texts.hpp"
 
@@ -39,6 +41,18 @@ bool needs_wide_index(const Loops& loops) {
   return positions >= kLimit;
 }
 
+Index vectorize(Loops& loops, Index width, Index steps) {
+  Loop& row = loops[0];
+  if (row.strides[0] != 1 || row.strides[1] != 1 || row.strides[2] != 0 ||
+      iterations(loops) < kElementsWorthSpecializing)
+    return 1;
+  for (const Loop& loop : std::span(loops).subspan(1)) steps |= loop.strides[0] | loop.strides[1];
+  width = std::gcd(width, row.size | steps);
+  row.size /= width;
+  for (Index& stride : row.strides) stride *= width;
+  return width;
+}
+
 template <class T>
 void Arguments::append(T value) {
   for (const std::byte byte : std::bit_cast<std::array<std::byte, sizeof value>>(value))
@@ -68,9 +82,10 @@ void Arguments::put_axes(Loops loops, std::size_t operands) {
   }
 }
 
-std::string Arguments::definitions(std::size_t operands) const {
-  return fmt::format("typedef {} Index;\nenum {{ kOperands = {} }};\n\n{}\n", wide_ ? "i64" : "i32",
-                     operands, texts::axes);
+std::string Arguments::definitions(std::size_t operands, std::size_t rank) const {
+  return fmt::format("typedef {} Index;\nenum {{ kOperands = {}, kRank = {} }};\n\n{}\n",
+                     wide_ ? "i64" : "i32", operands,
+                     rank <= 4 && rank > 0 ? std::bit_ceil(rank) : 0, texts::axes);
 }
 
 std::vector<std::byte> Arguments::bytes() const {

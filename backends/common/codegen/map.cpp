@@ -15,10 +15,11 @@ Launch lower_map(const Chain& chain, const Loops& loops, Index slots_wanted) {
   const auto fitting = [&](Index slots, Index words) {
     return std::clamp<Index>(kMostRegisters / (words + static_cast<Index>(operands)), 1, slots);
   };
-  const Index vector_slots = fitting(slots_wanted, chain.input_words());
-  const Index scalar_slots = fitting(4, static_cast<Index>(operands));
   const bool is_scalar = !suits_vectors(chain, merged);
   const Slots slots(chain, merged, is_scalar ? 1 : chain.width());
+  const Index scalar_slots = fitting(slots.is_regular() ? 8 : 4, static_cast<Index>(operands));
+  const Index vector_slots =
+      slots.is_regular() && is_scalar ? scalar_slots : fitting(slots_wanted, chain.input_words());
   Arguments arguments(needs_wide_index(merged));
   for (const std::uint64_t bits : chain.literals()) arguments.put_bits(bits);
   slots.put_row(arguments);
@@ -30,7 +31,7 @@ Launch lower_map(const Chain& chain, const Loops& loops, Index slots_wanted) {
       fmt::format("enum {{ kVectorSlots = {}, kScalarSlots = {}, kMostSlots = {} }};\n",
                   vector_slots, scalar_slots, std::max(vector_slots, scalar_slots));
   Launch launch{
-      {name, entry_macros(name, operands) + counts + slots.definitions(arguments) +
+      {name, entry_macros(name, operands) + counts + slots.definitions(arguments, merged.size()) +
                  chain.functions({}) + texts::map},
       divide_up(iterations(slots.loops()), kThreads * (is_scalar ? scalar_slots : vector_slots)),
       arguments.bytes()};

@@ -29,6 +29,12 @@ Program lower_pool(const sdk::Graph& graph) {
     inputs.push_back({x.shape[axis], {x.strides[axis]}});
   }
   results = simplified(results, 4, 1);
+  const Index width =
+      results[0].strides[3] != 0
+          ? 1
+          : vectorize(results,
+                      std::min<Index>({x.alignment, y.alignment, 16}) / sdk::size_of(x.dtype),
+                      x.strides[2] | x.strides[3]);
   Arguments arguments(needs_wide_index(results) || needs_wide_index(inputs));
   arguments.put_axes(results, 4);
   const sdk::Window& window = op.window;
@@ -41,8 +47,7 @@ Program lower_pool(const sdk::Graph& graph) {
 
   const std::string name = fmt::format("kbay_pool_{}", name_of(x.dtype));
   const std::string definitions =
-      fmt::format("#define ENTRY {}\ntypedef {} Real;\n{}", name,
-                  name_of(compute_dtype_of(x.dtype)), element_access(x.dtype, "Real"));
+      fmt::format("#define ENTRY {}\n{}", name, vector_access(x.dtype, width));
   return {{{{name, arguments.definitions(4) + definitions + texts::pool},
             divide_up(iterations(results), kThreads),
             arguments.bytes(),

@@ -19,9 +19,10 @@ std::string words_of(std::size_t operand, kbay_dtype dtype) {
   return fmt::format("u32 w{}[kSlots * ((kWidth * {} + 3) / 4)]", operand, sdk::size_of(dtype));
 }
 
-std::string tile_call(std::string_view function, std::size_t operand, kbay_dtype dtype) {
-  return fmt::format("{0}(w{1}, p{1}, {1}, {2}, &a, &at, tile, stage);\n", function, operand,
-                     sdk::size_of(dtype));
+std::string tile_call(std::string_view function, std::size_t operand, kbay_dtype dtype,
+                      std::string_view tile = "tile") {
+  return fmt::format("{0}(w{1}, p{1}, {1}, {2}, &a, &at, {3}, stage);\n", function, operand,
+                     sdk::size_of(dtype), tile);
 }
 
 std::string combined(const Reduction& reduction, const std::string& a, const std::string& b) {
@@ -30,13 +31,14 @@ std::string combined(const Reduction& reduction, const std::string& a, const std
 
 /// The parts of one pass, by where they go.
 struct Pass {
-  std::string before_tiles;
-  std::string before_slots;
-  std::string for_element;
-  std::string after_slots;
-  std::string shuffles;
-  std::string to_shared;
-  std::string from_shared;
+  std::string_view unroll;  // for the loops over a group
+  std::string before_tiles{};
+  std::string before_slots{};
+  std::string for_element{};
+  std::string after_slots{};
+  std::string shuffles{};
+  std::string to_shared{};
+  std::string from_shared{};
 
   // Each tile has a total of its own, which limits rounding error.
   void add(const Reduction& reduction, const std::string& type) {
@@ -69,9 +71,9 @@ struct Pass {
         total, type);
     from_shared += fmt::format(
         "      {0} = warps_{0}[first_warp];\n"
-        "      NO_UNROLL for (int warp = 1; warp < at.group / WARP; ++warp) {{\n"
+        "      {3} for (int warp = 1; warp < at.group / WARP; ++warp) {{\n"
         "        const {1} other = warps_{0}[first_warp + warp];\n        {0} = {2};\n      }}\n",
-        total, type, joined);
+        total, type, joined, unroll);
   }
 
   [[nodiscard]] std::string text(const std::string& values) const {
@@ -81,17 +83,17 @@ struct Pass {
         "kThreads) {{\n"
         "{}      UNROLL for (int slot = 0; slot < kSlots; ++slot) {{\n"
         "        const Index column = column_of(&a, &at, tile, slot);\n"
-        "        const int count = count_from(&a, &at, column);\n"
+        "        const int count = count_in(&a, &at, slot, column);\n"
         "        if (count == 0) continue;\n"
         "        UNROLL for (int i = 0; i < kWidth; ++i) {{\n{}{}        }}\n      }}\n{}    }}\n",
         before_tiles, before_slots, values, for_element, after_slots);
     if (shuffles.empty()) return loop;
     return fmt::format(
-        "{}    NO_UNROLL for (int lanes = 1; lanes < at.group && lanes < WARP; lanes *= 2) {{\n{}  "
+        "{}    {} for (int lanes = 1; lanes < at.group && lanes < WARP; lanes *= 2) {{\n{}  "
         "  }}\n"
         "    if (at.group > WARP) {{\n{}      BARRIER();\n"
         "      const int first_warp = (THREAD - at.member) / WARP;\n{}    }}\n",
-        loop, shuffles, to_shared, from_shared);
+        loop, unroll, shuffles, to_shared, from_shared);
   }
 };
 
@@ -99,7 +101,7 @@ struct Pass {
 
 // Values of elements are computed again in each pass that needs them, from the loaded words.
 std::string RowProgram::pass_text(int pass, std::vector<bool>& is_loaded) const {
-  Pass parts;
+  Pass parts{is_regular() ? "UNROLL" : "NO_UNROLL"};
   std::vector<bool> is_needed(values_.size());
   for (const Reduction& reduction : reductions_) {
     if (values_[reduction.input].pass != pass) continue;
@@ -111,17 +113,18 @@ std::string RowProgram::pass_text(int pass, std::vector<bool>& is_loaded) const 
     if (values_[value].pass != pass || operands_[operand].is_scalar) continue;
     is_needed[value] = true;
     parts.before_slots += "      " + words_of(operand, dtype) + " = {0};\n";
-    parts.for_element += fmt::format(
-        "          set_lane(w{0} + slot * ((kWidth * {1} + 3) / 4), {1}, i, to_{2}({3}));\n",
-        operand, sdk::size_of(dtype), name_of(dtype), name(value));
+    const std::string words =
+        fmt::format("w{} + slot * ((kWidth * {} + 3) / 4)", operand, sdk::size_of(dtype));
+    parts.for_element += "          " + lane_assignment(dtype, words, "kWidth", name(value));
     parts.after_slots += "      " + tile_call("write_tile", operand, dtype);
   }
   for (std::size_t sum = 0; sum < column_sums_.size(); ++sum) {
     const int value = column_sums_[sum].first;
     if (values_[value].pass != pass) continue;
     is_needed[value] = true;
-    parts.for_element += fmt::format(
-        "          if (i < count) sums[{}][slot * kWidth + i] += {};\n", sum, name(value));
+    parts.for_element +=
+        fmt::format("          if (i < count && at.is_active) sums[{}][slot * kWidth + i] += {};\n",
+                    sum, name(value));
   }
 
   std::string scalars;
@@ -142,13 +145,13 @@ std::string RowProgram::pass_text(int pass, std::vector<bool>& is_loaded) const 
   return scalars + parts.text(elements);
 }
 
-std::string RowProgram::kernel_text() const {
+std::string RowProgram::kernel_text(std::vector<bool> is_loaded) const {
   std::string body;
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    if (!operands_[i].is_scalar && !operands_[i].is_output)
-      body += "    " + words_of(i, operands_[i].dtype) + ";\n";
+    if (operands_[i].is_scalar || operands_[i].is_output) continue;
+    body += "    " + words_of(i, operands_[i].dtype) + ";\n";
+    if (is_loaded[i]) body += "    " + tile_call("read_tile", i, operands_[i].dtype, "0");
   }
-  std::vector<bool> is_loaded(operands_.size());
   for (int pass = 0; pass <= std::ranges::max(values_, {}, &Value::pass).pass; ++pass)
     body += pass_text(pass, is_loaded);
   for (const auto& [value, operand] : stores_) {
@@ -167,9 +170,11 @@ std::string RowProgram::kernel_text() const {
       "  GLOBAL char* const fault = p{fault};\n"
       "  ColumnSum sums[kSums > 0 ? kSums : 1][kHeld] = {{{{0}}}};\n"
       "  NO_UNROLL for (Index turn = 0; turn < (kSums > 0 ? a.turns : 1); ++turn) {{\n"
-      "    const Index first_row = ((Index)BLOCK * a.turns + turn) * (kThreads >> a.group_shift);\n"
+      "    const Index first_row = ((Index)BLOCK * a.turns + turn) * (kThreads >> "
+      "group_shift(&a));\n"
       "    if (first_row >= a.rows.count) break;\n"
-      "    if (turn > 0 && a.group_shift > 5) BARRIER();  // the warps' totals are written again\n"
+      "    if (turn > 0 && group_shift(&a) > 5) BARRIER();  // the warps' totals are written "
+      "again\n"
       "    Position at;\n    find_row(&at, &a, first_row);\n{body}  }}\n"
       "  UNROLL for (int i = 0; i < kSums; ++i) {{\n"
       "    const i64 part = (i64)i * a.blocks + BLOCK;\n"

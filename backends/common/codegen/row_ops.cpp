@@ -37,7 +37,7 @@ Standardized standardize(RowProgram& program, const Norm& norm) {
   const kbay_dtype dtype = program.real();
   const int eps = program.literal(dtype, bits_of(norm.eps, dtype));
   const int largest =
-      program.reduce(dtype, real(program, "fabs({0})", norm.x), "0", "{0} > {1} ? {0} : {1}");
+      program.reduce(dtype, real(program, "fabs({0})", norm.x), "0", "fmax({0}, {1})");
   const int prescale = real(program, "prescale_for({0}, {1})", largest, eps);
   // A large mean has a large rounding error, so the mean of what is left is subtracted as well.
   const int rough =
@@ -75,14 +75,15 @@ int add_reduction(RowProgram& program, std::string_view op, kbay_dtype dtype, in
 int add_softmax(RowProgram& program, int x, bool is_log) {
   const int statistics = program.softmax_statistics(x);
   const int shifted = real(program, "{0} - {1}.largest", x, statistics);
-  return is_log
-             ? real(program, "{0} - {1}", shifted, real(program, "log({0}.total)", statistics))
-             : real(program, "exp({0}) * {1}", shifted, real(program, "1 / {0}.total", statistics));
+  return is_log ? real(program, "{0} - {1}", shifted, real(program, "log({0}.total)", statistics))
+                : real(program, "exp_of_difference({0}) * {1}", shifted,
+                       real(program, "1 / {0}.total", statistics));
 }
 
 int add_cross_entropy(RowProgram& program, int x, int id, std::int64_t ignore_index) {
   const int statistics = program.softmax_statistics(x);
-  const int own = sum_of(program, real(program, "{0} == {1} ? {2} : 0", program.column(), id, x));
+  const int own =
+      sum_of(program, real(program, "{0} == (Index){1} ? {2} : 0", program.column(), id, x));
   return real(program, "{0} ? log({1}.total) - ({2} - {1}.largest) : 0",
               counted(program, id, ignore_index), statistics, own);
 }
@@ -90,7 +91,7 @@ int add_cross_entropy(RowProgram& program, int x, int id, std::int64_t ignore_in
 int add_cross_entropy_grad(RowProgram& program, int dy, int x, int id, std::int64_t ignore_index) {
   const int counts = counted(program, id, ignore_index);
   const int probability = add_softmax(program, x, false);
-  return real(program, "{0} ? ({1} - ({2} == {3} ? 1 : 0)) * {4} : 0", counts, probability,
+  return real(program, "{0} ? ({1} - ({2} == (Index){3} ? 1 : 0)) * {4} : 0", counts, probability,
               program.column(), id, dy);
 }
 

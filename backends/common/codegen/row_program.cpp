@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <bit>
 
 #include "formulas.hpp"
@@ -55,7 +56,8 @@ int RowProgram::literal(kbay_dtype dtype, std::uint64_t bits) {
 }
 
 int RowProgram::column() {
-  return add({.type = "i64", .expression = "column + i * spacing_of(&a, &at)", .is_scalar = false});
+  return add(
+      {.type = "Index", .expression = "column + i * spacing_of(&a, &at)", .is_scalar = false});
 }
 
 int RowProgram::compute(kbay_dtype dtype, std::string expression, std::vector<int> inputs) {
@@ -105,6 +107,35 @@ Index RowProgram::widest() const {
 
 Index RowProgram::width() const { return 16 / widest(); }
 
+bool RowProgram::has_aligned_rows(std::size_t operand) const {
+  const auto keeps_alignment = [&](const Loop& loop) {
+    return loop.strides[operand] % width() == 0;
+  };
+  return loops(true)[0].strides[operand] == 1 &&
+         operands_[operand].alignment >= sdk::size_of(operands_[operand].dtype) * width() &&
+         std::ranges::all_of(loops(false), keeps_alignment);
+}
+
+bool RowProgram::is_regular() const {
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (!operands_[i].is_scalar && !has_aligned_rows(i)) return false;
+  }
+  return length() >= kWarp * width();
+}
+
+RowProgram::Split RowProgram::split(Index held) const {
+  constexpr Index kFewRows = 64;  // they leave most of a GPU idle, so each is spread over a block
+  const Index vectors = divide_up(length(), width());
+  const bool spreads = is_regular() && iterations(loops(false)) <= kFewRows;
+  // A warp for each row, or less if it is short; and more only if it would not fit otherwise.
+  const auto threads =
+      static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<Index>(
+          std::max(std::min(vectors, spreads ? kThreads : kWarp), divide_up(length(), held)), 1,
+          kThreads))));
+  const Index slots = held / width();
+  return {threads, is_regular() ? std::min(slots, divide_up(vectors, threads)) : slots};
+}
+
 std::vector<Index> RowProgram::choices_of_held() const {
   // In bytes for each thread. More than the first would leave few warps to hide latency, and more
   // than the second would spill.
@@ -118,14 +149,15 @@ std::vector<Index> RowProgram::choices_of_held() const {
   Index bytes = sdk::size_of(real_) * arrays;
   for (const RowOperand& operand : operands_)
     bytes += operand.is_scalar ? 0 : sdk::size_of(operand.dtype);
+  const auto used = [&](Index held) { return split(held).slots * width(); };
   std::vector<Index> choices;
-  for (const Index held : {16, 8, 32}) {
-    if (held * bytes <= kMostRegisters && held * widest() <= kMostStagedBytes &&
+  for (const Index held : is_regular() ? std::array{32, 16, 8} : std::array{16, 8, 32}) {
+    if (used(held) * bytes <= kMostRegisters && used(held) * widest() <= kMostStagedBytes &&
         (!has_column_sums() || length() <= held * kThreads))
       choices.push_back(held);
   }
   std::ranges::stable_sort(choices, {}, [&](Index held) {
-    return std::pair(length() > held * kThreads, held * bytes > kUsualRegisters);
+    return std::pair(length() > held * kThreads, used(held) * bytes > kUsualRegisters);
   });
   return choices;
 }
@@ -165,11 +197,9 @@ Launch RowProgram::finish_column_sums(Index parts) const {
 Program RowProgram::lower(const std::string& kernel_name, Index held) const {
   const Loop row = loops(true)[0];
   const Loops rows = loops(false);
-  // A warp for each row, or less if it is short; and more only if it would not fit otherwise.
-  const auto threads = static_cast<std::uint64_t>(std::clamp<Index>(
-      std::max(std::min(divide_up(row.size, width()), kWarp), divide_up(row.size, held)), 1,
-      kThreads));
-  const auto group_shift = static_cast<Index>(std::bit_width(threads - 1));
+  const auto [threads, slots] = split(held);
+  const auto group_shift =
+      static_cast<Index>(std::countr_zero(static_cast<std::uint64_t>(threads)));
   const Index block_rows = kThreads >> group_shift;
   // With column sums a block takes several rows in turn, to leave few partial sums.
   constexpr Index kEnoughBlocks = 256;
@@ -181,10 +211,8 @@ Program RowProgram::lower(const std::string& kernel_name, Index held) const {
   std::vector<Access> accesses(operands_.size(), Access::strided);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     if (operands_[i].is_scalar || row.strides[i] != 1) continue;
-    const Index size = sdk::size_of(operands_[i].dtype);
-    const auto keeps_alignment = [&](const Loop& loop) { return loop.strides[i] % width() == 0; };
     const bool is_dense = block_rows == 1 || (rows.size() == 1 && rows[0].strides[i] == row.size);
-    if (operands_[i].alignment >= size * width() && std::ranges::all_of(rows, keeps_alignment)) {
+    if (has_aligned_rows(i)) {
       accesses[i] = Access::vectors;
     } else if (is_dense) {
       accesses[i] = Access::staged;
@@ -204,14 +232,23 @@ Program RowProgram::lower(const std::string& kernel_name, Index held) const {
   arguments.put({row.size, group_shift, turns, is_interleaved ? 1 : 0});
   arguments.put(divide_up(batches, turns));
 
+  const bool regular = is_regular();
+  const bool fits = row.size <= held * kThreads;
   const std::string constants = fmt::format(
       "typedef {0} Real;\ntypedef {0} ColumnSum;\n"
-      "enum {{ kWidth = {1}, kSlots = {2}, kWidest = {3}, kLiterals = {4}, kRowFits = {5:d} }};\n",
-      name_of(real_), width(), held / width(), widest(), literals_.size(),
-      row.size <= held * kThreads);
+      "enum {{ kWidth = {1}, kSlots = {2}, kWidest = {3}, kLiterals = {4}, kRowFits = {5:d} }};\n"
+      "enum {{ kIsRegular = {6:d}, kIsRagged = {7:d}, kGroupShift = {8}, kFullSlots = {9} }};\n",
+      name_of(real_), width(), slots, widest(), literals_.size(), fits, regular,
+      regular && row.size % width() != 0, regular ? group_shift : 0,
+      regular && fits ? row.size / (threads * width()) : 0);
+  // Early loads hide their latency behind the reductions. A list is in the cache, unless the rows
+  // are few.
+  std::vector<bool> loads_first(operands_.size());
+  for (std::size_t i = 0; regular && fits && i < operands_.size(); ++i)
+    loads_first[i] = slots == 1 || rows[0].strides[i] != 0;
   Launch launch{{kernel_name, entry_macros(kernel_name, operands_.size() + 2) + constants +
                                   arguments.definitions(operands_.size()) + texts::row_access +
-                                  texts::row_math + kernel_text()},
+                                  texts::row_math + kernel_text(loads_first)},
                 divide_up(batches, turns),
                 arguments.bytes()};
   for (const RowOperand& operand : operands_) launch.buffers.push_back(operand.place);

@@ -50,7 +50,7 @@ class RowProgram {
 
   int read(RowOperand operand);
   int literal(kbay_dtype dtype, std::uint64_t bits);
-  /// Each element's place in its row, as an i64.
+  /// Each element's place in its row, as an Index.
   int column();
   int compute(kbay_dtype dtype, std::string expression, std::vector<int> inputs);
   int reduce(kbay_dtype dtype, int value, std::string identity, std::string combine);
@@ -68,13 +68,23 @@ class RowProgram {
   [[nodiscard]] Program lower(const std::string& kernel_name, Index held) const;
 
  private:
+  struct Split {
+    Index threads;  ///< for each row
+    Index slots;    ///< the vectors that each of them holds
+  };
+
   int add(Value value);
   /// The loops along a row, or else across the rows, with a stride for each operand.
   [[nodiscard]] Loops loops(bool along_row) const;
   [[nodiscard]] Index widest() const;
   [[nodiscard]] Index width() const;
+  [[nodiscard]] bool has_aligned_rows(std::size_t operand) const;
+  /// Whether the kernel is specialized (see kernels/row_access.inc).
+  [[nodiscard]] bool is_regular() const;
+  [[nodiscard]] Split split(Index held) const;
   [[nodiscard]] std::string pass_text(int pass, std::vector<bool>& is_loaded) const;
-  [[nodiscard]] std::string kernel_text() const;
+  /// The inputs in `is_loaded` are read before the first pass.
+  [[nodiscard]] std::string kernel_text(std::vector<bool> is_loaded) const;
   [[nodiscard]] Launch finish_column_sums(Index parts) const;
 
   std::vector<Index> shape_;

@@ -37,12 +37,18 @@ bool suits_vectors(const Chain& chain, const Loops& loops) {
 
 Slots::Slots(const Chain& chain, const Loops& loops, Index width)
     : loops_(loops),
-      chain_width_(chain.width()),
+      kernel_width_(chain.width()),
+      is_regular_(iterations(loops) >= kElementsWorthSpecializing && loops[0].size % width == 0),
       literals_(chain.literals().size()),
       steps_(loops[0].strides),
       aligned_(steps_.size()) {
-  for (std::size_t i = 0; i < chain.operands().size(); ++i)
+  for (std::size_t i = 0; i < chain.operands().size(); ++i) {
     aligned_[i] = moves_whole(chain.operands()[i], i, loops, width) ? 1 : 0;
+    if (width == 1 || aligned_[i] != 0) continue;
+    is_regular_ = is_regular_ && steps_[i] == 0 && chain.reads(i);
+    uniform_ |= 1U << i;
+  }
+  if (is_regular_) kernel_width_ = width;
 
   Loop& row = loops_[0];
   const Index length = row.size;
@@ -64,9 +70,11 @@ void Slots::put_row(Arguments& arguments) const {
   arguments.put(aligned_);
 }
 
-std::string Slots::definitions(const Arguments& arguments) const {
-  return fmt::format("enum {{ kWidth = {}, kLiterals = {} }};\n{}{}\n", chain_width_, literals_,
-                     arguments.definitions(steps_.size()), texts::slots);
+std::string Slots::definitions(const Arguments& arguments, std::size_t rank) const {
+  return fmt::format(
+      "enum {{ kWidth = {}, kLiterals = {}, kIsRegular = {:d}, kUniform = {} }};\n{}{}\n",
+      kernel_width_, literals_, is_regular_, is_regular_ ? uniform_ : 0,
+      arguments.definitions(steps_.size(), is_regular_ ? rank : 0), texts::slots);
 }
 
 }  // namespace kbay::codegen

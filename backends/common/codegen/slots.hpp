@@ -15,11 +15,16 @@ class Slots {
   [[nodiscard]] const Loops& loops() const { return loops_; }
   void put_row(Arguments& arguments) const;
   /// The definitions that the chain's functions and their kernel need, as kernel source.
-  [[nodiscard]] std::string definitions(const Arguments& arguments) const;
+  /// `rank` is as for Arguments::definitions.
+  [[nodiscard]] std::string definitions(const Arguments& arguments, std::size_t rank = 0) const;
+  /// Whether the kernel is specialized for full slots (see kernels/slots.inc).
+  [[nodiscard]] bool is_regular() const { return is_regular_; }
 
  private:
   Loops loops_;
-  Index chain_width_;
+  Index kernel_width_;
+  bool is_regular_;
+  std::uint32_t uniform_ = 0;
   std::size_t literals_;
   std::vector<Index> counts_;
   std::vector<Index> steps_;

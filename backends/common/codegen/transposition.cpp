@@ -20,20 +20,23 @@ Index tile_capacity(Index side) { return side * side * 3 / 2; }
 std::string staging(const Chain& chain, const std::vector<std::size_t>& staged, Index side) {
   std::string fields;
   std::string reads;
+  std::string writes;
   std::string copies;
   for (const std::size_t i : staged) {
     const Index size = sdk::size_of(chain.operands()[i].dtype);
     fields += fmt::format("  u{} t{}[{}];\n", 8 * size, i, tile_capacity(side));
-    reads += fmt::format("  tiles->t{0}[at] = load_bits(p{0} + (i64)offset[{0}] * {1}, {1});\n", i,
-                         size);
+    reads += fmt::format(
+        "  set_lane(words->w{0}, {1}, 0, load_bits(p{0} + (i64)offset[{0}] * {1}, {1}));\n", i,
+        size);
+    writes += fmt::format("  tiles->t{0}[at] = lane(words->w{0}, {1}, 0);\n", i, size);
     copies += fmt::format("  set_lane(words->w{0}, {1}, 0, tiles->t{0}[at]);\n", i, size);
   }
   return fmt::format(
       "typedef struct {{\n{}}} Tiles;\n\n"
-      "INLINE void stage(IN_SHARED Tiles* tiles, int at, const Index* offset, BUFFER_PARAMETERS) "
-      "{{\n{}}}\n\n"
+      "INLINE void load_staged(Words* words, const Index* offset, BUFFER_PARAMETERS) {{\n{}}}\n\n"
+      "INLINE void stage(IN_SHARED Tiles* tiles, int at, const Words* words) {{\n{}}}\n\n"
       "INLINE void unstage(Words* words, IN_SHARED const Tiles* tiles, int at) {{\n{}}}\n\n",
-      fields, reads, copies);
+      fields, reads, writes, copies);
 }
 
 }  // namespace
@@ -88,21 +91,29 @@ std::optional<Launch> lower_transposition(const Chain& chain, const Loops& loops
   arguments.put(columns.strides);
   arguments.put(rows.strides);
   arguments.put({columns.size, rows.size, tile_columns, tile_rows});
-  const auto put_walk = [&](std::size_t operand, Index length, Index lines, Index line_stride) {
+  const bool is_square =
+      iterations(loops) >= kElementsWorthSpecializing && tile_columns == side && tile_rows == side;
+  std::string constants = fmt::format("enum {{ kSide = {}, kBatch = {} }};\n", is_square ? side : 0,
+                                      is_square ? side / 8 : 1);
+  const auto put_walk = [&](const char* walk, std::size_t operand, Index length, Index lines,
+                            Index line_stride) {
     const Index elements = kSector / size_of(operand);
     const bool shifts = size_of(operand) <= 2 && length % kWarp == 0 && line_stride % elements != 0;
     const Index pitch = length + (shifts ? kWarp : 0);
-    arguments.put({pitch, pitch * lines, shifts ? elements - 1 : 0});
+    const Index mask = shifts ? elements - 1 : 0;
+    arguments.put({pitch, pitch * lines, mask});
+    constants += fmt::format("enum {{ k{0}Pitch = {1}, k{0}Mask = {2} }};\n", walk,
+                             is_square ? pitch : 0, is_square ? mask : 0);
   };
-  put_walk(staged[0], tile_rows, tile_columns, columns.strides[staged[0]]);
-  put_walk(operands - 1, tile_columns, tile_rows, rows.strides[operands - 1]);
+  put_walk("Read", staged[0], tile_rows, tile_columns, columns.strides[staged[0]]);
+  put_walk("Write", operands - 1, tile_columns, tile_rows, rows.strides[operands - 1]);
 
   const std::string name = "kbay_transpose" + chain.label();
   Launch launch{
-      {name, entry_macros(name, operands) + slots.definitions(arguments) +
+      {name, entry_macros(name, operands) + slots.definitions(arguments, tiles.size()) +
                  chain.functions({}, staged) + staging(chain, staged, side) +
                  fmt::format("enum {{ kRead = {}, kWritten = {} }};\n", staged[0], operands - 1) +
-                 texts::transposition},
+                 constants + texts::transposition},
       iterations(tiles),
       arguments.bytes()};
   for (const Operand& operand : chain.operands()) launch.buffers.push_back(operand.place);

@@ -6,17 +6,17 @@ INLINE f32 f32_of_f16(u16 bits) {
   return value;
 }
 
+// These conversions of pairs do not compete with exp2 for a hardware unit, as single ones would.
 #if __CUDA_ARCH__ >= 800
-// The x2 conversions leave the upper half zero, and do not compete with exp2 for a hardware unit.
-INLINE u32 f16_of_f32(f32 value) {
+INLINE u32 f16_pair(f32 low, f32 high) {
   u32 bits;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(0.0f), "f"(value));
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
 
-INLINE u32 bf16_of_f32(f32 value) {
+INLINE u32 bf16_pair(f32 low, f32 high) {
   u32 bits;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(0.0f), "f"(value));
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
 }
 #else
@@ -30,6 +30,9 @@ INLINE u32 bf16_of_f32(f32 value) {
   const u32 bits = bits_of_f32(value);
   return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
+
+INLINE u32 f16_pair(f32 low, f32 high) { return f16_of_f32(low) | f16_of_f32(high) << 16; }
+INLINE u32 bf16_pair(f32 low, f32 high) { return bf16_of_f32(low) | bf16_of_f32(high) << 16; }
 #endif
 
 // Accurate to 2 ULP. Subnormals are flushed to zero.

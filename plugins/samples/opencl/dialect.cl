@@ -51,6 +51,9 @@ INLINE u16 bf16_of_f32(f32 value) {
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+INLINE u32 f16_pair(f32 low, f32 high) { return f16_of_f32(low) | (u32)f16_of_f32(high) << 16; }
+INLINE u32 bf16_pair(f32 low, f32 high) { return bf16_of_f32(low) | (u32)bf16_of_f32(high) << 16; }
+
 INLINE void load_16_bytes(u32* words, GLOBAL const char* at) {
   vstore4(*(GLOBAL const uint4*)at, 0, words);
 }

@@ -77,14 +77,14 @@ OVERLOAD(log10) OVERLOAD(log1p) OVERLOAD(erf) OVERLOAD(erfc) OVERLOAD(lgamma) OV
 OVERLOAD(sin) OVERLOAD(cos) OVERLOAD(tan) OVERLOAD(asin) OVERLOAD(acos) OVERLOAD(atan)
 OVERLOAD(sinh) OVERLOAD(cosh) OVERLOAD(tanh) OVERLOAD(asinh) OVERLOAD(acosh) OVERLOAD(atanh)
 OVERLOAD_BINARY(pow) OVERLOAD_BINARY(atan2) OVERLOAD_BINARY(fmod) OVERLOAD_BINARY(hypot)
-OVERLOAD_BINARY(copysign)
+OVERLOAD_BINARY(copysign) OVERLOAD_BINARY(fmax)
     // clang-format on
 
     // These replace ptx.cuh. The approximations are deliberately as inaccurate as PTX allows,
     // except where the result is exact.
     extern "C" float f32_of_f16(unsigned short bits);
-extern "C" unsigned f16_of_f32(float value);
-extern "C" unsigned bf16_of_f32(float value);
+extern "C" unsigned f16_pair(float low, float high);
+extern "C" unsigned bf16_pair(float low, float high);
 extern "C" float fast_exp2(float x);
 extern "C" float fast_reciprocal(float x);
 

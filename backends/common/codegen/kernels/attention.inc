@@ -4,12 +4,11 @@
 
 enum { kForward, kStatistics, kQueryGradient, kKeyGradients };
 enum { kTile = 64, kSide = 16, kEach = kTile / kSide, kColumns = kChunks * kEach };
-// These pitches avoid bank conflicts.
-enum { kOwnPitch = kTile + 4, kOtherPitch = kTile + 1 };
+enum { kPitch = kTile + 4 };  // avoids bank conflicts
 
 typedef struct {
-  f32 own[kTile * kOwnPitch];
-  f32 other[kTile * kOtherPitch];
+  uint4 own[kTile * kPitch / 4];
+  uint4 other[kTile * kPitch / 4];
 } Tiles;
 
 // Up to 64 rows of one head. What lies beyond them reads as 0.
@@ -35,8 +34,10 @@ INLINE Rows rows_of(GLOBAL char* tensor, CONSTANT Strides* strides, i64 batch, i
   return rows;
 }
 
-INLINE int own_row(int i) { return THREAD / kSide * kEach + i; }
-INLINE int other_row(int j) { return THREAD % kSide + j * kSide; }
+// Neighbouring threads read the same 16 bytes of shared memory, which halves the cost of a read.
+INLINE int own_row(int i) { return THREAD / WARP * 2 * kEach + THREAD % 2 + 2 * i; }
+INLINE int other_row(int j) { return THREAD % WARP / 2 + j * kSide; }
+INLINE int own_column(int j) { return j / kEach * kTile + THREAD % WARP / 2 * kEach + j % kEach; }
 INLINE bool holds(Rows rows, int row, int column) {
   return row < rows.rows && column < rows.columns;
 }
@@ -44,27 +45,65 @@ INLINE i64 place_in(Rows rows, int row, int column) {
   return rows.first + row * rows.strides->row + column * rows.strides->column;
 }
 
-INLINE void load_chunk(IN_SHARED f32* tile, int pitch, Rows rows, int chunk) {
-  const int column = chunk * kTile + THREAD % kTile;
-  for (int row = THREAD / kTile; row < kTile; row += kThreads / kTile)
-    tile[row * pitch + THREAD % kTile] =
-        holds(rows, row, column) ? fetch(rows.tensor, place_in(rows, row, column)) : 0;
+INLINE void read_four(f32* values, IN_SHARED const uint4* tile, int row, int column) {
+  u32 words[4];
+  load_16_bytes(words, (IN_SHARED const char*)(tile + (row * kPitch + column) / 4));
+  UNROLL for (int i = 0; i < 4; ++i) values[i] = f32_of_bits(words[i]);
+}
+
+// A thread's part of 64 columns of the rows, on its way to shared memory.
+typedef struct {
+  u32 words[kEach][4];
+} Chunk;
+
+INLINE Chunk load_chunk(Rows rows, int chunk) {
+  Chunk loaded = {{{0}}};
+  const int column = chunk * kTile + THREAD % kSide * 4;
+  const int count = rows.columns - column < 4 ? rows.columns - column : 4;
+  UNROLL for (int i = 0; i < kEach; ++i) {
+    const int row = THREAD / kSide + i * kSide;
+    if (row < rows.rows && count > 0)
+      load_lanes(loaded.words[i], rows.tensor + place_in(rows, row, column) * kSize, kSize, 4,
+                 rows.strides->column, count, kIsAligned);
+    if (kIsAligned) continue;
+    UNROLL for (int j = 1; j < 4; ++j) {
+      if (j >= count)
+        loaded.words[i][j * kSize / 4] &=
+            j * kSize % 4 == 0 ? 0 : 0xffff;  // a stride of 0 fills them all
+    }
+  }
+  return loaded;
+}
+
+INLINE void store_chunk(IN_SHARED uint4* tile, Chunk loaded) {
+  UNROLL for (int i = 0; i < kEach; ++i) {
+    u32 words[4];
+    UNROLL for (int j = 0; j < 4; ++j) words[j] =
+        bits_of_f32(DECODE(lane(loaded.words[i], kSize, j)));
+    store_16_bytes(words, (IN_SHARED char*)(tile + (THREAD / kSide + i * kSide) * (kPitch / 4) +
+                                            THREAD % kSide));
+  }
 }
 
 // products = own @ transpose(other)
 INLINE void multiply(f32 (*products)[kEach], Rows own, Rows other, IN_SHARED Tiles* tiles) {
   UNROLL for (int i = 0; i < kEach * kEach; ++i) products[i / kEach][i % kEach] = 0;
   NO_UNROLL for (int chunk = 0; chunk * kTile < own.columns; ++chunk) {
+    const Chunk left = load_chunk(own, chunk);
+    const Chunk right = load_chunk(other, chunk);
     BARRIER();
-    load_chunk(tiles->own, kOwnPitch, own, chunk);
-    load_chunk(tiles->other, kOtherPitch, other, chunk);
+    store_chunk(tiles->own, left);
+    store_chunk(tiles->other, right);
     BARRIER();
     const int count = own.columns - chunk * kTile < kTile ? own.columns - chunk * kTile : kTile;
-    for (int k = 0; own_row(0) < own.rows && k < count; ++k) {
+    for (int k = 0; own_row(0) < own.rows && k < count; k += 4) {
+      f32 factors[kEach][4];
+      UNROLL for (int j = 0; j < kEach; ++j) read_four(factors[j], tiles->other, other_row(j), k);
       UNROLL for (int i = 0; i < kEach; ++i) {
-        const f32 factor = tiles->own[own_row(i) * kOwnPitch + k];
-        UNROLL for (int j = 0; j < kEach; ++j) products[i][j] +=
-            factor * tiles->other[other_row(j) * kOtherPitch + k];
+        f32 terms[4];
+        read_four(terms, tiles->own, own_row(i), k);
+        UNROLL for (int n = 0; n < 4 * kEach; ++n) products[i][n % kEach] +=
+            terms[n / kEach] * factors[n % kEach][n / kEach];
       }
     }
   }
@@ -77,18 +116,22 @@ INLINE void accumulate(f32 (*totals)[kColumns], f32 (*weights)[kEach], i64 rows,
   const int count = other.rows < kTile ? (int)other.rows : kTile;
   UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
     if (chunk * kTile >= other.columns) continue;
+    const Chunk right = load_chunk(other, chunk);
     BARRIER();
-    UNROLL for (int i = 0; chunk == 0 && i < kEach * kEach; ++i)
-        tiles->own[own_row(i / kEach) * kOwnPitch + other_row(i % kEach)] =
-        weights[i / kEach][i % kEach];
-    load_chunk(tiles->other, kOtherPitch, other, chunk);
+    UNROLL for (int i = 0; chunk == 0 && i < kEach * kEach; ++i)(
+        (IN_SHARED u32*)tiles->own)[own_row(i / kEach) * kPitch + other_row(i % kEach)] =
+        bits_of_f32(weights[i / kEach][i % kEach]);
+    store_chunk(tiles->other, right);
     BARRIER();
     f32 recent[kEach][kEach] = {{0}};
-    for (int k = 0; own_row(0) < rows && k < count; ++k) {
+    for (int k = 0; own_row(0) < rows && k < count; k += 4) {
+      f32 factors[4][kEach];
+      UNROLL for (int n = 0; n < 4; ++n) read_four(factors[n], tiles->other, k + n, own_column(0));
       UNROLL for (int i = 0; i < kEach; ++i) {
-        const f32 weight = tiles->own[own_row(i) * kOwnPitch + k];
-        UNROLL for (int j = 0; j < kEach; ++j) recent[i][j] +=
-            weight * tiles->other[k * kOtherPitch + other_row(j)];
+        f32 terms[4];
+        read_four(terms, tiles->own, own_row(i), k);
+        UNROLL for (int n = 0; n < 4 * kEach; ++n) recent[i][n % kEach] +=
+            terms[n / kEach] * factors[n / kEach][n % kEach];
       }
     }
     UNROLL for (int i = 0; i < kEach * kEach; ++i) totals[i / kEach][chunk * kEach + i % kEach] +=
@@ -99,17 +142,17 @@ INLINE void accumulate(f32 (*totals)[kColumns], f32 (*weights)[kEach], i64 rows,
 INLINE void store_rows(Rows rows, f32 (*totals)[kColumns]) {
   UNROLL for (int i = 0; i < kEach; ++i) {
     UNROLL for (int j = 0; j < kColumns; ++j) {
-      if (holds(rows, own_row(i), other_row(j)))
-        put(rows.tensor, place_in(rows, own_row(i), other_row(j)), totals[i][j]);
+      if (holds(rows, own_row(i), own_column(j)))
+        put(rows.tensor, place_in(rows, own_row(i), own_column(j)), totals[i][j]);
     }
   }
 }
 
 // Over the 16 threads that share a row.
 INLINE f32 across_row(f32 own, bool adds) {
-  UNROLL for (int lanes = 1; lanes < kSide; lanes *= 2) {
+  UNROLL for (int lanes = 2; lanes < WARP; lanes *= 2) {
     const f32 other = SHUFFLE_XOR(own, lanes);
-    own = adds ? own + other : (other > own ? other : own);
+    own = adds ? own + other : fmax(other, own);
   }
   return own;
 }
@@ -117,7 +160,7 @@ INLINE f32 across_row(f32 own, bool adds) {
 // Turns a score into its weight, and the weight's gradient into that of the product.
 INLINE void differentiate(f32* score, f32* slope, GLOBAL const Statistics* of, f32 scale) {
   const bool is_seen = *score != minus_infinity();
-  *score = is_seen ? exp(*score - of->largest) * of->inverse_total : 0;
+  *score = is_seen ? exp_of_difference(*score - of->largest) * of->inverse_total : 0;
   *slope = is_seen ? *score * (*slope - of->expected) * scale : 0;
 }
 
@@ -126,9 +169,9 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
              GLOBAL char* dy, GLOBAL char* dv, GLOBAL char* workspace) {
   SHARED Tiles tiles;
   const u32 heads = (u32)(kTask == kKeyGradients ? a.heads / a.group : a.heads);
-  const i64 tile = BLOCK % (u32)a.tiles;
-  const i64 head = BLOCK / (u32)a.tiles % heads;
-  const i64 batch = BLOCK / (u32)a.tiles / heads;
+  const i64 tile = BLOCK / (u32)a.all_heads;
+  const i64 head = BLOCK % (u32)a.all_heads % heads;
+  const i64 batch = BLOCK % (u32)a.all_heads / heads;
   const i64 length = length_of(&a, batch, lengths, fault);
   GLOBAL Statistics* const of_batch = (GLOBAL Statistics*)workspace + batch * a.heads * a.queries;
   f32 totals[kEach][kColumns] = {{0}};
@@ -177,9 +220,14 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
     const Rows keys = rows_of(k, &a.k, batch, shared_head, key, end, a.depth);
     const Rows values = rows_of(v, &a.v, batch, shared_head, key, end, a.width);
     multiply(scores, queries, keys, &tiles);
-    UNROLL for (int n = 0; n < kEach * kEach; ++n) scores[n / kEach][n % kEach] =
-        score_of(&a, scores[n / kEach][n % kEach], mask, offset_of(&a.mask, batch, head, 0),
-                 query + own_row(n / kEach), key + other_row(n % kEach), length);
+    if (!kHasMask && query + kTile <= a.queries && key + kTile <= end_for(&a, query, length)) {
+      UNROLL for (int n = 0; n < kEach * kEach; ++n) scores[n / kEach][n % kEach] *=
+          from_f32(a.scale);
+    } else {
+      UNROLL for (int n = 0; n < kEach * kEach; ++n) scores[n / kEach][n % kEach] =
+          score_of(&a, scores[n / kEach][n % kEach], mask, offset_of(&a.mask, batch, head, 0),
+                   query + own_row(n / kEach), key + other_row(n % kEach), length);
+    }
     if (kTask == kQueryGradient) {
       multiply(slopes, seeds, values, &tiles);
       UNROLL for (int n = 0; n < kEach * kEach; ++n)
@@ -190,12 +238,13 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
     }
     UNROLL for (int i = 0; i < kEach; ++i) {
       f32 top = largest[i];
-      UNROLL for (int j = 0; j < kEach; ++j) top = scores[i][j] > top ? scores[i][j] : top;
+      UNROLL for (int j = 0; j < kEach; ++j) top = fmax(scores[i][j], top);
       top = across_row(top, false);
-      const f32 rescale = exp(largest[i] - top);
+      const f32 rescale = exp_of_difference(largest[i] - top);
       largest[i] = top;
       f32 recent = 0;
-      UNROLL for (int j = 0; j < kEach; ++j) recent += scores[i][j] = exp(scores[i][j] - top);
+      UNROLL for (int j = 0; j < kEach; ++j) recent += scores[i][j] =
+          exp_of_difference(scores[i][j] - top);
       total[i] = total[i] * rescale + recent;
       UNROLL for (int j = 0; j < kColumns; ++j) totals[i][j] *= rescale;
     }
@@ -207,8 +256,8 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
     Statistics found = {largest[i], 1 / sum, 0};
     UNROLL for (int j = 0; j < kColumns; ++j) {
       totals[i][j] = sum == 0 ? 0 : totals[i][j] * found.inverse_total;  // 0 if it sees no key
-      if (kTask == kStatistics && holds(seeds, own_row(i), other_row(j)))
-        found.expected += totals[i][j] * fetch(dy, place_in(seeds, own_row(i), other_row(j)));
+      if (kTask == kStatistics && holds(seeds, own_row(i), own_column(j)))
+        found.expected += totals[i][j] * fetch(dy, place_in(seeds, own_row(i), own_column(j)));
     }
     if (kTask == kForward) continue;
     found.expected = across_row(found.expected, true);

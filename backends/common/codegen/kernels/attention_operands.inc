@@ -1,5 +1,5 @@
 // The operands of attention. `fetch` and `put`, for their dtype, and `masked` must be defined
-// first.
+// first. With kIsAligned, the rows of the inputs are whole aligned vectors.
 
 typedef struct {
   i64 batch;
@@ -24,10 +24,10 @@ typedef struct {
   i64 group;  // the heads of q that share one of k and v
   i64 queries;
   i64 keys;
-  i64 depth;  // of q and k
-  i64 width;  // of v
-  i64 tiles;  // the blocks for each head
-  i64 is_aligned;
+  i64 depth;      // of q and k
+  i64 width;      // of v
+  i64 tiles;      // the blocks for each head
+  i64 all_heads;  // of the whole batch
 } Arguments;
 
 INLINE f32 minus_infinity() { return from_f32(0xff800000); }

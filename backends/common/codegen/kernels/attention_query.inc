@@ -4,17 +4,16 @@
 enum { kWidth = 16 / kSize, kHeld = kSlots * kWidth, kGroups = kThreads / kLanes, kRun = 4 };
 
 // This thread's part of one row. What lies beyond `columns` reads as 0.
-INLINE void read_row(f32* values, GLOBAL char* tensor, i64 row, i64 step, i64 columns,
-                     bool is_aligned) {
+INLINE void read_row(f32* values, GLOBAL char* tensor, i64 row, i64 step, i64 columns) {
   UNROLL for (int slot = 0; slot < kSlots; ++slot) {
     const int column = (slot * kLanes + THREAD % kLanes) * kWidth;
     const int count = columns - column < kWidth ? (int)columns - column : kWidth;
     u32 words[4] = {0};
     if (count > 0)
       load_lanes(words, tensor + (row + column * step) * kSize, kSize, kWidth, step, count,
-                 is_aligned && count == kWidth);
+                 kIsAligned);
     UNROLL for (int i = 0; i < kWidth; ++i) values[slot * kWidth + i] =
-        i < count ? DECODE(lane(words, kSize, i)) : 0;
+        kIsAligned || i < count ? DECODE(lane(words, kSize, i)) : 0;
   }
 }
 
@@ -46,7 +45,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
   const i64 length = length_of(&a, batch, lengths, fault);
   const i64 end = end_for(&a, query, length);
   f32 own[kHeld];
-  read_row(own, q, offset_of(&a.q, batch, head, query), a.q.column, a.depth, false);
+  read_row(own, q, offset_of(&a.q, batch, head, query), a.q.column, a.depth);
   if (kUpdatesCache) {
     update_cache(k, &a.k, new_key, &a.first, batch, shared_head, a.depth, key_position, a.keys,
                  fault);
@@ -64,7 +63,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
     UNROLL for (int n = 0; n < kRun; ++n) {
       const i64 key = first + n * kGroups + THREAD / kLanes;
       read_row(row, k, offset_of(&a.k, batch, shared_head, key), a.k.column,
-               key < end ? a.depth : 0, a.is_aligned);
+               key < end ? a.depth : 0);
       scores[n] = 0;
       UNROLL for (int i = 0; i < kHeld; ++i) scores[n] += own[i] * row[i];
     }
@@ -80,13 +79,13 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
     f32 weights = 0;
     UNROLL for (int n = 0; n < kRun; ++n) {
       const i64 key = first + n * kGroups + THREAD / kLanes;
-      const f32 weight = exp(scores[n] - top);
+      const f32 weight = exp_of_difference(scores[n] - top);
       read_row(row, v, offset_of(&a.v, batch, shared_head, key), a.v.column,
-               key < end ? a.width : 0, a.is_aligned);
+               key < end ? a.width : 0);
       weights += weight;
       UNROLL for (int i = 0; i < kHeld; ++i) recent[i] += weight * row[i];
     }
-    const f32 rescale = exp(largest - top);
+    const f32 rescale = exp_of_difference(largest - top);
     largest = top;
     sum = sum * rescale + weights;
     UNROLL for (int i = 0; i < kHeld; ++i) totals[i] = totals[i] * rescale + recent[i];
@@ -105,7 +104,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
   f32 total = 0;
   sum = 0;
   for (int group = 0; group < kGroups; ++group) {
-    const f32 weight = exp(all_largest[group] - largest);
+    const f32 weight = exp_of_difference(all_largest[group] - largest);
     sum += weight * all_sums[group];
     total += weight * all_totals[held][group * kLanes + THREAD / kWidth % kLanes];
   }

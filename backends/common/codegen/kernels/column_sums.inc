@@ -22,8 +22,8 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* workspace, GLOBAL char* first, 
   ColumnSum total = 0;
   NO_UNROLL for (i64 part = THREAD / WARP; column < a.length && part < a.parts;) {
     ColumnSum recent = 0;  // summing in chunks limits rounding error
-    for (int i = 0; i < kRun && part < a.parts; ++i, part += kWarps)
-      recent += parts[part * a.length + column];
+    UNROLL for (int i = 0; i < kRun; ++i, part += kWarps) recent +=
+        part < a.parts ? parts[part * a.length + column] : 0;
     total += recent;
   }
   exchange[THREAD] = total;

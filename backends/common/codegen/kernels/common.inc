@@ -24,8 +24,8 @@ INLINE i32 from_bool(u64 bits) { return (u8)bits != 0; }
 
 INLINE u64 to_f64(f64 value) { return bits_of_f64(value); }
 INLINE u64 to_f32(f32 value) { return bits_of_f32(value); }
-INLINE u64 to_f16(f32 value) { return f16_of_f32(value); }
-INLINE u64 to_bf16(f32 value) { return bf16_of_f32(value); }
+INLINE u64 to_f16(f32 value) { return f16_pair(value, 0); }
+INLINE u64 to_bf16(f32 value) { return bf16_pair(value, 0); }
 INLINE u64 to_i64(i64 value) { return (u64)value; }
 INLINE u64 to_i32(i32 value) { return (u32)value; }
 INLINE u64 to_u8(i32 value) { return (u8)value; }
@@ -59,6 +59,17 @@ INLINE void set_lane(u32* words, int size, int index, u64 bits) {
   words[index * size / 4] |= (u32)bits << (index * size % 4 * 8);
   if (size == 8) words[2 * index + 1] = (u32)(bits >> 32);
 }
+
+// Sets element `index` of `width`, in order. Halves are converted in pairs: the first one waits in
+// their word.
+#define DEFINE_SET_HALF(T)                                                                   \
+  INLINE void set_##T(u32* words, int width, int index, f32 value) {                         \
+    u32* const word = words + index / 2;                                                     \
+    if (index % 2 == 1) *word = T##_pair(f32_of_bits(*word), value);                         \
+    if (index % 2 == 0) *word = index + 1 < width ? bits_of_f32(value) : T##_pair(value, 0); \
+  }
+DEFINE_SET_HALF(f16)
+DEFINE_SET_HALF(bf16)
 
 // Loads `count` of `width` elements, `step` apart. `whole` promises that all `width` are present,
 // contiguous and aligned, which allows a vector load.
@@ -119,6 +130,9 @@ INLINE i64 integer_power(i64 base, i64 exponent) {
   return (i64)result;
 }
 
+// The product's rounding error is like that of the subtraction which gave x.
+#define exp_of_difference(x) (sizeof(x) == 8 ? exp(x) : exp2((f32)(x) * 1.44269504f))
+
 // The GELUs clamp their input at -40, where the result is already 0, to avoid -inf * 0 = NaN.
 
 INLINE f32 gelu_f32(f32 x) {
@@ -132,18 +146,20 @@ INLINE f64 gelu_f64(f64 x) {
 }
 
 // 0.5 (1 + tanh u) is computed as 1 / (1 + exp(-2u)), which avoids cancellation.
-INLINE f32 gelu_tanh_f32(f32 x) {
-  const f32 t = x < -40.0f ? -40.0f : x;
-  return t * fast_reciprocal(1.0f + fast_exp2(t * (-2.30220820f - 0.102943240f * t * t)));
+INLINE f32 gelu_gate_f32(f32 x) {
+  return fast_reciprocal(1.0f + fast_exp2(x * (-2.30220820f - 0.102943240f * x * x)));
 }
 
-INLINE f64 gelu_tanh_f64(f64 x) {
-  const f64 t = x < -40.0 ? -40.0 : x;
-  return t / (1.0 + exp(-1.5957691216057308 * (t + 0.044715 * t * t * t)));
+INLINE f64 gelu_gate_f64(f64 x) {
+  return 1.0 / (1.0 + exp(-1.5957691216057308 * (x + 0.044715 * x * x * x)));
 }
 
 // Beyond +-40 each derivative is 0 or 1, and clamping there avoids inf * 0 = NaN.
-#define DEFINE_GELU_SLOPES(T)                                                                      \
+#define DEFINE_GELUS(T)                                                                            \
+  INLINE T gelu_tanh_##T(T x) {                                                                    \
+    const T t = x < -40 ? -40 : x;                                                                 \
+    return t * gelu_gate_##T(t);                                                                   \
+  }                                                                                                \
   INLINE T gelu_slope_##T(T x) {                                                                   \
     const T t = x < -40 ? -40 : (x > 40 ? 40 : x);                                                 \
     return (1 + erf(t * (T)0.7071067811865476) + (T)0.7978845608028654 * t * exp(t * t / -2)) / 2; \
@@ -151,11 +167,11 @@ INLINE f64 gelu_tanh_f64(f64 x) {
   INLINE T gelu_tanh_slope_##T(T x) {                                                              \
     const T t = x < -40 ? -40 : (x > 40 ? 40 : x);                                                 \
     const T linear = (T)1.5957691216057308 * t;                                                    \
-    const T gate = 1 / (1 + exp(-linear * (1 + (T)0.044715 * t * t)));                             \
+    const T gate = gelu_gate_##T(t);                                                               \
     return gate * (1 + (1 - gate) * linear * (1 + (T)0.134145 * t * t));                           \
   }
-DEFINE_GELU_SLOPES(f32)
-DEFINE_GELU_SLOPES(f64)
+DEFINE_GELUS(f32)
+DEFINE_GELUS(f64)
 
 // SplitMix64.
 INLINE u64 random_bits(u64 key, u64 counter) {

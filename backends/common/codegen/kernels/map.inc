@@ -13,9 +13,12 @@ INLINE void run_slots(CONSTANT Arguments* a, Index first, int slots, int width, 
   int count[kMostSlots] = {0};
   UNROLL for (int i = 0; i < slots; ++i) {
     const Index position = (first * slots + i) * kThreads + THREAD;
-    if (position >= a->slots.count) continue;
-    count[i] = count_in(&a->row, locate(&a->slots, position, offset[i]));
-    load_slot(&words[i], &a->row, offset[i], width, count[i], BUFFERS);
+    const bool is_inside = position < a->slots.count;
+    if (!is_inside && !kIsRegular) continue;
+    // A thread beyond the end loads the first slot, which saves a branch.
+    const int found = count_in(&a->row, locate(&a->slots, is_inside ? position : 0, offset[i]));
+    load_slot(&words[i], &a->row, offset[i], width, found, BUFFERS);
+    count[i] = is_inside ? found : 0;
   }
   UNROLL for (int i = 0; i < slots; ++i) {
     if (count[i] > 0)
@@ -25,7 +28,7 @@ INLINE void run_slots(CONSTANT Arguments* a, Index first, int slots, int width, 
 
 KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
   PLACE_BUFFERS;
-  if (a.is_scalar) {
+  if (!kIsRegular && a.is_scalar) {
     run_slots(&a, (Index)BLOCK, kScalarSlots, 1, BUFFERS);
   } else {
     run_slots(&a, (Index)BLOCK, kVectorSlots, kWidth, BUFFERS);

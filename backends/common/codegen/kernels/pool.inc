@@ -1,4 +1,5 @@
-// Pooling, with one thread per output element. Real, `fetch` and `put` must be defined first.
+// Pooling, with one thread for each vector of the result. Real, kWidth, `fetch` and `put` must be
+// defined first.
 
 enum { kX, kResult, kDown, kAcross };
 
@@ -35,16 +36,26 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* x, GLOBAL char* result) {
   const i64 top = (i64)offset[kDown] * a.down.stride - a.down.padding;
   const i64 left = (i64)offset[kAcross] * a.across.stride - a.across.padding;
 
-  Real total = a.averages ? 0 : from_f32(0xff800000);
+  Real total[kWidth];
+  UNROLL for (int n = 0; n < kWidth; ++n) total[n] = a.averages ? 0 : from_f32(0xff800000);
   for (int i = 0; i < a.down.kernel_size; ++i) {
     const i64 row = top + (i64)i * a.down.dilation;
     for (int j = 0; row >= 0 && row < a.down.size && j < a.across.kernel_size; ++j) {
       const i64 column = left + (i64)j * a.across.dilation;
       if (column < 0 || column >= a.across.size) continue;
-      const Real value = fetch(x, offset[kX] + row * a.down.step + column * a.across.step);
-      total = a.averages ? total + value : (value > total || value != value ? value : total);
+      Real value[kWidth];
+      fetch(value, x, offset[kX] + row * a.down.step + column * a.across.step);
+      if (a.averages) {
+        UNROLL for (int n = 0; n < kWidth; ++n) total[n] += value[n];
+      } else {
+        UNROLL for (int n = 0; n < kWidth; ++n) total[n] =
+            value[n] > total[n] || value[n] != value[n] ? value[n] : total[n];
+      }
     }
   }
-  if (a.averages) total /= (Real)(counted(&a.down, top) * counted(&a.across, left));
+  if (a.averages) {
+    const Real taps = (Real)(counted(&a.down, top) * counted(&a.across, left));
+    UNROLL for (int n = 0; n < kWidth; ++n) total[n] /= taps;
+  }
   put(result, offset[kResult], total);
 }

@@ -3,6 +3,10 @@
 //
 // If rows are misaligned, the block moves its rows through shared memory with aligned vectors, and
 // the threads of a group take interleaved elements from there.
+//
+// With kIsRegular, all rows are aligned and contiguous, and the size of a group is a constant. They
+// are also a whole number of vectors, unless kIsRagged, and the first kFullSlots are full for every
+// thread.
 
 enum { kStrided, kVectors, kStaged };
 enum { kHeld = kSlots * kWidth, kWarps = kThreads / WARP };
@@ -32,28 +36,43 @@ typedef struct {
   bool is_active;  // a group beyond the last row only takes part in barriers and shuffles
 } Position;
 
+INLINE int group_shift(CONSTANT Arguments* a) {
+  return kIsRegular ? kGroupShift : (int)a->group_shift;
+}
+INLINE bool is_interleaved(CONSTANT Arguments* a) { return !kIsRegular && a->is_interleaved; }
+INLINE Line line_of(CONSTANT Arguments* a, int operand) {
+  const Line vectors = {1, kVectors};
+  return kIsRegular ? vectors : a->line[operand];
+}
+
 INLINE void find_row(Position* at, CONSTANT Arguments* a, Index first_row) {
   const Index left = a->rows.count - first_row;
-  at->group = 1 << a->group_shift;
+  at->group = 1 << group_shift(a);
   at->member = THREAD & (at->group - 1);
-  at->block_rows = left < kThreads >> a->group_shift ? (int)left : kThreads >> a->group_shift;
-  at->is_active = THREAD >> a->group_shift < at->block_rows;
-  at->local_row = at->is_active ? THREAD >> a->group_shift : 0;
+  at->block_rows = left < kThreads >> group_shift(a) ? (int)left : kThreads >> group_shift(a);
+  at->is_active = THREAD >> group_shift(a) < at->block_rows;
+  at->local_row = at->is_active ? THREAD >> group_shift(a) : 0;
   UNROLL for (int i = 0; i < kOperands; ++i) at->offset[i] = 0;
   locate(&a->rows, first_row + at->local_row, at->offset);
 }
 
 // The first element of a slot, the distance between its elements, and their number.
 INLINE Index column_of(CONSTANT Arguments* a, const Position* at, Index tile, int slot) {
-  return tile + slot * kWidth * at->group + at->member * (a->is_interleaved ? 1 : kWidth);
+  return tile + slot * kWidth * at->group + at->member * (is_interleaved(a) ? 1 : kWidth);
 }
 INLINE int spacing_of(CONSTANT Arguments* a, const Position* at) {
-  return a->is_interleaved ? at->group : 1;
+  return is_interleaved(a) ? at->group : 1;
 }
 INLINE int count_from(CONSTANT Arguments* a, const Position* at, Index column) {
   if (!at->is_active || column >= a->length) return 0;
-  const Index count = ((a->length - column - 1) >> (a->is_interleaved ? a->group_shift : 0)) + 1;
+  if (kIsRegular && !kIsRagged) return kWidth;
+  const Index count = ((a->length - column - 1) >> (is_interleaved(a) ? group_shift(a) : 0)) + 1;
   return count < kWidth ? (int)count : kWidth;
+}
+
+// The same, except that with kIsRegular an idle group repeats a row, which saves branches.
+INLINE int count_in(CONSTANT Arguments* a, const Position* at, int slot, Index column) {
+  return slot < kFullSlots ? kWidth : count_from(a, at, column);
 }
 
 // The contiguous bytes of the block's rows in one tile. In shared memory they start at `lead`, so
@@ -94,7 +113,7 @@ INLINE void copy_span(char* to, const char* from, Span span, int size) {
 INLINE void read_tile(u32* words, GLOBAL char* tensor, int operand, int size, CONSTANT Arguments* a,
                       const Position* at, Index tile, IN_SHARED char* stage) {
   const int each = (kWidth * size + 3) / 4;
-  const Line line = a->line[operand];
+  const Line line = line_of(a, operand);
   UNROLL for (int i = 0; i < kSlots * each; ++i) words[i] = 0;
   if (line.access == kStaged) {
     const Span span = span_of(tensor, operand, size, a, at, tile);
@@ -110,7 +129,15 @@ INLINE void read_tile(u32* words, GLOBAL char* tensor, int operand, int size, CO
   }
   UNROLL for (int slot = 0; slot < kSlots; ++slot) {
     const Index column = column_of(a, at, tile, slot);
-    const int count = count_from(a, at, column);
+    const int count = count_in(a, at, slot, column);
+    if (kIsRegular) {
+      // A slot that is not full loads the row's first vector, which saves a branch.
+      load_lanes(words + slot * each,
+                 tensor + ((i64)at->offset[operand] + (count == kWidth ? column : 0)) * size, size,
+                 kWidth, 1, kWidth, true);
+      if (count == kWidth || count == 0) continue;
+      UNROLL for (int i = 0; i < each; ++i) words[slot * each + i] = 0;
+    }
     if (count > 0)
       load_lanes(words + slot * each,
                  tensor + (at->offset[operand] + (i64)column * line.step) * size, size, kWidth,
@@ -123,7 +150,7 @@ INLINE void write_tile(const u32* words, GLOBAL char* tensor, int operand, int s
                        CONSTANT Arguments* a, const Position* at, Index tile,
                        IN_SHARED char* stage) {
   const int each = (kWidth * size + 3) / 4;
-  const Line line = a->line[operand];
+  const Line line = line_of(a, operand);
   if (line.access == kStaged) {
     const Span span = span_of(tensor, operand, size, a, at, tile);
     BARRIER();
@@ -138,7 +165,7 @@ INLINE void write_tile(const u32* words, GLOBAL char* tensor, int operand, int s
   }
   UNROLL for (int slot = 0; slot < kSlots; ++slot) {
     const Index column = column_of(a, at, tile, slot);
-    const int count = count_from(a, at, column);
+    const int count = at->is_active ? count_in(a, at, slot, column) : 0;
     store_lanes(words + slot * each,
                 tensor + (at->offset[operand] + (i64)column * line.step) * size, size, kWidth,
                 (i64)line.step * spacing_of(a, at), count,
@@ -151,14 +178,14 @@ INLINE void write_partial_sums(const ColumnSum* own, GLOBAL ColumnSum* partial,
                                CONSTANT Arguments* a, IN_SHARED char* stage) {
   enum { kRun = 16 };  // summing in chunks limits rounding error
   IN_SHARED ColumnSum* const sums = (IN_SHARED ColumnSum*)stage;
-  const int groups = kThreads >> a->group_shift;
+  const int groups = kThreads >> group_shift(a);
   Position at;
-  at.group = 1 << a->group_shift;
+  at.group = 1 << group_shift(a);
   at.member = THREAD & (at.group - 1);
   BARRIER();
   UNROLL for (int i = 0; i < kHeld; ++i) {
     const Index column = column_of(a, &at, 0, i / kWidth) + i % kWidth * spacing_of(a, &at);
-    if (column < a->length) sums[(THREAD >> a->group_shift) * a->length + column] = own[i];
+    if (column < a->length) sums[(THREAD >> group_shift(a)) * a->length + column] = own[i];
   }
   BARRIER();
   NO_UNROLL for (Index column = THREAD; column < a->length; column += kThreads) {

@@ -6,6 +6,11 @@ typedef struct {
   Real total;
 } Softmax;
 
+// exp_of_difference for a term of a sum of at least 1, in which subnormals do not count.
+INLINE Real exp_of_term(Real x) {
+  return sizeof(Real) == 8 ? exp(x) : fast_exp2((f32)x * 1.44269504f);
+}
+
 // The largest element starts finite, so that -inf - largest is not NaN.
 INLINE Softmax empty_softmax() {
   const Softmax empty = {
@@ -15,16 +20,15 @@ INLINE Softmax empty_softmax() {
 
 INLINE Softmax softmax_of(const Real* values) {
   Softmax found = empty_softmax();
-  UNROLL for (int i = 0; i < kHeld; ++i) found.largest =
-      values[i] > found.largest ? values[i] : found.largest;
-  UNROLL for (int i = 0; i < kHeld; ++i) found.total += exp(values[i] - found.largest);
+  UNROLL for (int i = 0; i < kHeld; ++i) found.largest = fmax(values[i], found.largest);
+  UNROLL for (int i = 0; i < kHeld; ++i) found.total += exp_of_term(values[i] - found.largest);
   return found;
 }
 
 INLINE Softmax joined_softmax(Softmax a, Softmax b) {
   Softmax high = a.largest < b.largest ? b : a;
   const Softmax low = a.largest < b.largest ? a : b;
-  high.total += low.total * exp(low.largest - high.largest);
+  high.total += low.total * exp_of_term(low.largest - high.largest);
   return high;
 }
 

@@ -1,4 +1,5 @@
-// index_add without atomics, on sorted indices. Real, `fetch` and `put` must be defined first.
+// index_add without atomics, on sorted indices. Real, kWidth, `fetch` and `put` must be defined
+// first.
 //
 // The list is cut into chunks, so that a frequent index is not summed by one thread. A first launch
 // sums the slices that each chunk starts with, if they continue an index. In the second, the thread
@@ -39,16 +40,23 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* from, GLOBAL char* to, GLOBAL c
     *(GLOBAL i32*)fault = kBadIndex;
     return;
   }
-  Real total = 0;
+  Real total[kWidth] = {0};
+  Real term[kWidth];
   do {
-    total += fetch(from, offset[kFrom] + items[at].place * (i64)a.from_step);
+    fetch(term, from, offset[kFrom] + items[at].place * (i64)a.from_step);
+    UNROLL for (int i = 0; i < kWidth; ++i) total[i] += term[i];
   } while (++at % kChunk != 0 && at < (i64)a.count && items[at].key == first.key);
   if (a.sums_partials) {
-    partials[offset[kSlice] * (i64)a.slice_elements] = total;
+    UNROLL for (int i = 0; i < kWidth; ++i) partials[offset[kSlice] * (i64)a.slice_elements + i] =
+        total[i];
     return;
   }
-  for (; at < (i64)a.count && items[at].key == first.key; at += kChunk)
-    total += partials[(at / kChunk - 1) * (i64)a.slice_elements];
+  for (; at < (i64)a.count && items[at].key == first.key; at += kChunk) {
+    UNROLL for (int i = 0; i < kWidth; ++i) total[i] +=
+        partials[(at / kChunk - 1) * (i64)a.slice_elements + i];
+  }
   const i64 place = offset[kTo] + (i64)index_in(first) * (i64)a.to_step;
-  put(to, place, fetch(to, place) + total);
+  fetch(term, to, place);
+  UNROLL for (int i = 0; i < kWidth; ++i) total[i] += term[i];
+  put(to, place, total);
 }

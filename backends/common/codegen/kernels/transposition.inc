@@ -26,16 +26,20 @@ typedef struct {
   Walk writing;
 } Arguments;
 
+// With kSide, a tile is a square of that side, and the pitches are constants too.
+INLINE int or_constant(Index value, int constant) { return kSide > 0 ? constant : (int)value; }
+
 // Returns the element's place in the tile, or -1 if it is outside. The odd pitch avoids bank
 // conflicts.
 INLINE int place_of(CONSTANT Arguments* a, const Index* corner, int column, int row,
                     Index* offset) {
   UNROLL for (int i = 0; i < kOperands; ++i) offset[i] =
       corner[i] + column * a->column_stride[i] + row * a->row_stride[i];
-  const bool is_inside = column >= 0 && column < a->tile_columns && row >= 0 &&
-                         row < a->tile_rows && offset[kColumn] < a->columns &&
-                         offset[kRow] < a->rows;
-  return is_inside ? column * ((int)a->tile_rows | 1) + row : -1;
+  const int rows = or_constant(a->tile_rows, kSide);
+  const bool is_inside = ((u32)column < (u32)or_constant(a->tile_columns, kSide)) &
+                         ((u32)row < (u32)rows) & (offset[kColumn] < a->columns) &
+                         (offset[kRow] < a->rows);
+  return is_inside ? column * (rows | 1) + row : -1;
 }
 
 KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
@@ -44,23 +48,42 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, BUFFER_PARAMETERS) {
   Index corner[kOperands] = {0};
   locate(&a.tiles, (Index)BLOCK, corner);
   Index offset[kOperands];
-  for (int number = THREAD; number < a.reading.count; number += kThreads) {
-    RECONVERGED();
-    const int column = number / (int)a.reading.pitch;
-    const Index shift = (corner[kRead] + column * a.column_stride[kRead]) & a.reading.shift_mask;
-    const int at = place_of(&a, corner, column, number % (int)a.reading.pitch - (int)shift, offset);
-    if (at >= 0) stage(&tiles, at, offset, BUFFERS);
+  const u32 read_pitch = or_constant(a.reading.pitch, kReadPitch);
+  const int reads = or_constant(a.reading.count, kReadPitch * kSide);
+  // Each turn loads kBatch elements before it stores any, so that the loads overlap.
+  NO_UNROLL for (int first = THREAD; first < reads; first += kBatch * kThreads) {
+    Words words[kBatch] = {{0}};
+    int at[kBatch];
+    UNROLL for (int i = 0; i < kBatch; ++i) {
+      RECONVERGED();
+      const u32 number = first + i * kThreads;
+      const int column = (int)(number / read_pitch);
+      const Index shift = (corner[kRead] + column * a.column_stride[kRead]) &
+                          or_constant(a.reading.shift_mask, kReadMask);
+      at[i] = place_of(&a, corner, column, (int)(number % read_pitch) - (int)shift, offset);
+      if (at[i] >= 0) load_staged(&words[i], offset, BUFFERS);
+    }
+    UNROLL for (int i = 0; i < kBatch; ++i) {
+      RECONVERGED();
+      if (at[i] >= 0) stage(&tiles, at[i], &words[i]);
+    }
   }
   BARRIER();
-  NO_UNROLL for (int number = THREAD; number < a.writing.count; number += kThreads) {
-    RECONVERGED();
-    const int row = number / (int)a.writing.pitch;
-    const Index shift = (corner[kWritten] + row * a.row_stride[kWritten]) & a.writing.shift_mask;
-    const int at = place_of(&a, corner, number % (int)a.writing.pitch - (int)shift, row, offset);
-    if (at < 0) continue;
-    Words words = {0};
-    unstage(&words, &tiles, at);
-    load_slot(&words, &a.row, offset, 1, 1, BUFFERS);
-    finish_slot(&words, a.literal, &a.row, offset, 1, 1, BUFFERS);
+  const u32 write_pitch = or_constant(a.writing.pitch, kWritePitch);
+  const int writes = or_constant(a.writing.count, kWritePitch * kSide);
+  NO_UNROLL for (int first = THREAD; first < writes; first += kBatch * kThreads) {
+    UNROLL for (int i = 0; i < kBatch; ++i) {
+      RECONVERGED();
+      const u32 number = first + i * kThreads;
+      const int row = (int)(number / write_pitch);
+      const Index shift = (corner[kWritten] + row * a.row_stride[kWritten]) &
+                          or_constant(a.writing.shift_mask, kWriteMask);
+      const int at = place_of(&a, corner, (int)(number % write_pitch) - (int)shift, row, offset);
+      if (at < 0) continue;
+      Words words = {0};
+      unstage(&words, &tiles, at);
+      load_slot(&words, &a.row, offset, 1, 1, BUFFERS);
+      finish_slot(&words, a.literal, &a.row, offset, 1, 1, BUFFERS);
+    }
   }
 }
