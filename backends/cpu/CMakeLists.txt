@@ -12,6 +12,7 @@ endif()
 
 kbay_add_shipped_plugin(kbay-cpu
   affine_chain.cpp group_norm_engine.cpp index_add.cpp pool_gradient_engine.cpp row_blocks.cpp row_chain_engine.cpp slices.cpp
+  short_softmax.cpp weighted_select.cpp
   bf16/bf16_gemm.cpp bf16/models.cpp bf16/tile_multiplier.cpp bf16/unit.cpp
   assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
   gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
@@ -28,7 +29,7 @@ target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
     simd/affine.cpp simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/groups.cpp
-    simd/map.cpp simd/move.cpp simd/multiply.cpp simd/pairs.cpp
+    simd/map.cpp simd/mix.cpp simd/norms.cpp simd/move.cpp simd/multiply.cpp simd/pairs.cpp
     simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
   target_include_directories(kbay_cpu_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)

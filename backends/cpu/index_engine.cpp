@@ -1,4 +1,5 @@
-// cpu/index: index_select and index_copy, and through index_add.cpp that op.
+// cpu/index: index_select and index_copy, and through their own files index_add and
+// weighted_select.
 #include <cstring>
 #include <ops/sequence.hpp>
 
@@ -22,6 +23,7 @@ class Indexing : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     at_.copy_operand(run);
     // In index_copy, one thread copies all slices of a row, so the last duplicate index wins.
+    if (has_many_lines_) return select_in_lines(run);
     const Index count = at_.slices.size;
     const Index run_length = at_.copy ? count : 1;
     const Index units = iterations(at_.outer) * (at_.copy ? 1 : count);
@@ -39,6 +41,8 @@ class Indexing : public sdk::Kernel {
   }
 
  private:
+  static constexpr Index kLines = 16;
+
   /// A range of the slices, at one iteration of the outer loops.
   struct Part {
     const char* from;
@@ -51,7 +55,13 @@ class Indexing : public sdk::Kernel {
       : host_(host),
         at_(graph, kernels, host),
         is_verbatim_(graph.output(0).dtype != KBAY_BOOL &&
-                     (at_.row.size == 1 || (at_.row.strides[0] == 1 && at_.row.strides[1] == 1))) {
+                     (at_.row.size == 1 || (at_.row.strides[0] == 1 && at_.row.strides[1] == 1))),
+        has_many_lines_(!at_.copy && is_verbatim_ && at_.row.size == 1 && !at_.outer.empty() &&
+                        at_.outer.back().size >= kLines && at_.slices.strides[0] == 1 &&
+                        at_.slices.strides[1] == 1 &&
+                        std::max(at_.limit, at_.slices.size) * at_.element * kLines <=
+                            l1_bytes() / 4),
+        copy_rows_(kernels.copy_rows) {
     if (!at_.copy && is_verbatim_ && at_.row.size * at_.element >= 8 * kCacheLine &&
         exceeds_l3(2 * sdk::element_count(graph.output(0)) * at_.element)) {
       stream_ = kernels.streaming_store(KBAY_I32);
@@ -72,6 +82,37 @@ class Indexing : public sdk::Kernel {
     }
   }
 
+  /// Reads each index once for several lines. Consecutive indices, as in padding, are one copy.
+  void select_in_lines(const kbay_run& run) const {
+    const Loop& lines = at_.outer.back();
+    const Index groups = ceil_div(lines.size, kLines);
+    const Index bytes = at_.element;
+    const auto index_at = [&](Index slice) {
+      return at_.indices(run)[slice * at_.slices.strides[2]];
+    };
+    WorkPartition(iterations(at_.outer) / lines.size * groups, 4 * kLines * at_.slices.size, host_)
+        .run([&](Index first, Index last, int) {
+          for (Index unit = first; unit < last; ++unit) {
+            const Index line = unit % groups * kLines;
+            const char* const from = at_.start(run, 0, unit / groups * lines.size + line, 0);
+            char* const to = at_.start(run, 1, unit / groups * lines.size + line, 0);
+            for (Index slice = 0, length = 1; slice < at_.slices.size; slice += length) {
+              Index index = index_at(slice);
+              if (index < 0 || index >= at_.limit) {
+                report_bad_index(run);
+                index = 0;
+              }
+              const Index most = std::min(at_.slices.size - slice, at_.limit - index);
+              for (length = 1; length < most && index_at(slice + length) == index + length;)
+                ++length;
+              copy_rows_(to + slice * bytes, lines.strides[1] * bytes, from + index * bytes,
+                         {std::min(kLines, lines.size - line), length * bytes,
+                          lines.strides[0] * bytes, 1});
+            }
+          }
+        });
+  }
+
   /// The fast path for slices of one element, to which gather and scatter are lowered.
   void move_elements(const kbay_run& run, const Part& part) const {
     const auto move_as = [&]<class Bits>(Bits) {
@@ -82,7 +123,15 @@ class Indexing : public sdk::Kernel {
           std::array{at_.slices.strides[0], at_.slices.strides[1], at_.slices.strides[2]};
       const auto limit = static_cast<std::uint64_t>(at_.limit);
       const bool selects = !at_.copy;
-      for (Index i = part.first, last = part.last; i < last; ++i) {
+      Index i = part.first;
+      if (selects && from_step == 1 && to_step == 1 && list_step == 1) {
+#pragma GCC unroll 4
+        for (const Index last = part.last; i < last; ++i) {
+          if (static_cast<std::uint64_t>(list[i]) >= limit) break;
+          to[i] = from[list[i]];
+        }
+      }
+      for (const Index last = part.last; i < last; ++i) {
         const Index index = list[i * list_step];
         if (static_cast<std::uint64_t>(index) < limit) {
           to[(selects ? i : index) * to_step] = from[(selects ? index : i) * from_step];
@@ -134,18 +183,26 @@ class Indexing : public sdk::Kernel {
   const kbay_host& host_;
   Slices at_;
   bool is_verbatim_;
+  bool has_many_lines_;
+  Load copy_rows_;
   Store stream_ = nullptr;  // non-temporal 32-bit stores, for a large index_select
   void (*finish_streaming_)() = nullptr;
 };
 
 std::unique_ptr<sdk::Kernel> build(const kbay_step& step) {
   if (sdk::Graph(*step.graph).op(0) == "index_add") return build_index_add(step);
+  if (sdk::Graph(*step.graph).op(0) == "weighted_select") return build_weighted_select(step);
   return std::make_unique<Indexing>(step);
+}
+
+void propose(const sdk::Proposal& proposal) {
+  if (proposal.graph.matches(0, {"weighted_select"}, {"axis"}))
+    return propose_weighted_select(proposal);
+  sdk::offer_indexing(proposal);
 }
 
 }  // namespace
 
-const sdk::Engine kIndex{
-    "index", [](const sdk::Proposal& proposal) { sdk::offer_indexing(proposal); }, build};
+const sdk::Engine kIndex{"index", propose, build};
 
 }  // namespace kbay::cpu

@@ -83,6 +83,21 @@ struct RowSum {
 };
 using AddRows = void (*)(const RowSum& sum);
 
+/// Each row of a block of f32 or f64 is a weighted sum of `tap_count` rows of `from`.
+struct Mixture {
+  struct Tap {
+    Index offset;    ///< of its row, in elements
+    char weight[8];  ///< in the rows' dtype
+  };
+  void* to;
+  Block block;
+  const void* from;
+  Index from_stride;
+  const Tap* taps;  ///< for each row in turn
+  Index tap_count;
+};
+using Mix = void (*)(const Mixture& mixture);
+
 /// Returns whether every result is finite. With `stream`, f32 and f64 use non-temporal stores.
 using Unscale = bool (*)(void* out, const void* in, float scale, Index count, bool stream);
 
@@ -193,18 +208,26 @@ struct RowKernels {
   /// (in - shift) * factor + offset
   void (*affine)(float* out, const float* in, Index count, float shift, float factor, float offset,
                  MemoryHints* hints);
-  /// Layer norm if `centred`, and else RMS norm. `bias` may be null.
-  void (*normalize)(float* out, const float* in, Index count, const float* scale, const float* bias,
-                    double eps, bool centred, MemoryHints* hints);
-  /// The backward pass of `normalize`: dx, and the per-element terms of the scale's gradient. The
-  /// buffers must not overlap.
-  void (*normalize_back)(float* dx, float* terms, const float* dy, const float* x, Index count,
-                         const float* scale, double eps, bool centred);
   /// Softmax backward, in place: turns the gradient for `weights` into the gradient for the scores.
   void (*softmax_back)(float* gradient, const float* weights, Index count);
+  /// The softmax of each column, or its logarithm, in place. The pitch is a whole number of
+  /// vectors.
+  void (*softmax_of_columns)(float* values, Index pitch, Index rows, Index cols, bool is_log);
   /// Sets a score to -inf where the flag is 0.
   void (*hide)(float* scores, const std::int32_t* flags, Index count);
   void (*online_softmax)(const ScoreBlock& block);
+};
+
+/// Kernels on rows of f32 or f64. `out` may be `in`, and `hints` may be null.
+template <class T>
+struct NormKernels {
+  /// Layer norm if `centred`, and else RMS norm. `bias` may be null.
+  void (*normalize)(T* out, const T* in, Index count, const T* scale, const T* bias, double eps,
+                    bool centred, MemoryHints* hints);
+  /// The backward pass of `normalize`: dx, and the per-element terms of the scale's gradient. The
+  /// buffers must not overlap.
+  void (*normalize_back)(T* dx, T* terms, const T* dy, const T* x, Index count, const T* scale,
+                         double eps, bool centred);
 };
 
 /// The statistics of a group norm, in f64, on dense rows of f32. With `by_column` there is one of
@@ -299,8 +322,8 @@ struct Kernels {
   Map (*map)(std::string_view op, kbay_dtype lane);
   /// Like `map`, but with non-temporal stores. Only the expensive ops have such a version.
   Map (*streaming_map)(std::string_view op, kbay_dtype lane);
-  /// Like `map`, but directly on storage dtypes. Null except for the cheapest ops on f32, f16 and
-  /// bf16.
+  /// Like `map`, but directly on storage dtypes. Null except for the cheapest ops on f32, f16, bf16
+  /// and 8-bit integers.
   Map (*direct)(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
   Affine (*affine)(AffineBlock::Activation activation, bool scales, int terms);
   /// A store fence, which makes this thread's non-temporal stores visible to other threads.
@@ -318,13 +341,25 @@ struct Kernels {
   GroupKernels (*groups)();
   Fold (*fold)(Reduction reduction, kbay_dtype lane);
   AddRows (*add_rows)(kbay_dtype dtype);
+  Mix (*mix)(kbay_dtype dtype);
   Unscale (*unscale)(kbay_dtype dtype);
   MatrixKernels (*matrix)(kbay_dtype dtype);
   PairKernels (*pairs)(kbay_dtype dtype);  ///< for f32 or bf16
   RowKernels (*rows)();
+  NormKernels<float> (*norms_of_f32)();
+  NormKernels<double> (*norms_of_f64)();
   WinogradKernels (*winograd)();
   Depthwise (*depthwise)(kbay_dtype dtype);
 };
+
+template <class T>
+NormKernels<T> norms_of(const Kernels& kernels) {
+  if constexpr (sizeof(T) == 8) {
+    return kernels.norms_of_f64();
+  } else {
+    return kernels.norms_of_f32();
+  }
+}
 
 /// Whether a pass that moves `bytes` would evict its own output from L3. Non-temporal stores then
 /// pay off, since they avoid reading each cache line before overwriting it.

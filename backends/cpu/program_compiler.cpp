@@ -153,7 +153,10 @@ class Program::Compiler {
       std::vector<int> inputs;
       for (const int id : ids) inputs.push_back(value(id));
       result = emit(op, lane, std::move(inputs));
-      if (sdk::size_of(dtype) == 1 && may_leave_range(op)) result = emit_cast(result, lane, dtype);
+      // A store keeps only the low byte, and a bool's must be 0 or 1.
+      if (sdk::size_of(dtype) == 1 && may_leave_range(op) &&
+          (dtype == KBAY_BOOL || is_read_again(output)))
+        result = emit_cast(result, lane, dtype);
     }
   }
 

@@ -2,7 +2,7 @@
 #include "base/subnormals.hpp"
 #include "engines.hpp"
 #include "line.hpp"
-#include "loops.hpp"
+#include "short_softmax.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -13,36 +13,31 @@ constexpr Index kRowsOfScratch = 4;
 /// The order of RowGradient::strides_along.
 enum Role : std::size_t { kX, kDy, kDx, kOther };
 
-std::vector<Loop> loops_over_rows(const sdk::Graph& graph, const sdk::RowGradient& op) {
-  std::vector<Loop> loops;
-  for (int axis = 0; axis < graph.output(0).rank; ++axis) {
-    if (axis != op.axis)
-      loops.push_back({graph.output(0).shape[axis], op.strides_along(graph, axis)});
-  }
-  return merged(loops);
-}
-
+template <class T>
 class RowGradients : public sdk::Kernel {
  public:
   explicit RowGradients(const kbay_step& step)
       : RowGradients(sdk::Graph(*step.graph), kernels_for(*step.target), *step.target->host) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
-    return (partition_.workers() * kRowsOfScratch + 1) * pitch_ * Index{sizeof(float)};
+    return (partition_.workers() * kRowsOfScratch + 1) * pitch_ * Index{sizeof(T)};
   }
 
   void run(const kbay_run& run) const override {
-    auto* const shared = sdk::address<float>(run.workspace);
-    const float* const scale = scale_.read(run, 0, shared);
+    auto* const shared = sdk::address<T>(run.workspace);
+    const T* const scale = scale_.read(run, 0, shared);
     // The gradients of unlikely classes would be subnormal, and slow down the following matmuls.
     const auto mode = detail::SubnormalMode::flushing_results(scale == nullptr);
     partition_.run([&](Index first, Index last, int worker) {
-      float* const scratch = shared + (1 + worker * kRowsOfScratch) * pitch_;
+      T* const scratch = shared + (1 + worker * kRowsOfScratch) * pitch_;
       for (Index row = first; row < last; ++row) {
-        const float* const x = x_.read(run, offset_at(loops_, row, kX), scratch);
-        float* const dx = dx_.room(run, offset_at(loops_, row, kDx), scratch + pitch_);
-        scale == nullptr ? of_loss(run, row, x, dx)
-                         : of_norm(run, row, x, scale, dx, scratch + 2 * pitch_);
+        const T* const x = x_.read(run, offset_at(loops_, row, kX), scratch);
+        T* const dx = dx_.room(run, offset_at(loops_, row, kDx), scratch + pitch_);
+        if (scale != nullptr) {
+          of_norm(run, row, x, scale, dx, scratch + 2 * pitch_);
+        } else if constexpr (std::is_same_v<T, float>) {
+          of_loss(run, row, x, dx);
+        }
         dx_.write(run, offset_at(loops_, row, kDx), dx);
       }
     });
@@ -52,6 +47,7 @@ class RowGradients : public sdk::Kernel {
   RowGradients(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
       : op_(graph),
         passes_(kernels.rows()),
+        norms_(norms_of<T>(kernels)),
         count_(graph.output(0).shape[op_.axis]),
         pitch_(round_up(count_, 64)),
         loops_(loops_over_rows(graph, op_)),
@@ -62,12 +58,12 @@ class RowGradients : public sdk::Kernel {
         scale_(graph, op_.scale, 0, kernels),
         partition_(iterations(loops_), count_ * kWorkPerElement, host) {}
 
-  void of_norm(const kbay_run& run, Index row, const float* x, const float* scale, float* dx,
-               float* scratch) const {
-    const float* const dy = dy_.read(run, offset_at(loops_, row, kDy), scratch);
-    float* const terms = terms_.room(run, offset_at(loops_, row, kOther), scratch + pitch_);
-    passes_.normalize_back(dx, terms, dy, x, count_, scale, op_.eps,
-                           op_.kind == sdk::RowOp::Kind::layer_norm);
+  void of_norm(const kbay_run& run, Index row, const T* x, const T* scale, T* dx,
+               T* scratch) const {
+    const T* const dy = dy_.read(run, offset_at(loops_, row, kDy), scratch);
+    T* const terms = terms_.room(run, offset_at(loops_, row, kOther), scratch + pitch_);
+    norms_.normalize_back(dx, terms, dy, x, count_, scale, op_.eps,
+                          op_.kind == sdk::RowOp::Kind::layer_norm);
     terms_.write(run, offset_at(loops_, row, kOther), terms);
   }
 
@@ -88,25 +84,34 @@ class RowGradients : public sdk::Kernel {
 
   sdk::RowGradient op_;
   RowKernels passes_;
+  NormKernels<T> norms_;
   Index count_;
   Index pitch_;
   std::vector<Loop> loops_;
-  Line x_;
-  Line dx_;
-  Line dy_;
-  Line terms_;
-  Line scale_;
+  Line<T> x_;
+  Line<T> dx_;
+  Line<T> dy_;
+  Line<T> terms_;
+  Line<T> scale_;
   WorkPartition partition_;
 };
 
+std::unique_ptr<sdk::Kernel> build(const kbay_step& step) {
+  const sdk::Graph graph(*step.graph);
+  if (is_short_softmax(graph)) return build_short_softmax(step);
+  return graph.output(0).dtype == KBAY_F64 ? sdk::build<RowGradients<double>>(step)
+                                           : sdk::build<RowGradients<float>>(step);
+}
+
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
-  if (!sdk::RowGradient::is_at(graph, 0) || compute_dtype_of(graph.output(0).dtype) != KBAY_F32)
+  if (!sdk::RowGradient::is_at(graph, 0) ||
+      (graph.output(0).dtype == KBAY_F64 && graph.op(0) == "cross_entropy_grad"))
     return proposal.decline(
-        "it runs the gradients of the norms and of cross-entropy, on f32 and the half types");
+        "it runs the gradients of the norms, and of cross-entropy on f32 and the half types");
   const sdk::RowGradient op(graph);
   const kbay_tensor& x = graph.tensor(op.x);
-  const double slowdown = x.strides[op.axis] == 1 ? 1 : 16;
+  const double slowdown = x.strides[op.axis] == 1 || is_short_softmax(graph) ? 1 : 16;
   const double flops = slowdown * kWorkPerElement * static_cast<double>(sdk::element_count(x));
   proposal.offer({.seconds = sdk::estimate_seconds(graph, {0}, flops, *proposal.target.device),
                   .notes = op.ids == sdk::kAbsent ? 0U : unsigned{KBAY_NOTE_MAY_FAULT}});
@@ -114,6 +119,6 @@ void propose(const sdk::Proposal& proposal) {
 
 }  // namespace
 
-const sdk::Engine kRowGradients{"row_gradients", propose, sdk::build<RowGradients>};
+const sdk::Engine kRowGradients{"row_gradients", propose, build};
 
 }  // namespace kbay::cpu

@@ -46,7 +46,11 @@ class Scan : public sdk::Kernel {
                      (offset_at(outer_, unit / strips, side) + line * across_.strides[side]) *
                          element_;
             };
-            if (across_.size > 1) {
+            if (across_.size > 1 && has_adjacent_lines()) {
+              const Index lines = std::min(kTile, across_.size - line);
+              is_float_ ? scan_lines<double>(start(1), start(0), lines)
+                        : scan_lines<std::uint64_t>(start(1), start(0), lines);
+            } else if (across_.size > 1) {
               scan_strip(start(1), start(0), std::min(kTile, across_.size - line));
             } else {
               is_float_ ? scan_line<double>(start(1), start(0))
@@ -82,6 +86,29 @@ class Scan : public sdk::Kernel {
       read(values, from + done * along_.strides[0] * element_, count, along_.strides[0]);
       for (Index i = 0; i < count; ++i) values[i] = total += values[i];
       write(to + done * along_.strides[1] * element_, values, count, along_.strides[1]);
+    }
+  }
+
+  [[nodiscard]] bool has_adjacent_lines() const {
+    const auto is_dense = [&](int side) {
+      return along_.strides[side] == 1 && across_.strides[side] == along_.size;
+    };
+    return along_.size > 0 && along_.size <= kShortLine && is_dense(0) && is_dense(1);
+  }
+
+  /// Short lines that follow each other in memory are read and written together.
+  template <class Total>
+  void scan_lines(char* to, const char* from, Index lines) const {
+    Total values[kTile];
+    const Index length = along_.size;
+    for (Index done = 0, count = 0; done < lines * length; done += count) {
+      count = std::min(kTile / length * length, lines * length - done);
+      read(values, from + done * element_, count, 1);
+      for (Index start = 0; start < count; start += length) {
+        Total total = 0;
+        for (Index i = start; i < start + length; ++i) values[i] = total += values[i];
+      }
+      write(to + done * element_, values, count, 1);
     }
   }
 

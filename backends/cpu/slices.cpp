@@ -5,7 +5,7 @@ namespace kbay::cpu {
 Slices::Slices(const sdk::Graph& graph, const Kernels& kernels, const kbay_host& host)
     : x(graph.node(0).inputs[0]),
       index(graph.node(0).inputs[1]),
-      from(graph.node(0).inputs[graph.op(0) == "index_select" ? 0 : 2]),
+      from(graph.node(0).inputs[graph.op(0).ends_with("select") ? 0 : 2]),
       result(graph.node(0).outputs[0]),
       element(sdk::size_of(graph.output(0).dtype)),
       load(kernels.load(graph.output(0).dtype)),
@@ -14,8 +14,9 @@ Slices::Slices(const sdk::Graph& graph, const Kernels& kernels, const kbay_host&
   const kbay_tensor& to = graph.output(0);
   const Index axis = sdk::attribute(graph.node(0), "axis")[0];
   limit = graph.input(0).shape[axis];
-  slices = {graph.input(0, 1).shape[0],
-            {source.strides[axis], to.strides[axis], graph.input(0, 1).strides[0]}};
+  const kbay_tensor& list = graph.input(0, 1);
+  slices = {list.shape[list.rank - 1],
+            {source.strides[axis], to.strides[axis], list.strides[list.rank - 1]}};
 
   std::vector<Loop> whole;
   for (int other = 0; other < to.rank; ++other) {
@@ -23,7 +24,7 @@ Slices::Slices(const sdk::Graph& graph, const Kernels& kernels, const kbay_host&
     if (other != axis)
       outer.push_back({to.shape[other], {source.strides[other], to.strides[other]}});
   }
-  if (graph.op(0) != "index_select")
+  if (!graph.op(0).ends_with("select"))
     copy.emplace(Program(to.dtype, kernels), whole, std::nullopt, kernels, host);
   std::ranges::stable_sort(outer, std::greater(),
                            [](const Loop& loop) { return std::abs(loop.strides[1]); });

@@ -1,4 +1,4 @@
-// The iteration space that index_select, index_copy and index_add share.
+// The iteration space that the ops with a list of indices share.
 #pragma once
 
 #include "tiled_loop.hpp"
@@ -19,7 +19,7 @@ struct Slices {
     return sdk::address(run.buffers[side == 0 ? from : result]) +
            (offset_at(outer, outer_index, side) + place * slices.strides[side]) * element;
   }
-  /// Copies x to the result, unless the op is index_select or works in place.
+  /// Copies x to the result, unless the op selects or works in place.
   void copy_operand(const kbay_run& run) const;
 
   int x;
@@ -38,5 +38,7 @@ struct Slices {
 };
 
 std::unique_ptr<sdk::Kernel> build_index_add(const kbay_step& step);
+void propose_weighted_select(const sdk::Proposal& proposal);
+std::unique_ptr<sdk::Kernel> build_weighted_select(const kbay_step& step);
 
 }  // namespace kbay::cpu

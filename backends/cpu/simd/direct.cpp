@@ -48,6 +48,7 @@ Map named(std::string_view op) {
 }  // namespace
 
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams) {
+  if (from == to && (from == KBAY_U8 || from == KBAY_I8)) return byte_map_for(op, from);
   if (compute_dtype_of(from) != KBAY_F32 || compute_dtype_of(to) != KBAY_F32) return nullptr;
   return visit_float(from, [&]<class From>(From) {
     return visit_float(to, [&]<class To>(To) -> Map {

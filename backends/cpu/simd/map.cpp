@@ -112,6 +112,40 @@ Map table_map(std::string_view op) {
   return nullptr;
 }
 
+/// A cheap formula of one or two bytes, computed in i32 without a buffer of those.
+template <class Formula, class Byte>
+void bytes_in_i32(void* out, const void* first, const void* second, const void*, Index count) {
+  const auto* a = static_cast<const Byte*>(first);
+  const auto* b = static_cast<const Byte*>(second);
+  auto* result = static_cast<Byte*>(out);
+#pragma omp simd
+  for (Index i = 0; i < count; ++i)
+    result[i] =
+        static_cast<Byte>(Formula()(std::int32_t{a[i]}, std::int32_t{b[i]}, std::int32_t{b[i]}));
+}
+
+template <class Byte, bool IsCheap, class Formula>
+constexpr Map byte_map_of(Formula) {
+  if constexpr (IsCheap &&
+                !std::is_same_v<std::invoke_result_t<Formula, int, int, int>, NoFormula>) {
+    return bytes_in_i32<Formula, Byte>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class Byte>
+Map byte_map(std::string_view op) {
+#define KBAY_POINTWISE(name, operands, rule, rounding, cost, ...) \
+  if (is_named(op, #name))                                        \
+    return byte_map_of < Byte,                                    \
+           (operands) < 3 && (cost) <= 2 &&                       \
+               detail::DTypeRule::rule != detail::DTypeRule::predicate > (name##_on_integers);
+#include "graph/ops/pointwise_table.inc"
+#undef KBAY_POINTWISE
+  return nullptr;
+}
+
 constexpr auto kReluOfTwo = KBAY_FORMULA(a + b < 0 ? 0 : a + b);
 constexpr auto kReluOfThree = KBAY_FORMULA(a + b + c < 0 ? 0 : a + b + c);
 constexpr auto kSilu = KBAY_FORMULA(silu(a));
@@ -196,6 +230,10 @@ bool unscale(void* out, const void* in, float scale, Index count, bool streams) 
 Map map_for(std::string_view op, kbay_dtype lane) {
   if (lane == KBAY_F32) return fused_map<false>(op);
   return visit_lane(lane, [&]<class T>(T) { return table_map<T, false>(op); });
+}
+
+Map byte_map_for(std::string_view op, kbay_dtype dtype) {
+  return dtype == KBAY_U8 ? byte_map<std::uint8_t>(op) : byte_map<std::int8_t>(op);
 }
 
 Map streaming_map_for(std::string_view op, kbay_dtype lane) {

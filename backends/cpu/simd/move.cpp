@@ -312,6 +312,8 @@ void copy_rows(void* target, Index pitch, const void* source, const Block& block
     for (Index row = 0; row < rows; ++row, to += pitch, from += stride) copy();
   };
   const Index bytes = block.cols;
+  if (bytes == 2) return each_row([&] { std::memcpy(to, from, 2); });
+  if (bytes == 4) return each_row([&] { std::memcpy(to, from, 4); });
   if (bytes <= 64) return each_row([&] { copy_short(to, from, bytes); });
   each_row([&] {
     for (Index done = 0; done + 64 < bytes; done += 64) std::memcpy(to + done, from + done, 64);

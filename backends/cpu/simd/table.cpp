@@ -23,10 +23,13 @@ extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
                                         group_kernels,
                                         fold_for,
                                         add_rows_for,
+                                        mix_for,
                                         unscale_for,
                                         matrix_for,
                                         pairs_for,
                                         row_kernels,
+                                        norms_of_f32,
+                                        norms_of_f64,
                                         winograd_kernels,
                                         depthwise_for};
 

@@ -267,6 +267,7 @@ KBAY_INLINE void unrolled(Body body) {
 }
 
 Map map_for(std::string_view op, kbay_dtype lane);
+Map byte_map_for(std::string_view op, kbay_dtype dtype);
 Map streaming_map_for(std::string_view op, kbay_dtype lane);
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
 Affine affine_for(AffineBlock::Activation activation, bool scales, int terms);
@@ -280,11 +281,14 @@ void pool_gradient(const PoolGradientPlane& plane);
 GroupKernels group_kernels();
 Fold fold_for(Reduction reduction, kbay_dtype lane);
 AddRows add_rows_for(kbay_dtype dtype);
+Mix mix_for(kbay_dtype dtype);
 Unscale unscale_for(kbay_dtype dtype);
 MatrixKernels matrix_for(kbay_dtype dtype);
 PairKernels pairs_for(kbay_dtype dtype);
 Multiply dot_for(kbay_dtype dtype);
 RowKernels row_kernels();
+NormKernels<float> norms_of_f32();
+NormKernels<double> norms_of_f64();
 WinogradKernels winograd_kernels();
 Depthwise depthwise_for(kbay_dtype dtype);
 

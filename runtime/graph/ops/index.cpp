@@ -107,6 +107,49 @@ std::optional<std::size_t> carries_other_axes(std::size_t input, std::size_t alo
   return input == 1 || along == indexed_axis(attributes) ? std::nullopt : std::optional(along);
 }
 
+std::vector<Type> infer_weighted_select(Call& call) {
+  Type x = call.floating(0);
+  const std::int64_t axis = call.own_axis();
+  call.attributes.set("axis", axis);
+  call.convert_indices(1, "the index");
+  const Shape table = call.type(1).shape;
+  if (table.size() != 2 || table[0] == 0 || call.type(2) != Type{x.dtype, table})
+    call.refuse("needs an index of [taps,n] with some taps, and as many weights of ", x.dtype,
+                ", and got ", table, " and ", TensorSpec{call.type(2).dtype, call.type(2).shape});
+  if (x.shape[axis] == 0 && table[1] > 0)
+    call.refuse("axis ", axis, " of ", x.shape, " has no elements");
+  x.shape[axis] = table[1];
+  return {x};
+}
+
+Values decompose_weighted_select(const Values& inputs, const Attributes& attributes) {
+  constexpr std::int64_t kMostUnrolledTaps = 4;
+  const Value x = widened(inputs[0]);
+  const Value weights = widened(inputs[2]);
+  const auto axis = attributes.get<std::int64_t>("axis");
+  const std::int64_t taps = weights.shape()[0];
+  const std::int64_t count = weights.shape()[1];
+  Shape shape = x.shape();
+  if (taps <= kMostUnrolledTaps || shape.size() == kMaxRank) {
+    Value total;
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      const auto row = [&](const Value& table) {
+        return squeeze(slice(table, 0, tap, tap + 1), {0});
+      };
+      const Value term =
+          index_select(x, row(inputs[1]), axis) * along_axis(row(weights), axis, shape.size());
+      total = tap == 0 ? term : total + term;
+    }
+    return {cast(total, inputs[0].dtype())};
+  }
+  Shape spread(shape.size() - axis + 1, 1);
+  spread[0] = taps;
+  spread[1] = shape[axis] = count;
+  shape.insert(shape.begin() + axis, taps);
+  const Value samples = index_select(x, reshape(inputs[1], {taps * count}), axis);
+  return {cast(sum(reshape(samples, shape) * reshape(weights, spread), {axis}), inputs[0].dtype())};
+}
+
 std::vector<Type> infer_embedding(Call& call) {
   const Type table = call.type(0);
   if (table.shape.size() != 2 || table.shape[0] == 0)
@@ -181,6 +224,22 @@ std::vector<OpDef> detail::index_ops() {
        .indices = indices,
        .flops_per_term = 0,
        .gradient = copy_gradient},
+      {.name = "weighted_select",
+       .min_inputs = 3,
+       .max_inputs = 3,
+       .attributes = {axis},
+       .infer = infer_weighted_select,
+       .decompose = decompose_weighted_select,
+       .terms = [](const Shapes& inputs, const Shape&, const Attributes&) { return inputs[1][0]; },
+       .output_axis_of =
+           [](std::size_t input, std::size_t along, const Shapes&, const Attributes& attributes) {
+             return input > 0 || along == indexed_axis(attributes) ? std::nullopt
+                                                                   : std::optional(along);
+           },
+       .indices = indices,
+       .flops_per_term = 2,
+       .rounding = Rounding::as_decomposed,
+       .order = MemoryOrder::channels_as_inputs},
       {.name = "embedding",
        .min_inputs = 2,
        .max_inputs = 2,

@@ -66,9 +66,7 @@ Value rounded_coordinates(const Value& at, std::string_view rounding) {
 
 Value filtered(const Value& x, const Value& at, const ResizedAxis& axis, Filter filter,
                const InterpolateOptions& options) {
-  constexpr std::int64_t kMostUnrolledTaps = 4;
-  Shape shape = x.shape();
-  const std::int64_t size = shape[axis.axis];
+  const std::int64_t size = x.shape()[axis.axis];
   const double squeeze_by = options.antialias ? std::min(axis.scale, 1.0) : 1;
   const double reach = std::ceil((filter == Filter::linear ? 1 : 2) / squeeze_by);
   if (reach > 1 << 26) refuse("interpolate: the scale ", axis.scale, " is too small");
@@ -78,25 +76,8 @@ Value filtered(const Value& x, const Value& at, const ResizedAxis& axis, Filter 
   const Value inside = clamp(places, 0, size - 1);
   if (options.exclude_outside) weights = where(inside == places, weights, 0);
   if (options.exclude_outside || options.antialias) weights = weights / sum(weights, {0}, true);
-  const Value index = cast(inside, DType::i64);
-  if (taps <= kMostUnrolledTaps || shape.size() == kMaxRank) {
-    Value total;
-    for (std::int64_t tap = 0; tap < taps; ++tap) {
-      const auto row = [&](const Value& table) {
-        return squeeze(slice(table, 0, tap, tap + 1), {0});
-      };
-      const Value term = index_select(x, row(index), axis.axis) *
-                         along_axis(row(weights), axis.axis, shape.size());
-      total = tap == 0 ? term : total + term;
-    }
-    return total;
-  }
-  Shape spread(shape.size() - axis.axis + 1, 1);
-  spread[0] = taps;
-  spread[1] = shape[axis.axis] = axis.size;
-  shape.insert(shape.begin() + axis.axis, taps);
-  const Value samples = index_select(x, reshape(index, {taps * axis.size}), axis.axis);
-  return sum(reshape(samples, shape) * reshape(weights, spread), {axis.axis});
+  return apply_one("weighted_select", {x, cast(inside, DType::i64), weights},
+                   {{"axis", axis.axis}});
 }
 
 /// One of the pixels that a sample is mixed from.

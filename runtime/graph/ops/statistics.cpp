@@ -46,18 +46,26 @@ Values expand_arg_extreme(const Call& call) {
       reshape(cast(min(where(hits, places, reduced.terms), {axis}), DType::i64), reduced.shape)};
 }
 
-// A tree reduction: multiplies the two halves until one element is left. Its gradient is correct
-// even with zeros in the input.
+// A tree reduction: multiplies up to eight equal parts in one pass, until one element is left. Its
+// gradient is correct even with zeros in the input.
 Values expand_prod(const Call& call) {
   const Reduced reduced(call);
-  Value x = accumulated(call.inputs[0]);
-  const DType dtype = is_float(x.dtype()) ? call.type(0).dtype : x.dtype();
+  constexpr std::int64_t kParts = 8;
+  Value x = call.inputs[0];
+  const DType dtype = is_float(x.dtype()) ? x.dtype() : DType::i64;
   if (reduced.terms == 0) return {broadcast(literal(call.graph, 1.0, dtype), reduced.shape)};
   for (const std::int64_t axis : reduced.axes) {
     Values left_over;
-    for (std::int64_t size = x.shape()[axis]; size > 1; size /= 2) {
-      if (size % 2 == 1) left_over.push_back(slice(x, axis, size - 1));
-      x = slice(x, axis, 0, size / 2) * slice(x, axis, size / 2, size / 2 * 2);
+    while (x.shape()[axis] > 1) {
+      const std::int64_t size = x.shape()[axis];
+      const std::int64_t parts = std::min(size, kParts);
+      const std::int64_t length = size / parts;
+      for (std::int64_t i = parts * length; i < size; ++i)
+        left_over.push_back(accumulated(slice(x, axis, i, i + 1)));
+      Value product = accumulated(slice(x, axis, 0, length));
+      for (std::int64_t part = 1; part < parts; ++part)
+        product = product * accumulated(slice(x, axis, part * length, (part + 1) * length));
+      x = product;
     }
     for (const Value& factor : left_over) x = x * factor;
   }

@@ -414,6 +414,11 @@ struct Table {
     add({"f32", "f16"}, "x: $T[2,3,6,7]; g: $T[2,4,5,2]; y = $X",
         {"interpolate(x, scale_factor=2)", "interpolate(x, [9,4], mode='linear')",
          "grid_sample(x, g)"});
+    add_with_specials({"f32", "f64", "bf16"}, "x: $T[3,18,19]; i: i64[2,21]; w: $T[2,21]; y = $X",
+                      {"weighted_select(x, i, w, 1)", "weighted_select(x, i, w, 2)"});
+    add({"f32"}, "x: f32[2,19,30,31]; y = $X",
+        {"interpolate(x, [7,40], mode='cubic', antialias=true)",
+         "pad(x, [0,0,0,3], [0,0,0,40], mode='circular')", "interpolate(x, [30,70])"});
     add({"f32"}, "x: f32[3,2,5]; w: f32[12,5]; $X",
         {"r: f32[12,3]; y, h, c = lstm(x, w, r)", "r: f32[12,4]; y, h = gru(x, w, r)"});
     add({"f32"}, "x: f32[2,40,1]; y = $X", {"dft(x)", "stft(x, 16, 4)"});
