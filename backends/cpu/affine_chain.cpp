@@ -24,6 +24,7 @@ class AffineChain::Matcher {
         std::ranges::count(operands_, operands_[0]) > 1 ||
         std::ranges::count_if(operands_, is_written) != (chain_.sum_ == kAbsent ? 1 : 2))
       return std::nullopt;
+    chain_.clamps_ = activation == AffineBlock::clamp;
     chain_.loop_ = kernels.affine(activation, chain_.factor_ != kAbsent, terms);
     return chain_;
   }
@@ -117,7 +118,8 @@ std::optional<AffineChain> AffineChain::match(const sdk::Graph& graph, const sdk
   return Matcher(graph, nodes, operands).match(kernels);
 }
 
-bool AffineChain::run(const Cursor* cursors, Index rows, Index cols) const {
+bool AffineChain::describe(AffineBlock& block, const Cursor* cursors, Index rows,
+                           Index cols) const {
   bool is_contiguous = true;
   const auto rows_at = [&](int cursor) -> AffineBlock::Rows {
     if (cursor == kAbsent) return {};
@@ -127,16 +129,21 @@ bool AffineChain::run(const Cursor* cursors, Index rows, Index cols) const {
   const auto number_at = [&](int cursor, float otherwise) {
     return cursor == kAbsent ? otherwise : *reinterpret_cast<const float*>(cursors[cursor].data);
   };
-  const AffineBlock block{rows,
-                          cols,
-                          rows_at(0),
-                          rows_at(factor_),
-                          {rows_at(terms_[0]), rows_at(terms_[1])},
-                          rows_at(sum_),
-                          rows_at(result_),
-                          number_at(low_, is_relu_ ? 0 : -HUGE_VALF),
-                          number_at(high_, HUGE_VALF)};
-  if (!is_contiguous || std::isnan(block.low) || std::isnan(block.high)) return false;
+  block = {rows,
+           cols,
+           rows_at(0),
+           rows_at(factor_),
+           {rows_at(terms_[0]), rows_at(terms_[1])},
+           rows_at(sum_),
+           rows_at(result_),
+           number_at(low_, is_relu_ ? 0 : -HUGE_VALF),
+           number_at(high_, HUGE_VALF)};
+  return is_contiguous && !std::isnan(block.low) && !std::isnan(block.high);
+}
+
+bool AffineChain::run(const Cursor* cursors, Index rows, Index cols) const {
+  AffineBlock block;
+  if (!describe(block, cursors, rows, cols)) return false;
   loop_(block);
   return true;
 }

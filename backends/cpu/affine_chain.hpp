@@ -13,8 +13,12 @@ class AffineChain {
   static std::optional<AffineChain> match(const sdk::Graph& graph, const sdk::Nodes& nodes,
                                           const std::vector<int>& operands, const Kernels& kernels);
 
-  /// Returns false, having done nothing, if a row is not contiguous or a limit is NaN.
+  /// Returns false if a row is not contiguous or a limit is NaN.
+  bool describe(AffineBlock& block, const Cursor* cursors, Index rows, Index cols) const;
+  /// Returns false, having done nothing, in the same cases.
   bool run(const Cursor* cursors, Index rows, Index cols) const;
+  /// Whether it can be a Product's epilogue.
+  [[nodiscard]] bool is_clamped_sum() const { return clamps_ && factor_ == kAbsent; }
 
  private:
   class Matcher;
@@ -29,6 +33,7 @@ class AffineChain {
   int low_ = kAbsent;
   int high_ = kAbsent;
   bool is_relu_ = false;
+  bool clamps_ = false;
 };
 
 }  // namespace kbay::cpu

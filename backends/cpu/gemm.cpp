@@ -119,7 +119,9 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
   for (auto loop = problem_.batch.rbegin(); loop != problem_.batch.rend(); ++loop)
     advance(*loop, loop->size, 1);
   if (problem_.b_is_packed) task.corners[kB] = bases[kB];
-  if (problem_.epilogue) start_epilogue(task);
+  // An epilogue in registers needs no buffer for a chunk's sums.
+  const bool is_fused = problem_.epilogue && start_epilogue(task);
+  const Index chunk = is_fused && !copies_a_ ? task.rows : chunk_rows_;
 
   const Index first = part * part_depth_;
   const Index depth = std::min(first + part_depth_, problem_.depth.size);
@@ -128,8 +130,8 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
     task.product.accumulate = k > first;
     prepare_b(task, k);
     PrefetchRange next_b = next_b_range(task, k);
-    for (Index row = 0; row < task.rows; row += chunk_rows_) {
-      task.product.rows = std::min(chunk_rows_, task.rows - row);
+    for (Index row = 0; row < task.rows; row += chunk) {
+      task.product.rows = std::min(chunk, task.rows - row);
       const bool finishes = problem_.epilogue && k + slice_ >= depth;
       PrefetchRange ranges[1 + kMostFarOperands];
       PrefetchRange* last = task.product.prefetch_range = &(ranges[0] = next_a_range(task, row, k));
@@ -142,8 +144,9 @@ void Gemm::run_block(Index index, char* const* bases, char* scratch, char* parts
         last = last->then = &ranges[i + 1];
       }
       last->then = &next_b;
-      multiply_rows(task, row, k);
-      if (finishes) finish_rows(task, row);
+      Segment segments[GatheredRows::kMostSegments];
+      point_at_rows(task, segments, row, k);
+      finishes ? multiply_with_epilogue(task, row, is_fused) : multiply_(task.product);
     }
   }
 }
@@ -212,12 +215,11 @@ void Gemm::prepare_b(Task& task, Index k) const {
   }
 }
 
-void Gemm::multiply_rows(Task& task, Index row, Index k) const {
+void Gemm::point_at_rows(Task& task, Segment* segments, Index row, Index k) const {
   Product& product = task.product;
   const Index a_row = problem_.rows.strides[kA];
   const Index a_depth = problem_.depth.strides[kA];
   char* const copy = task.scratch + a_offset_;
-  Segment segments[GatheredRows::kMostSegments];
   product.segments = nullptr;
   product.a_row = product_.a_row;
   if (problem_.gathered != nullptr) {
@@ -241,25 +243,39 @@ void Gemm::multiply_rows(Task& task, Index row, Index k) const {
   product.c = problem_.epilogue ? task.scratch + sums_offset_ +
                                       (problem_.depth.size > slice_ ? row * sums_pitch_ * lane_ : 0)
                                 : task.corners[kC] + row * product.c_row * lane_;
-  multiply_(product);
 }
 
-void Gemm::start_epilogue(const Task& task) const {
-  Cursor cursors[Program::kMaxOperands];
-  for (std::size_t i = kC; i < element_bytes_.size(); ++i) cursors[i - kC].data = task.corners[i];
-  problem_.epilogue->start(cursors, task.scratch + registers_offset_);
-}
-
-void Gemm::finish_rows(const Task& task, Index first_row) const {
-  Cursor cursors[Program::kMaxOperands];
+void Gemm::point_at_epilogue(Cursor* cursors, const Task& task, Index first_row) const {
   cursors[0] = {static_cast<char*>(task.product.c), sums_pitch_, 1};
   for (std::size_t i = kC + 1; i < element_bytes_.size(); ++i) {
     const Index row_stride = problem_.rows.strides[i];
     cursors[i - kC] = {task.corners[i] + first_row * row_stride * element_bytes_[i], row_stride,
                        problem_.cols.strides[i]};
   }
-  problem_.epilogue->run_block(cursors, task.product.rows, task.cols,
-                               task.scratch + registers_offset_);
+}
+
+bool Gemm::start_epilogue(const Task& task) const {
+  Cursor cursors[Program::kMaxOperands];
+  point_at_epilogue(cursors, task, 0);
+  const std::optional<AffineChain>& affine = problem_.epilogue->affine();
+  if (AffineBlock block; affine && affine->is_clamped_sum() && source_ != Source::dot &&
+                         affine->describe(block, cursors, task.rows, task.cols))
+    return true;
+  problem_.epilogue->start(cursors, task.scratch + registers_offset_);
+  return false;
+}
+
+void Gemm::multiply_with_epilogue(Task& task, Index first_row, bool is_fused) const {
+  Cursor cursors[Program::kMaxOperands];
+  point_at_epilogue(cursors, task, first_row);
+  AffineBlock block;
+  if (is_fused &&
+      problem_.epilogue->affine()->describe(block, cursors, task.product.rows, task.cols))
+    task.product.epilogue = &block;
+  multiply_(task.product);
+  if (std::exchange(task.product.epilogue, nullptr) == nullptr)
+    problem_.epilogue->run_block(cursors, task.product.rows, task.cols,
+                                 task.scratch + registers_offset_);
 }
 
 }  // namespace kbay::cpu

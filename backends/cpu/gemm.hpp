@@ -44,9 +44,11 @@ class Gemm {
   [[nodiscard]] PrefetchRange next_a_range(const Task& task, Index row, Index k) const;
   [[nodiscard]] PrefetchRange next_b_range(const Task& task, Index k) const;
   void prepare_b(Task& task, Index k) const;
-  void multiply_rows(Task& task, Index row, Index k) const;
-  void start_epilogue(const Task& task) const;
-  void finish_rows(const Task& task, Index row) const;
+  void point_at_rows(Task& task, Segment* segments, Index row, Index k) const;
+  void point_at_epilogue(Cursor* cursors, const Task& task, Index first_row) const;
+  /// Returns whether the microkernel can apply it.
+  [[nodiscard]] bool start_epilogue(const Task& task) const;
+  void multiply_with_epilogue(Task& task, Index first_row, bool is_fused) const;
 
   GemmProblem problem_;
   const kbay_host& host_;

@@ -80,9 +80,13 @@ GemmMethod choose_method(const GemmProblem& problem, const MatrixKernels& matrix
       depth.strides[kB] != 1 || rows.size > kMostDotRows)
     return tiles;
 
-  GemmMethod dots{Source::dot, real(round_up(cols.size, 4)) *
-                                   (1.1 * passes * real(ceil_div(depth.size, matrix.vector)) +
-                                    kToAddLanes * real(rows.size))};
+  // Dot products load both operands, and are slower if a slice of a does not stay in L1.
+  const bool stays =
+      rows.size * std::min<Index>(depth.size, 1024) * sdk::size_of(problem.dtype) <= l1_bytes();
+  GemmMethod dots{Source::dot,
+                  real(round_up(cols.size, 4)) *
+                      ((stays ? 1.1 : 1.6) * passes * real(ceil_div(depth.size, matrix.vector)) +
+                       kToAddLanes * real(rows.size))};
   if (depth.strides[kA] != 1) dots.cycles += cycles_to_copy(depth, rows, kA, matrix.vector);
   return dots.cycles < tiles.cycles ? dots : tiles;
 }

@@ -148,6 +148,9 @@ struct Product {
   PrefetchRange* prefetch_range = nullptr;  ///< advanced past what has been prefetched
   /// If given, these make up the K dimension of a. `dot` does not support them.
   const Segment* segments = nullptr;
+  /// If given, an epilogue on f32 with no factor and with `clamp`, which is applied in registers.
+  /// c is then not written. `dot` does not support it.
+  const AffineBlock* epilogue = nullptr;
 };
 
 using Multiply = void (*)(const Product&);

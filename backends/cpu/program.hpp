@@ -40,6 +40,7 @@ class Program {
   [[nodiscard]] const std::vector<Operand>& operands() const { return operands_; }
   /// A rough count of vector operations for each element.
   [[nodiscard]] Index cost() const { return cost_; }
+  [[nodiscard]] const std::optional<AffineChain>& affine() const { return affine_; }
   /// Whether the program is a single memory-to-memory loop, such as a GELU. On dense rows it then
   /// needs no registers, and a tile may have any length.
   [[nodiscard]] bool is_one_loop() const;

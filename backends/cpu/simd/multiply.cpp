@@ -91,9 +91,16 @@ struct NarrowEnd : PartialVector {
 };
 #endif
 
+/// A tile's first element in c.
+struct Corner {
+  Index row;
+  Index col;
+};
+
 /// Computes `Rows` x `Vectors` vectors of c, with `Chains` accumulators for each.
 template <int Rows, int Vectors, int Chains = 1, class Stored, class T, class Last>
-KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, Last last) {
+KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, Corner corner,
+                      Last last) {
   using V = decltype(last.read(b));
   constexpr int kPlain = Vectors - (requires { Last::multiply_add; } ? 1 : 0);
   const auto part = [&](auto v) {
@@ -103,11 +110,11 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
       return Whole{};
     }
   };
-  const auto each_place = [&](auto body) {
-    T* start = opaque(c);
+  const auto each_place = [&](void* matrix, Index stride, auto body) {
+    T* start = opaque(static_cast<T*>(matrix) + corner.row * stride + corner.col);
     unrolled<Rows>([&](int row) {
       unrolled<Vectors>([&](auto v) { body(start + v * kWidth<T>, row, v); });
-      start = opaque(start + tiling.c_row);
+      start = opaque(start + stride);
     });
   };
   const Index a_depth = opaque(tiling.a_depth);
@@ -141,13 +148,16 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
     b += tiling.b_depth;
   };
 
+  const AffineBlock* const epilogue = std::is_same_v<T, float> ? tiling.epilogue : nullptr;
+  void* const destination = epilogue != nullptr ? epilogue->result.data : tiling.c;
+  const Index destination_stride = epilogue != nullptr ? epilogue->result.stride : tiling.c_row;
   auto line = reinterpret_cast<std::uintptr_t>(a);
   Index stride = 0;
   const bool prefetches = Chains == 1 && Rows * Vectors >= 4 && tiling.depth >= 8;
   if (prefetches) {
     // Prefetch c, so that it is in the cache when the sums are ready.
     if (tiling.depth >= 16)
-      each_place([](T* place, int, int v) {
+      each_place(destination, destination_stride, [](T* place, int, int v) {
         if (v * sizeof(V) % kCacheLine == 0) __builtin_prefetch(place, 1);
       });
     PrefetchRange* prefetch_range = tiling.prefetch_range;
@@ -190,23 +200,40 @@ KBAY_INLINE void tile(const Product& tiling, const T* a, const Stored* b, T* c, 
     each_sum([&](int row, int v) { sums[0][row][v] += sums[chain + 1][row][v]; });
   });
 
-  if (tiling.accumulate)
-    each_place([&](const T* place, int row, auto v) { sums[0][row][v] += part(v).read(place); });
-  each_place([&](T* place, int row, auto v) { part(v).write(place, sums[0][row][v]); });
+  V results[Rows][Vectors];
+  each_sum([&](int row, int v) { results[row][v] = sums[0][row][v]; });
+  const auto add = [&](void* matrix, Index stride) __attribute__((always_inline)) {
+    each_place(matrix, stride,
+               [&](const T* place, int row, auto v) { results[row][v] += part(v).read(place); });
+  };
+  if (tiling.accumulate) add(tiling.c, tiling.c_row);
+  if (epilogue != nullptr) {
+    unrolled<2>([&](int term) {
+      const AffineBlock::Rows& rows = epilogue->terms[term];
+      if (rows.data != nullptr) add(rows.data, rows.stride);
+    });
+    const V low(epilogue->low);
+    const V high(epilogue->high);
+    each_sum([&](int row, int v) {
+      results[row][v] = xsimd::min(xsimd::max(results[row][v], low), high);
+    });
+  }
+  each_place(destination, destination_stride,
+             [&](T* place, int row, auto v) { part(v).write(place, results[row][v]); });
 }
 
 template <class Stored, int Rows, class T>
 [[gnu::noinline, gnu::flatten]] void whole_panels(const Product& product, const T* a,
-                                                  const Stored* b, T* c, Index panels) {
+                                                  const Stored* b, Corner c, Index panels) {
   const Product tiling = product;  // a local copy, which stores to c cannot alias
   // With few rows, take several panels at once, for enough accumulators to hide the FMA latency.
   constexpr int kAtOnce = Rows * kPanelVectors >= 6 ? 1 : 8 / (Rows * kPanelVectors);
   if constexpr (kAtOnce > 1) {
     for (; panels >= kAtOnce;
-         panels -= kAtOnce, b += kAtOnce * tiling.b_panel, c += kAtOnce * kPanelCols<T>)
+         panels -= kAtOnce, b += kAtOnce * tiling.b_panel, c.col += kAtOnce * kPanelCols<T>)
       tile<Rows, kAtOnce * kPanelVectors>(tiling, a, b, c, Whole{});
   }
-  for (; panels > 0; --panels, b += tiling.b_panel, c += kPanelCols<T>)
+  for (; panels > 0; --panels, b += tiling.b_panel, c.col += kPanelCols<T>)
     tile<Rows, kPanelVectors>(tiling, a, b, c, Whole{});
 }
 
@@ -228,17 +255,24 @@ template <class Stored, int Rows, int Rest, class Last = PartialVector>
   }
 #endif
   const T* a = static_cast<const T*>(product.a) + first * tiling.a_row;
-  T* c = static_cast<T*>(product.c) + first * tiling.c_row;
   const auto* const b = static_cast<const Stored*>(product.b);
-  for (; count > 0; --count, a += Rows * tiling.a_row, c += Rows * tiling.c_row) {
-    if (panels > 0) whole_panels<Stored, Rows>(product, a, b, c, panels);
+  // A last vector alone would have too few accumulators, so it joins the panel before it.
+  constexpr bool kJoins = kPanelVectors == 2 && Rest == 1 && Rows == kStripRows;
+  const Index alone = kJoins && panels > 0 ? panels - 1 : panels;
+  for (Index row = first; count > 0; --count, a += Rows * tiling.a_row, row += Rows) {
+    if (alone > 0) whole_panels<Stored, Rows>(product, a, b, {row, 0}, alone);
     if constexpr (Rest > 0) {
-      const Stored* const rest = b + panels * tiling.b_panel;
-      if constexpr (Rows * Rest <= kMostInterleaved) {
-        if (product.interleaves)
-          return tile<Rows, Rest, 4>(tiling, a, rest, c + panels * kCols, last);
+      const Stored* const rest = b + alone * tiling.b_panel;
+      const Corner corner{row, alone * kCols};
+      if constexpr (kJoins) {
+        for (Index half = 0; alone < panels && half < Rows; half += Rows / 2)
+          tile<Rows / 2, 3>(tiling, a + half * tiling.a_row, rest, {row + half, corner.col}, last);
+        if (alone < panels) continue;
       }
-      tile<Rows, Rest>(tiling, a, rest, c + panels * kCols, last);
+      if constexpr (Rows * Rest <= kMostInterleaved) {
+        if (product.interleaves) return tile<Rows, Rest, 4>(tiling, a, rest, corner, last);
+      }
+      tile<Rows, Rest>(tiling, a, rest, corner, last);
     }
   }
 }

@@ -4,12 +4,25 @@
 #include <kbay/ops.hpp>
 #include <numbers>
 
+#include "base/access.hpp"
 #include "base/dtype.hpp"
 #include "graph/gradient.hpp"
 
 namespace kbay::detail {
 
 inline Value square(const Value& x) { return pow(widened(x), 2); }
+
+/// The gradient of sum(a * b) starts from ones, which need no multiplication.
+inline Value times(const Value& dy, const Value& factor) {
+  Value source = dy;
+  for (const char* view : {"broadcast", "reshape", "broadcast"}) {
+    if (const Node* node = producer_of(source, view))
+      source = Access::value(Access::graph(dy), node->inputs[0]);
+  }
+  const bool is_ones =
+      number_in(source) == 1 && dy.dtype() == factor.dtype() && dy.shape() == factor.shape();
+  return is_ones ? factor : dy * factor;
+}
 
 inline Values pow_derivatives(const Backward& at) {
   const Value base = at.x(0);

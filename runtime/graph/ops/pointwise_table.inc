@@ -21,7 +21,7 @@
 KBAY_POINTWISE(copy, 1, any, exact, 0, "x", (dy), (), a, a)
 KBAY_POINTWISE(add, 2, any, arithmetic, 1, "x", (dy, dy), (), a + b, (U)a + (U)b)
 KBAY_POINTWISE(sub, 2, numbers, arithmetic, 1, "x", (dy, -dy), (), a - b, (U)a - (U)b)
-KBAY_POINTWISE(mul, 2, any, arithmetic, 1, "x", (dy * b(), dy * a()), (), a * b, (U)a * (U)b)
+KBAY_POINTWISE(mul, 2, any, arithmetic, 1, "x", (times(dy, b()), times(dy, a())), (), a * b, (U)a * (U)b)
 KBAY_POINTWISE(div, 2, real, arithmetic, 1, "abs(x) + 0.5", (dy / b(), -dy * (y() / b())), (),
                a / b, none)
 KBAY_POINTWISE(pow, 2, power, elementary, 100, "abs(x) + 0.5", (pow_derivatives(at)), (),

@@ -219,20 +219,37 @@ Values permute_gradient(const Backward& at) {
   return {permute(at.dy, inverse_of(at.attribute<Axes>("axes")))};
 }
 
+/// `x` with so many zeros before it along the axis, and enough after it to reach `size`.
+Value padded_along(const Value& x, std::int64_t axis, std::int64_t zeros, std::int64_t size) {
+  if (x.shape()[axis] == size) return x;
+  Shape before(x.shape().size(), 0);
+  Shape after = before;
+  before[axis] = zeros;
+  after[axis] = size - zeros - x.shape()[axis];
+  return pad(x, before, after);
+}
+
 Values slice_gradient(const Backward& at) {
   const auto axis = at.attribute<std::int64_t>("axis");
   const auto start = at.attribute<std::int64_t>("start");
   const auto step = at.attribute<std::int64_t>("step");
   const std::int64_t count = at.dy.shape()[axis];
-  if (step > 1)
-    return {
-        index_add(zeros_like(at.dy, at.shape()), iota(at.dy, count) * step + start, at.dy, axis)};
-  if (count == at.shape()[axis]) return {at.dy};
-  Shape before(at.shape().size(), 0);
-  Shape after = before;
-  before[axis] = start;
-  after[axis] = at.shape()[axis] - start - count;
-  return {pad(at.dy, before, after)};
+  Value spread = at.dy;
+  std::int64_t first = start;
+  if (step > 1) {
+    // Zeros go between the slices, through an axis of their own.
+    if (at.shape().size() == kMaxRank || count == 0 || step > 4)
+      return {
+          index_add(zeros_like(at.dy, at.shape()), iota(at.dy, count) * step + start, at.dy, axis)};
+    first = start / step * step;
+    Shape shape = at.dy.shape();
+    shape[axis] *= step;
+    spread =
+        reshape(padded_along(unsqueeze(at.dy, axis + 1), axis + 1, start - first, step), shape);
+    if (first + shape[axis] > at.shape()[axis])
+      spread = slice(spread, axis, 0, at.shape()[axis] - first);
+  }
+  return {padded_along(spread, axis, first, at.shape()[axis])};
 }
 
 Values unfold_gradient(const Backward& at) {
