@@ -32,6 +32,7 @@ class Case:
     operands: dict[str, Operand]
     dtypes: tuple[str, ...] = FLOATS
     has_gradient: bool = field(default=True, kw_only=True)
+    results: int = field(default=1, kw_only=True)  # of which the first is used
 
 
 def layouts(shape: Shape) -> list[Operand]:
@@ -181,7 +182,99 @@ def images() -> Iterator[Case]:
     yield Case("grid_sample(x, y)", lambda x, y: sample(x, y, align_corners=False), operands)
 
 
-CASES = [*pointwise(), *along_axes(), *rows(), *images()]
+def recurrent(cell: Callable[..., Any], states: int) -> Callable[..., Any]:
+    def run(x: torch.Tensor, *weights: torch.Tensor) -> Any:
+        start = x.new_zeros(1, x.shape[1], weights[1].shape[1])
+        state = start if states == 1 else (start, start)
+        return cell(x, state, weights, False, 1, 0.0, weights[0].requires_grad, False, False)[0]
+
+    return run
+
+
+def composites() -> Iterator[Case]:
+    x, f32 = Operand(MATRIX), ("f32",)
+    for name, cell, gates, states in (
+        ("rnn", torch.rnn_tanh, 1, 1),
+        ("gru", torch.gru, 3, 1),
+        ("lstm", torch.lstm, 4, 2),
+    ):
+        for batch in (1, 16):
+            weights = dict.fromkeys("yz", Operand((gates * 128, 128), (), -0.1, 0.1))
+            operands = {"x": Operand((32, batch, 128))} | weights
+            yield Case(
+                f"{name}(x, y, z)", recurrent(cell, states), operands, f32, results=1 + states
+            )
+    for length in (64, 400, 4096):
+        yield Case(
+            "dft(x)",
+            lambda x: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))),
+            {"x": Operand((65536 // length, length, 2))},
+            f32,
+        )
+    yield Case(
+        "stft(x, 400, 160)",
+        lambda x: torch.view_as_real(
+            torch.stft(
+                x[..., 0], 400, 160, window=x.new_ones(400), center=False, return_complex=True
+            ).mT
+        ),
+        {"x": Operand((1, 48000, 1))},
+        f32,
+    )
+    heads = dict.fromkeys("xy", Operand((4, 128, 8, 64)))
+    equation = "bqhd,bkhd->bhqk"
+    yield Case(
+        f"einsum(x, y, equation='{equation}')",
+        lambda x, y: torch.einsum(equation, x, y),
+        heads,
+        f32,
+    )
+    operands = {"x": Operand((4, 8, 256, 64))} | dict.fromkeys("yz", Operand((256, 32)))
+    yield Case(
+        "rotary(x, y, z)",
+        lambda x, y, z: torch.cat(
+            [x[..., :32] * y - x[..., 32:] * z, x[..., 32:] * y + x[..., :32] * z], -1
+        ),
+        operands,
+    )
+    statistics = dict.fromkeys("yz", Operand(IMAGE[1:2], (), 0.5, 2))
+    for image in layouts(IMAGE):
+        yield Case(
+            "batch_norm(x, y, z)", f.batch_norm, {"x": image} | statistics, has_gradient=False
+        )
+    yield Case("mse_loss(x, y)", f.mse_loss, {"x": x, "y": x}, ("f32", "f64"))
+    yield Case("sort(x)", lambda x: x.sort(stable=True)[0], {"x": x}, f32, results=2)
+    yield Case("topk(x, 8)", lambda x: x.topk(8)[0], {"x": x}, f32, results=2)
+    yield Case("copy(unfold(x, 1, 8, 4))", lambda x: x.unfold(1, 8, 4).contiguous(), {"x": x}, f32)
+    yield Case("copy(transpose(x))", lambda x: x.T.contiguous(), {"x": x})
+    operands = {"x": x, "i": indices(512, 256, 1024), "y": Operand((256, 1024))}
+    for axis, name in itertools.product((0, 1), ("scatter", "scatter_add")):
+        yield Case(
+            f"{name}(x, i, y, axis={axis})",
+            lambda x, i, y, n=name, a=axis: getattr(x, n)(a, i, y),
+            operands,
+            f32,
+        )
+    operands = {"x": x, "i": indices(512, 256), "y": Operand((256, 1024))}
+    yield Case("index_copy(x, i, y)", lambda x, i, y: x.index_copy(0, i, y), operands, f32)
+    operands = {"x": Operand((128, 128, 32)), "i": indices(128, 8192, 2)}
+    yield Case("gather_nd(x, i)", lambda x, i: x[i[:, 0], i[:, 1]], operands, f32)
+    yield Case(
+        "scatter_nd(x, i, y, reduce='add')",
+        lambda x, i, y: x.index_put((i[:, 0], i[:, 1]), y, True),
+        operands | {"y": Operand((8192, 32))},
+        f32,
+    )
+    yield Case(
+        "quantize(x, 0.05, 3, dtype=i8)",
+        lambda x: (x / 0.05).round().add(3).clamp(-128, 127).to(torch.int8),
+        {"x": x},
+        f32,
+        has_gradient=False,
+    )
+
+
+CASES = [*pointwise(), *along_axes(), *rows(), *images(), *composites()]
 
 
 def group_norm_and_silu() -> Case:

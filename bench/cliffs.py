@@ -28,6 +28,7 @@ DTYPES = {
     "i64": torch.int64,
     "i32": torch.int32,
     "u8": torch.uint8,
+    "i8": torch.int8,
     "bool": torch.bool,
 }
 TARGET = 0.5
@@ -86,7 +87,7 @@ def measure(case: Case, dtype: str, gradient: bool, build: Path, rounds: int) ->
     for source in sources.values():
         source.requires_grad_()
     result = case.function(*operands)
-    lines = [f"r = {case.text}"]
+    lines = [f"r{''.join(f', unused{i}' for i in range(1, case.results))} = {case.text}"]
     if gradient:
         tensors["dr"] = torch.randn_like(result)
         names = ", ".join(f"d{name}" for name in sources)
