@@ -11,6 +11,7 @@ add_library(kbay SHARED
   graph/ops/normalize.cpp graph/ops/pooling.cpp graph/ops/window.cpp
   graph/ops/pointwise.cpp graph/ops/reduce.cpp graph/ops/standardize.cpp graph/ops/state.cpp graph/ops/view.cpp
   graph/passes/algebra.cpp graph/passes/causal_mask.cpp graph/passes/fold_constants.cpp graph/passes/half_weights.cpp
+  graph/passes/int8_products.cpp graph/passes/quantized_weights.cpp graph/ops/blocks.cpp
   graph/passes/match_activations.cpp graph/passes/match_attention.cpp graph/passes/match_norms.cpp
   graph/passes/match_softmax.cpp graph/passes/merge_duplicates.cpp graph/passes/passes.cpp graph/passes/rewriter.cpp
   graph/passes/keep_attention_statistics.cpp graph/passes/match_group_norm.cpp graph/passes/share_tables.cpp graph/passes/sink_views.cpp
@@ -26,7 +27,7 @@ add_library(kbay SHARED
   explore/drawing.cpp explore/engine_report.cpp explore/inspection.cpp explore/variants.cpp
   tune/subgraph.cpp tune/entry.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
   tune/validation.cpp tune/timing.cpp tune/stored.cpp tune/scratch_tensors.cpp tune/tuner.cpp
-  io/elements.cpp io/io.cpp io/mapped_file.cpp io/npy.cpp io/safetensors.cpp
+  io/elements.cpp io/gguf.cpp io/io.cpp io/mapped_file.cpp io/npy.cpp io/safetensors.cpp
   train/checkpoint.cpp train/batch_uploader.cpp train/layers.cpp train/loss_scaler.cpp train/module.cpp
   train/optimizer.cpp train/scale_rule.cpp train/step.cpp train/trainer.cpp
   train/partition.cpp train/passes.cpp train/recipe.cpp train/shard.cpp train/state.cpp train/unit_table.cpp train/wrap.cpp)

@@ -12,13 +12,14 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
 import numpy as np
 import onnx
 from safetensors.numpy import save_file
 
 SOURCE = Path(__file__).resolve().parents[1]
 FORMATS = SOURCE / "tests/release/formats"
-PARSERS = ("graph", "npy", "safetensors", "errata", "plan", "cache", "onnx")
+PARSERS = ("graph", "npy", "safetensors", "gguf", "errata", "plan", "cache", "onnx")
 LAYER = "x: f32[2,3]; w: f32[3,2]; y = relu(x @ w)"  # as in tests/fuzz/parsers.cpp
 
 
@@ -54,6 +55,23 @@ def model_seeds() -> list[bytes]:
     return [seed for seed in seeds if len(seed) <= 4096]
 
 
+def write_gguf_seed(path: Path, array: np.ndarray) -> None:
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_custom_alignment(8)
+    writer.add_array("lists", [["a", "b"], ["c"]])
+    writer.add_float32("number", 0.5)
+    writer.add_tensor("plain", array)
+    for name in ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q6_K"):
+        kind = gguf.GGMLQuantizationType[name]
+        writer.add_tensor(
+            name, np.ones((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind
+        )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_seeds(build: Path, parser: str, corpus: Path) -> None:
     arrays = {
         kind: np.arange(6).astype(kind).reshape(2, 3)
@@ -67,6 +85,8 @@ def write_seeds(build: Path, parser: str, corpus: Path) -> None:
     elif parser == "onnx":
         for number, seed in enumerate(model_seeds()):
             (corpus / f"seed{number}").write_bytes(seed)
+    elif parser == "gguf":
+        write_gguf_seed(corpus / "seed", arrays["f4"])
     elif parser == "safetensors":
         save_file(arrays, corpus / "seed", metadata={"format": "pt"})
     else:

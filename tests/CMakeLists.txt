@@ -39,7 +39,7 @@ kbay_configure(kbay_parity)
 target_link_libraries(kbay_parity PRIVATE kbay_test_support)
 
 kbay_add_test_program(parity-tests
-  parity/bf16_units.cpp parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/special_values.cpp
+  parity/bf16_units.cpp parity/int8.cpp parity/quantized.cpp parity/layers.cpp parity/networks.cpp parity/parity.cpp parity/sizes.cpp parity/special_values.cpp
   parity/training.cpp parity/values.cpp $<TARGET_OBJECTS:kbay_parity>)
 target_link_libraries(parity-tests PRIVATE kbay_networks)
 if(rapidcheck_FOUND)

@@ -12,8 +12,8 @@ endif()
 
 kbay_add_shipped_plugin(kbay-cpu
   affine_chain.cpp group_norm_engine.cpp index_add.cpp pool_gradient_engine.cpp row_blocks.cpp row_chain_engine.cpp slices.cpp
-  short_softmax.cpp weighted_select.cpp
-  bf16/bf16_gemm.cpp bf16/models.cpp bf16/tile_multiplier.cpp bf16/unit.cpp
+  int8_gemm_engine.cpp quantized_engine.cpp short_softmax.cpp weighted_select.cpp
+  bf16/bf16_gemm.cpp units/models.cpp bf16/tile_multiplier.cpp units/unit.cpp
   assemble_engine.cpp attention_engine.cpp conv_engine.cpp conv_gradient_engine.cpp depthwise_engine.cpp patches.cpp
   gemm.cpp gemm_blocks.cpp gemm_engine.cpp gemm_method.cpp index_engine.cpp
   integer_matmul_engine.cpp isa.cpp loops.cpp plugin.cpp pointwise_engine.cpp pool_engine.cpp program.cpp
@@ -28,9 +28,9 @@ target_compile_definitions(kbay-cpu PRIVATE KBAY_VERSION="${PROJECT_VERSION}")
 # this.
 foreach(isa ${isas})
   add_library(kbay_cpu_${isa} OBJECT
-    simd/affine.cpp simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/groups.cpp
+    simd/affine.cpp simd/blocks.cpp simd/depthwise.cpp simd/direct.cpp simd/dot.cpp simd/elementary.cpp simd/fold.cpp simd/groups.cpp
     simd/map.cpp simd/mix.cpp simd/norms.cpp simd/move.cpp simd/multiply.cpp simd/pairs.cpp
-    simd/pool.cpp simd/rows.cpp simd/table.cpp simd/winograd.cpp)
+    simd/pool.cpp simd/rows.cpp simd/table.cpp simd/widened.cpp simd/winograd.cpp)
   kbay_configure(kbay_cpu_${isa})
   target_include_directories(kbay_cpu_${isa} PRIVATE . ${PROJECT_SOURCE_DIR}/runtime)
   target_compile_definitions(kbay_cpu_${isa} PRIVATE KBAY_ISA=${isa})
@@ -40,9 +40,13 @@ foreach(isa ${isas})
 endforeach()
 
 if(avx512 IN_LIST isas)
-  target_sources(kbay-cpu PRIVATE bf16/amx.cpp)
-  target_sources(kbay_cpu_avx512 PRIVATE bf16/avx512.cpp)
-  set_source_files_properties(bf16/avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512bf16)
+  target_sources(kbay-cpu PRIVATE units/amx.cpp)
+  target_sources(kbay_cpu_avx512 PRIVATE units/avx512_bf16.cpp units/avx512_vnni.cpp)
+  set_source_files_properties(units/avx512_bf16.cpp PROPERTIES COMPILE_OPTIONS -mavx512bf16)
+  set_source_files_properties(units/avx512_vnni.cpp PROPERTIES COMPILE_OPTIONS -mavx512vnni)
+else()
+  target_sources(kbay_cpu_neon PRIVATE units/neon_dot.cpp)
+  set_source_files_properties(units/neon_dot.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()
 
 # A separate plugin, so that the cpu backend still works in a process where oneDNN cannot load.

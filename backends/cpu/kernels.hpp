@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <string_view>
 
+namespace kbay {
+enum class BlockFormat : std::int32_t;
+}
+
 namespace kbay::cpu {
 
 using Index = std::int64_t;
@@ -316,6 +320,32 @@ struct DepthwiseLine {
 };
 using Depthwise = void (*)(const DepthwiseLine& line);
 
+/// 32 activations, rounded to 8 bits.
+struct Int8Group {
+  std::int32_t words[8];
+  float scale;
+  float total;                  ///< of the rounded values; unscaled where blocks have zero points
+  std::int32_t corrections[2];  ///< for the format's zero point, in each part that has a scale
+};
+
+/// Kernels on block-quantized weights. A strip holds one vector's worth of rows of the weights,
+/// interleaved so that each has a lane, in as many bytes as before.
+struct BlockKernels {
+  /// Makes one row of blocks a lane of the strip.
+  void (*pack_row)(char* strip, Index lane, const std::uint8_t* row, Index blocks);
+  /// Writes a vector for each element of some groups of 32.
+  void (*dequantize)(float* to, Index pitch, const char* strip, Index first_group, Index groups);
+  /// Rounds one row, whose groups are stored `stride` apart.
+  void (*round)(Int8Group* to, Index stride, const float* row, Index groups);
+  /// Writes a vector for each row. `x` has the rows of each group in turn. Null where integers
+  /// would be no faster.
+  void (*multiply)(float* to, Index pitch, const char* strip, const Int8Group* x, Index rows,
+                   Index groups);
+};
+
+template <class Sum>
+struct WordProduct;
+
 struct Kernels {
   const char* name;
   Index vector_bytes;
@@ -353,6 +383,10 @@ struct Kernels {
   NormKernels<double> (*norms_of_f64)();
   WinogradKernels (*winograd)();
   Depthwise (*depthwise)(kbay_dtype dtype);
+  BlockKernels (*blocks)(BlockFormat format, bool has_dot);  ///< see has_byte_dot
+  /// An int8 product without a matrix unit. `a` holds i16. A panel of `b` is two vectors wide, and
+  /// each column has two bytes in a row.
+  void (*multiply_widened)(const WordProduct<std::int32_t>& product);
 };
 
 template <class T>

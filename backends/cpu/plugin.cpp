@@ -1,18 +1,18 @@
 #include <fstream>
 #include <kbay/sdk/host_device.hpp>
 
-#include "bf16/unit.hpp"
 #include "engines.hpp"
 #include "kernels.hpp"
+#include "units/unit.hpp"
 
 namespace kbay::cpu {
 namespace {
 
 constexpr const sdk::Engine* kEngines[] = {
-    &kGemm,         &kIntegerMatmul, &kPointwise,         &kUnscale,     &kAssemble, &kConv,
-    &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,        &kRows,     &kAttention,
-    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,        &kSort,     &kGroupNorm,
-    &kBf16Gemm,     &kBf16Conv,      &kRowChain,          &kPoolGradient};
+    &kGemm,         &kIntegerMatmul, &kPointwise,         &kUnscale,      &kAssemble,  &kConv,
+    &kConvGradient, &kDepthwise,     &kWinograd,          &kPool,         &kRows,      &kAttention,
+    &kIndex,        &kRowGradients,  &kAttentionGradient, &kScan,         &kSort,      &kGroupNorm,
+    &kBf16Gemm,     &kBf16Conv,      &kRowChain,          &kPoolGradient, &kQuantized, &kInt8Gemm};
 
 /// The CPU's name, which distinguishes machines in the autotuning cache. Arm has only a part
 /// number.
@@ -34,6 +34,7 @@ void describe(const kbay_host& host, kbay_device_info& info) {
   constexpr double kBytesPerCore = 12e9;
   const Kernels& kernels = choose_kernels();
   if (std::getenv("KBAY_CPU_BF16_UNIT") != nullptr) bf16_unit(kernels);  // throws for a bad name
+  if (std::getenv("KBAY_CPU_INT8_UNIT") != nullptr) int8_unit(kernels);
   std::snprintf(info.architecture, sizeof info.architecture, "%s", kernels.name);
   std::snprintf(info.description, sizeof info.description, "%.64s, %s, %d thread%s",
                 processor().c_str(), kernels.name, host.threads, host.threads == 1 ? "" : "s");

@@ -12,6 +12,7 @@ inline bool may_use_tf32(const sdk::Graph& graph, const kbay_target& target) {
 /// How much slower node 0's dtype is than the device's peak rate, which is for f16 and bf16.
 inline double slowdown_of(const sdk::Graph& graph, bool tf32) {
   if (sdk::is_half(graph.output(0).dtype)) return 1;
+  if (graph.op(0) == "int8_matmul") return 0.5;
   return tf32 ? 2 : 16;
 }
 

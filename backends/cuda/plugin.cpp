@@ -53,12 +53,13 @@ constexpr sdk::Engine kIndex = generated<lower_index, true>("index", propose_ind
 constexpr sdk::Engine kPool = generated<lower_pool>("pool", propose_pool);
 constexpr sdk::Engine kThinMatmul =
     generated<lower_thin_matmul>("thin_matmul", propose_thin_matmul);
+constexpr sdk::Engine kQuantized = generated<lower_blocks>("quantized", propose_blocks);
 constexpr sdk::Engine kScan = generated<lower_scan>("scan", propose_scan);
 constexpr sdk::Engine kSort = generated<lower_sort>("sort", propose_sort);
 
 constexpr const sdk::Engine* kEngines[] = {
     &kCublasLt,  &kCudnn, &kTiledMatmul, &kPointwise,  &kAssemble, &kUnscale, &kRows,
-    &kAttention, &kIndex, &kPool,        &kThinMatmul, &kScan,     &kSort};
+    &kAttention, &kIndex, &kPool,        &kThinMatmul, &kScan,     &kSort,    &kQuantized};
 
 const void* extension(const char* name) {
   if (std::string_view(name) == KBAY_DEVICE_EXTENSION) return &kDeviceApi;

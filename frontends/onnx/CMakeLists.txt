@@ -15,8 +15,8 @@ add_library(kbay_onnx SHARED
   element_type.cpp interpreter.cpp model.cpp model_reader.cpp node.cpp node_order.cpp op.cpp
   parsed_model.cpp program.cpp tensor_reader.cpp tracer.cpp
   ops/attention.cpp ops/creation.cpp ops/host.cpp ops/host_tensors.cpp ops/indexing.cpp ops/loop.cpp ops/matrix.cpp
-  ops/microsoft.cpp ops/normalization.cpp ops/pointwise.cpp ops/quantization.cpp ops/recurrent.cpp ops/reduction.cpp
-  ops/resampling.cpp ops/shape.cpp ops/window.cpp ${schema})
+  ops/microsoft.cpp ops/nbits.cpp ops/normalization.cpp ops/pointwise.cpp ops/quantization.cpp ops/recurrent.cpp
+  ops/reduction.cpp ops/resampling.cpp ops/shape.cpp ops/window.cpp ${schema})
 add_library(kbay::onnx ALIAS kbay_onnx)
 kbay_configure(kbay_onnx)
 kbay_unite(kbay_onnx)

@@ -26,6 +26,9 @@ class GraphBuilder {
   /// A weight may have a narrower dtype than the model's; see ModelOptions::precision.
   virtual Value stored_value(Symbol& symbol) = 0;
   virtual Value constant(const Tensor& tensor) = 0;
+  /// Quantized weights that `repack` makes from the constants of an instruction, once for a model.
+  virtual Value blocks(const Instruction& instruction, BlockFormat format,
+                       const std::function<Tensor()>& repack) = 0;
   /// An i64 scalar that differs from run to run.
   virtual Value seed() = 0;
 
@@ -95,6 +98,10 @@ class Node : public Attributes {
 
   // The values of an input. If they are not known yet, the plan ends before this node.
   [[nodiscard]] bool is_known(std::size_t input) const { return bool(symbol(input).known); }
+  [[nodiscard]] bool is_constant(std::size_t input) const {
+    return is_known(input) && symbol(input).is_constant;
+  }
+  [[nodiscard]] const Tensor& known(std::size_t input) const;
   [[nodiscard]] Shape integers(std::size_t input) const;
   [[nodiscard]] std::vector<double> reals(std::size_t input) const;
   /// A list that was an attribute in early opsets, and is an input in later ones. It may be empty.
@@ -102,6 +109,9 @@ class Node : public Attributes {
 
   [[nodiscard]] const Graph& graph() const { return builder_.graph; }
   [[nodiscard]] Value constant(const Tensor& tensor) const { return builder_.constant(tensor); }
+  [[nodiscard]] Value blocks(BlockFormat format, const std::function<Tensor()>& repack) const {
+    return builder_.blocks(instruction, format, repack);
+  }
   [[nodiscard]] Value seed() const { return builder_.seed(); }
   /// 0, 1, ... size - 1.
   [[nodiscard]] Value positions(std::int64_t size, DType dtype = DType::i64) const;
@@ -113,7 +123,6 @@ class Node : public Attributes {
 
  private:
   [[nodiscard]] Symbol& symbol(std::size_t input) const;
-  [[nodiscard]] const Tensor& known(std::size_t input) const;
 
   const std::vector<Symbol*>& inputs_;
   GraphBuilder& builder_;

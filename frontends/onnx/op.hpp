@@ -56,6 +56,7 @@ Ops indexing_ops();
 Ops loop_ops();
 Ops matrix_ops();
 Ops microsoft_ops();
+Ops nbits_ops();
 Ops normalization_ops();
 Ops pointwise_ops();
 Ops quantization_ops();

@@ -20,6 +20,10 @@ class Evaluator : public GraphBuilder {
     tensors[std::to_string(count_)] = tensor;
     return next_input({tensor.dtype(), tensor.shape()});
   }
+  Value blocks(const Instruction&, BlockFormat format,
+               const std::function<Tensor()>& repack) override {
+    return next_input({.dtype = DType::u8, .shape = repack().shape(), .format = format});
+  }
   Value seed() override { return next_input({DType::i64}); }
 
   NamedTensors tensors;
@@ -110,6 +114,15 @@ class Tracer : GraphBuilder {
   }
 
   Value constant(const Tensor& tensor) override { return known_value(tensor, "evaluated", false); }
+
+  Value blocks(const Instruction& instruction, BlockFormat format,
+               const std::function<Tensor()>& repack) override {
+    const Tensor weight = context_.weights.get(&instruction, repack);
+    TensorSpec spec = planned_spec(weight);
+    spec.constant = true;
+    spec.format = format;
+    return new_input(slots_[instruction.inputs[1]].name, spec, {.held = weight});
+  }
 
   Value seed() override {
     if (!seed_) seed_ = new_input("random_seed", {.dtype = DType::i64, .alignment = 8}, {});
@@ -234,12 +247,16 @@ class Tracer : GraphBuilder {
 }  // namespace
 
 Tensor Weights::get(const SlotInfo& slot) {
-  const std::scoped_lock lock(mutex_);
-  Tensor& tensor = tensors_[&slot];
-  if (tensor) return tensor;
   const Tensor& original = slot.constant.tensor;
   const bool narrows = precision_ && slot.is_weight && original.dtype() == DType::f32;
-  const Tensor uploaded = backend_.upload(narrows ? original.to_host(*precision_) : original);
+  return get(&slot, [&] { return narrows ? original.to_host(*precision_) : original; });
+}
+
+Tensor Weights::get(const void* key, const std::function<Tensor()>& make) {
+  const std::scoped_lock lock(mutex_);
+  Tensor& tensor = tensors_[key];
+  if (tensor) return tensor;
+  const Tensor uploaded = backend_.upload(make());
   return tensor = uploaded.spec().constant ? uploaded : uploaded.as_constant();
 }
 

@@ -16,12 +16,14 @@ class Weights {
       : backend_(backend), precision_(precision) {}
 
   Tensor get(const SlotInfo& slot);
+  /// A constant that belongs to the part of the program at `key`.
+  Tensor get(const void* key, const std::function<Tensor()>& make);
 
  private:
   const Backend& backend_;
   std::optional<DType> precision_;
   std::mutex mutex_;
-  std::unordered_map<const SlotInfo*, Tensor> tensors_;
+  std::unordered_map<const void*, Tensor> tensors_;
 };
 
 struct Segment {

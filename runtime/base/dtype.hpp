@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/block_format.hpp"
 #include "base/message.hpp"
 
 namespace kbay::detail {
@@ -50,6 +51,11 @@ inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType:
 inline DType compute_type(DType dtype) { return is_half(dtype) ? DType::f32 : dtype; }
 
 std::optional<DType> parse_dtype(std::string_view name);
+
+/// Throws for `none`, and for a value outside the enumeration.
+const BlockTraits& traits_of(BlockFormat format);
+/// The bytes that hold values of `shape`. Throws unless its rows are whole blocks.
+TensorSpec blocks_for(const BlockTraits& format, Shape shape);
 
 /// Calls `visitor` with a value of the C++ type that stores `dtype`.
 template <class Visitor>

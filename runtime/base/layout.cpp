@@ -30,6 +30,7 @@ void validate_shape(const Shape& shape) {
 
 TensorSpec normalized(TensorSpec spec) {
   validate_shape(spec.shape);
+  if (spec.format != BlockFormat::none) validate_shape(value_shape(spec));
   const std::int64_t element = size_of(spec.dtype);
   if (spec.alignment < 0 ||
       (spec.alignment > 0 && !std::has_single_bit(static_cast<std::uint64_t>(spec.alignment)))) {

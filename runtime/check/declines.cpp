@@ -26,13 +26,14 @@ bool takes(const BackendData& backend, const StepInfo& step, const AbiGraph& gra
       [](void*, const char*, const char*) {}};
   for (const Plugin& plugin : backend.plugins) {
     if (!step.engine.starts_with(plugin.status.name + "/")) continue;
-    const kbay_target target{
-        sizeof target,
-        KBAY_POLICY_EVERY_OFFER | (step.tf32 ? unsigned{KBAY_POLICY_ALLOW_TF32} : 0U),
-        backend.device->host().table(),
-        &backend.device->info(),
-        INT64_MAX,
-        step.engine.c_str() + plugin.status.name.size() + 1};
+    const kbay_target target{sizeof target,
+                             KBAY_POLICY_EVERY_OFFER |
+                                 (step.tf32 ? unsigned{KBAY_POLICY_ALLOW_TF32} : 0U) |
+                                 (step.int8 ? unsigned{KBAY_POLICY_ALLOW_INT8} : 0U),
+                             backend.device->host().table(),
+                             &backend.device->info(),
+                             INT64_MAX,
+                             step.engine.c_str() + plugin.status.name.size() + 1};
     PluginError error;
     error.check(plugin.table.propose(&target, graph.get(), &sink, error.get()),
                 step.engine + ", asked about what it does not know");

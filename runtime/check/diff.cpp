@@ -109,7 +109,9 @@ class BackendPair {
 
   [[nodiscard]] bool still_differ(const Region& region, const HostTensors& inputs) const try {
     const StepInfo& info = step_.info;
-    const PlanOptions same{.allow_tf32 = info.tf32, .engines = {cat(info.engine, ":", info.knobs)}};
+    const PlanOptions same{.allow_tf32 = info.tf32,
+                           .engines = {cat(info.engine, ":", info.knobs)},
+                           .allow_int8 = info.int8};
     const StepData data{inputs, run_alone(region, inputs, ours_, same)};
     const HostTensors others = run_alone(region, inputs, other_, {});
     const std::optional<StepChecker> checker = checker_for(region, data, others);

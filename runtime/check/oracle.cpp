@@ -105,6 +105,24 @@ void allow_rounding(Expected& expected, DType half) {
   }
 }
 
+/// Each element moves by at most half a step, which is 1/127 of the largest in its group.
+Expected rounded_to_int8(Expected rows) {
+  if (rows.bound)
+    rows.bound = rows.bound.to_host();  // copy it: other consumers share the old bound
+  const std::span<const double> values = elements(rows.values);
+  const std::span<double> bound = bound_of(rows);
+  for (std::size_t first = 0; first < bound.size(); first += kInt8Group) {
+    double largest = 0;
+    for (std::size_t i = first; i < first + kInt8Group; ++i)
+      largest =
+          std::isnan(values[i]) ? kInfinity : std::max(largest, std::abs(values[i]) + bound[i]);
+    // Beside the scale's own rounding, a group of tiny numbers may count as zeros.
+    for (double& error : bound.subspan(first, kInt8Group))
+      error += largest * (1.0 / 254 + 0x1p-20) + 0x1p-100;
+  }
+  return rows;
+}
+
 void add_own_error(const Node& node, const std::vector<Expected>& inputs, Expected& output) {
   const Rounding rounding = node.op->rounding;
   if (rounding == Rounding::exact || rounding == Rounding::cast) return;
@@ -239,6 +257,8 @@ std::vector<Expected> Oracle::evaluate_parts(const Node& node,
   const GraphData& graph = *Access::data(parts);
   std::vector<Expected> values(graph.values.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i].value] = inputs[i];
+  if (declared_.int8 && node.op->block_format != BlockFormat::none && inputs.size() == 2)
+    values[graph.inputs[0].value] = rounded_to_int8(inputs[0]);
   for (const Node& part : graph.nodes) {
     std::vector<Expected> operands;
     for (const ValueId input : part.inputs) operands.push_back(values[input]);

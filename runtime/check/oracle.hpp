@@ -24,6 +24,7 @@ struct Expected {
 struct DeclaredRounding {
   bool tf32 = false;
   bool winograd = false;
+  bool int8 = false;
   bool flushes_subnormals = false;
 
   DeclaredRounding() = default;
@@ -33,6 +34,7 @@ struct DeclaredRounding {
   }
   void add(const StepInfo& step) {
     tf32 = tf32 || step.tf32;
+    int8 = int8 || step.int8;
     winograd = winograd || step.winograd;
   }
   auto operator<=>(const DeclaredRounding&) const = default;

@@ -113,6 +113,15 @@ class Rewriter {
            std::ranges::count(shape, 1) + 1 >= std::ssize(shape) && is_given(node.inputs[input]);
   }
 
+  /// Such a product reads the blocks directly. In a low dtype it would decode them in every run.
+  [[nodiscard]] bool has_quantized_weights(const Node& node) const {
+    if (node.op->name != "matmul") return false;
+    NodeId producer = graph_->values[node.inputs[1]].producer;
+    if (producer != kNone && graph_->nodes[producer].op->kind == OpKind::view)
+      producer = graph_->values[graph_->nodes[producer].inputs[0]].producer;
+    return producer != kNone && graph_->nodes[producer].op->block_format != BlockFormat::none;
+  }
+
   [[nodiscard]] Autocast policy_of(const Node& node) const {
     const auto overflows = [&](ValueId id) {
       const double number = std::abs(number_in(Access::value(graph_, id)).value_or(0));
@@ -121,7 +130,7 @@ class Rewriter {
     const bool makes_logits =
         node.op->kind == OpKind::pointwise && logits_.contains(node.outputs[0]);
     return node.marks.keeps_precision || low_ == DType::f32 || makes_logits ||
-                   std::ranges::any_of(node.inputs, overflows)
+                   has_quantized_weights(node) || std::ranges::any_of(node.inputs, overflows)
                ? Autocast::original
                : node.op->autocast;
   }

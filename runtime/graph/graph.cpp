@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 #include "base/key.hpp"
 #include "base/layout.hpp"
 #include "graph/graph_data.hpp"
@@ -75,6 +76,10 @@ const Node& GraphData::add(Node node, std::vector<Type> output_types) {
     values.push_back({std::move(type), static_cast<NodeId>(nodes.size())});
   }
   if (node.op->indices != nullptr) limit_indices(*this, node);
+  if (node.op->block_format != BlockFormat::none) {
+    if (const int input = values[node.inputs.back()].input; input != kNone)
+      inputs[input].port.format = node.op->block_format;
+  }
   return nodes.emplace_back(std::move(node));
 }
 
@@ -155,6 +160,11 @@ Graph Value::graph() const {
 Graph::Graph() : data_(std::make_shared<GraphData>()) {}
 
 Value Graph::input(const std::string& name, const TensorSpec& spec) {
+  if (spec.format != BlockFormat::none) {
+    TensorSpec bytes = normalized(spec);
+    bytes.format = BlockFormat::none;
+    return apply_one(traits_of(spec.format).dequantize, {input(name, bytes)});
+  }
   check_name(name);
   if (data_->input_names.contains(name) || data_->output_names.contains(name)) {
     refuse("the graph already has a tensor named ", quote(name));

@@ -23,7 +23,7 @@ const std::map<std::string_view, OpDef>& registry() {
           attention_ops,  row_gradient_ops, training_ops,  collective_ops,  pointwise_shorthand_ops,
           statistics_ops, sorting_ops,      rearrange_ops, creation_ops,    gather_ops,
           spatial_ops,    resampling_ops,   einsum_ops,    index_nd_ops,    recurrent_ops,
-          fourier_ops,    quantization_ops}) {
+          fourier_ops,    quantization_ops, block_ops}) {
       for (OpDef& op : family()) all->emplace(op.name, std::move(op));
     }
     return all;

@@ -201,7 +201,8 @@ struct OpDef {
   bool takes_epilogue = false;
   /// Its engines take any strides for the outer axes, so a concat of its results needs no copy.
   bool writes_into_concat = false;
-  const kbay_op* definition = nullptr;  ///< set for a custom op
+  BlockFormat block_format = BlockFormat::none;  ///< of its last input
+  const kbay_op* definition = nullptr;           ///< set for a custom op
 
   /// Whether an engine runs it.
   [[nodiscard]] bool computes() const {
@@ -245,6 +246,7 @@ std::vector<OpDef> index_nd_ops();
 std::vector<OpDef> recurrent_ops();
 std::vector<OpDef> fourier_ops();
 std::vector<OpDef> quantization_ops();
+std::vector<OpDef> block_ops();
 
 /// An op that always expands into others as the graph is built, so no engine ever sees it.
 OpDef shorthand(std::string_view name, std::size_t inputs, std::vector<AttributeDef> attributes,

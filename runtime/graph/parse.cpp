@@ -82,16 +82,23 @@ class StatementParser {
     expressions_.expect(":");
     TensorSpec spec;
     spec.constant = lexer_.take_if("const");
-    spec.dtype = expressions_.dtype();
+    const BlockTraits* const format = find_block_format(&BlockTraits::name, lexer_.peek().text);
+    format != nullptr ? void(lexer_.take()) : void(spec.dtype = expressions_.dtype());
     in_declared_shape_ = true;
     if (lexer_.peek().is("[")) spec.shape = expressions_.integers();
     in_declared_shape_ = false;
+    if (format != nullptr) {
+      spec = expressions_.at(name, [&] { return blocks_for(*format, spec.shape); });
+      spec.constant = true;
+    }
     if (lexer_.take_if("strides")) spec.strides = expressions_.integers();
     if (lexer_.take_if("align")) spec.alignment = expressions_.integer();
 
     if (const std::optional<TensorSpec> given = find_(name.name(), spec.dtype)) {
       const TensorSpec& actual = *given;
-      if (actual.dtype != spec.dtype || actual.shape != spec.shape) {
+      const bool has_other_format =
+          format != nullptr && actual.format != BlockFormat::none && actual.format != spec.format;
+      if (actual.dtype != spec.dtype || actual.shape != spec.shape || has_other_format) {
         lexer_.fail_at(name,
                        cat(quote(name.text), " is declared as ", spec,
                            ", but the tensor given for it is ", actual, describe_sizes()),
@@ -118,12 +125,17 @@ class StatementParser {
       const Token name = std::exchange(previous, ahead.take());
       if (!previous.is(":") || name.kind != TokenKind::name) continue;
       ahead.take_if("const");
-      const std::optional<TensorSpec> given = find_(name.name(), parse_dtype(ahead.take().text));
+      const Token type = ahead.take();
+      const std::optional<TensorSpec> given = find_(name.name(), parse_dtype(type.text));
       if (!given || !ahead.take_if("[")) continue;
+      Shape shape = type.is("u8") ? given->shape : value_shape(*given);
+      const BlockTraits* const format = find_block_format(&BlockTraits::name, type.text);
+      if (format != nullptr && given->format == BlockFormat::none && !shape.empty())
+        shape.back() = shape.back() / format->bytes * format->elements;
       const auto ends_size = [&] {
         return ahead.peek().is(",") || ahead.peek().is("]") || ahead.peek().ends_statement();
       };
-      for (const std::int64_t size : given->shape) {
+      for (const std::int64_t size : shape) {
         const Token first = ahead.take();
         if (first.kind == TokenKind::name && ends_size()) found.emplace(first.name(), size);
         while (!ends_size()) ahead.take();

@@ -40,6 +40,7 @@ struct NpyImage {
 NpyImage npy_image(const Tensor& tensor);
 Tensor read_npy(const ByteSource& source, std::int64_t size, std::optional<DType> declared);
 
+TensorFile open_gguf(const std::string& path);
 TensorFile open_npz(const std::string& path);
 void write_npz(AtomicFile& file, const NamedTensors& tensors);
 

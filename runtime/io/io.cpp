@@ -17,12 +17,12 @@ std::string ending_of(const std::string& path) {
   return ending;
 }
 
-Format format_of(const std::string& path) {
+Format format_of(const std::string& path, std::string_view others = "") {
   const std::string ending = ending_of(path);
   if (ending == ".npy") return Format::npy;
   if (ending == ".npz") return Format::npz;
   if (ending == ".safetensors") return Format::safetensors;
-  bad_file("the name has to end in .npy, .npz or .safetensors");
+  bad_file("the name has to end in .npy, .npz or .safetensors", others);
 }
 
 TensorFile open_npy(const std::string& path) {
@@ -83,7 +83,8 @@ TensorFile detail::open_tensors(const std::string& path) {
   const std::string context = cat("cannot read ", quote(path));
   TensorFile tensors = within(context, [&] {
     if (ending_of(path) == ".json") return open_shards(path);
-    const Format format = format_of(path);
+    if (ending_of(path) == ".gguf") return open_gguf(path);
+    const Format format = format_of(path, " (or .gguf)");
     if (format == Format::npy) return open_npy(path);
     return format == Format::npz ? open_npz(path) : open_safetensors(path);
   });

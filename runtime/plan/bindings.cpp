@@ -1,6 +1,7 @@
 #include "plan/bindings.hpp"
 
 #include "base/access.hpp"
+#include "base/dtype.hpp"
 
 namespace kbay::detail {
 namespace {
@@ -43,6 +44,9 @@ void BindingChecker::check_port(const Port& port, const Tensor& tensor, const ch
   }
   if (given.dtype != wanted.dtype || given.shape != wanted.shape)
     reject("is ", given, ", and the plan is for ", wanted);
+  if (port.format != BlockFormat::none && given.format != BlockFormat::none &&
+      given.format != port.format)
+    reject("is ", given, ", and the plan is for ", traits_of(port.format).name);
   if (given.strides != wanted.strides)
     reject("has strides ", given.strides, ", and the plan is for ", wanted.strides);
   if (given.alignment < wanted.alignment) {

@@ -411,10 +411,11 @@ std::vector<DerivedInput> Planner::derive(const std::vector<FoldedConstant>& fol
   std::vector<DerivedInput> derived;
   std::map<std::string, std::shared_ptr<const Recipe>> recipes;
   for (const auto& [graph, sources] : folded) {
-    const std::string key = cat(backend->device->name(), options.allow_tf32 ? " tf32" : "",
-                                options.flush_subnormals ? " flushed" : "",
-                                options.deterministic ? " deterministic" : "",
-                                options.exact_specials ? " exact " : " ", graph.to_text());
+    const std::string key =
+        cat(backend->device->name(), options.allow_tf32 ? " tf32" : "",
+            options.allow_int8 ? " int8" : "", options.flush_subnormals ? " flushed" : "",
+            options.deterministic ? " deterministic" : "", options.exact_specials ? " exact " : " ",
+            graph.to_text());
     std::shared_ptr<const Recipe>& recipe = recipes[key];
     const GraphData& data = *Access::data(graph);
     if (!recipe)

@@ -16,6 +16,7 @@ std::uint32_t policy_of(const BackendData& backend, const PlanOptions& options) 
                          !backend.errata.empty();
   return (options.deterministic ? KBAY_POLICY_DETERMINISTIC : 0) |
          (options.allow_tf32 ? KBAY_POLICY_ALLOW_TF32 : 0) |
+         (options.allow_int8 ? KBAY_POLICY_ALLOW_INT8 : 0) |
          (selective ? KBAY_POLICY_EVERY_OFFER : 0);
 }
 

@@ -103,6 +103,7 @@ std::string rejection_reason(const Offer& offer, const Region& region, const Bac
   if (options.deterministic && offer.has(KBAY_NOTE_NONDETERMINISTIC))
     return "it is not deterministic";
   if (!options.allow_tf32 && offer.has(KBAY_NOTE_TF32)) return "TF32 is not allowed";
+  if (!options.allow_int8 && offer.has(KBAY_NOTE_INT8)) return "int8 is not allowed";
   // Do not filter out the device plugin's own kernel for a primitive: there may be no other.
   const bool is_essential =
       offer.plugin->device_api && offer.nodes.size() == 1 && !region.nodes[0].op->decompose;

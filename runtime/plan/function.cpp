@@ -91,7 +91,8 @@ class PlanCache {
     };
     for (const TensorSpec* spec : specs) {
       const std::int64_t head[] = {static_cast<std::int64_t>(spec->dtype), std::ssize(spec->shape),
-                                   useful_alignment(*spec), spec->constant ? 1 : 0};
+                                   useful_alignment(*spec), spec->constant ? 1 : 0,
+                                   static_cast<std::int64_t>(spec->format)};
       put(head);
       put(spec->shape);
       put(spec->strides);

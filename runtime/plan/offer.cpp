@@ -66,7 +66,8 @@ StepInfo Offer::info(const Region& region) const {
                      .tf32 = has(KBAY_NOTE_TF32),
                      .winograd = has(KBAY_NOTE_WINOGRAD),
                      .exact_specials = !has(KBAY_NOTE_INEXACT_SPECIALS),
-                     .workspace_bytes = workspace_bytes};
+                     .workspace_bytes = workspace_bytes,
+                     .int8 = has(KBAY_NOTE_INT8)};
   for (const int node : nodes) described.ops.emplace_back(region.nodes[node].op->name);
   return described;
 }
@@ -81,7 +82,7 @@ Offer read_offer(const kbay_offer& raw, const Plugin& plugin, const Region& regi
               .seconds = raw.seconds,
               .workspace_bytes = raw.workspace_bytes};
   if (offer.engine.empty()) refuse("it names no engine");
-  if (offer.notes >= 2 * KBAY_NOTE_BATCHES)
+  if (offer.notes >= 2 * KBAY_NOTE_INT8)
     refuse("it has a note that ABI version ", KBAY_ABI_VERSION, ".", KBAY_ABI_REVISION,
            " does not know");
   if (offer.lane < 0 || offer.lane >= KBAY_MAX_LANES) refuse("there is no lane ", offer.lane);

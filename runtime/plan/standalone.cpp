@@ -124,7 +124,7 @@ std::string command_for(std::string_view verb, const Region& region, const Backe
   return cat("kbay ", verb, " --backend ", shell_word(device.name()),
              device.is_host() ? cat(" --threads ", device.host().table()->threads) : "",
              options.deterministic ? " --deterministic" : "",
-             options.allow_tf32 ? " --allow-tf32" : "",
+             options.allow_tf32 ? " --allow-tf32" : "", options.allow_int8 ? " --allow-int8" : "",
              options.flush_subnormals ? " --flush-subnormals" : "",
              options.exact_specials ? " --exact-specials" : "", filters,
              selector.empty() ? "" : " --engine " + shell_word(selector), " ",

@@ -1,4 +1,6 @@
-#include <kbay/tensor.hpp>
+#include "tensor/random.hpp"
+
+#include <cstring>
 #include <numbers>
 #include <random>
 
@@ -37,6 +39,22 @@ Tensor Tensor::random(DType dtype, const Shape& shape, std::uint64_t seed, std::
       }
     }
   });
+  return tensor;
+}
+
+Tensor detail::random_for(const Port& port, std::uint64_t seed) {
+  if (port.format == BlockFormat::none)
+    return Tensor::random(port.spec.dtype, port.spec.shape, seed, port.index_limit);
+  const BlockTraits& format = traits_of(port.format);
+  Tensor tensor = Tensor::random(DType::u8, port.spec.shape, seed, 256);
+  const std::int64_t blocks = tensor.size() / format.bytes;
+  const int count = std::max(format.scales, 1);
+  const std::vector<float> scales =
+      Tensor::random(DType::f32, {blocks, count}, seed).to_vector<float>();
+  for (std::int64_t i = 0; i < std::ssize(scales); ++i)
+    store_scale(static_cast<std::uint8_t*>(tensor.mutable_data()) + i / count * format.bytes,
+                format, scales[i] / static_cast<float>(format.elements),
+                static_cast<int>(i % count));
   return tensor;
 }
 

@@ -92,6 +92,13 @@ Tensor detail::with_packed_forms(const Tensor& tensor, std::shared_ptr<PackedFor
   return finish(std::move(data));
 }
 
+Tensor detail::with_format(const Tensor& tensor, BlockFormat format) {
+  if (tensor.spec().format == format) return tensor;
+  TensorData data = data_of(tensor);
+  data.spec.format = format;
+  return finish(std::move(data));
+}
+
 Tensor detail::allocate_tensor(const std::shared_ptr<Device>& device, const TensorSpec& spec) {
   const TensorSpec layout = normalized({spec.dtype, spec.shape, spec.strides});
   const Extent extent = extent_of(layout.dtype, layout.shape, layout.strides);

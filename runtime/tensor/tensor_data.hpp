@@ -74,6 +74,8 @@ Tensor make_tensor(const std::shared_ptr<Device>& device, kbay_buffer buffer,
 Tensor make_mapped_constant(const std::shared_ptr<MappedBytes>& mapping, const TensorSpec& spec);
 /// `tensor` as a constant that has these packed forms.
 Tensor with_packed_forms(const Tensor& tensor, std::shared_ptr<PackedForms> forms);
+/// The same bytes, as blocks of `format`.
+Tensor with_format(const Tensor& tensor, BlockFormat format);
 /// New memory with the strides of `spec`.
 Tensor allocate_tensor(const std::shared_ptr<Device>& device, const TensorSpec& spec);
 

@@ -73,10 +73,24 @@ Tensor laid_out_copy(const Tensor& dense, const TensorSpec& spec) {
   return result;
 }
 
+Tensor decoded(const Tensor& blocks) {
+  const BlockTraits& format = traits_of(blocks.spec().format);
+  const Tensor bytes = blocks.to_host();
+  Tensor result = Tensor::empty(DType::f32, value_shape(blocks.spec()));
+  const auto* const from = static_cast<BlockBytes>(bytes.data());
+  auto* const to = static_cast<float*>(result.mutable_data());
+  for (std::int64_t i = 0, count = result.size(); i < count; ++i)
+    to[i] = format.decode(from + i / format.elements * format.bytes,
+                          static_cast<int>(i % format.elements));
+  return result;
+}
+
 }  // namespace
 
 Tensor Tensor::to_host(DType dtype) const {
   const TensorData& data = data_of(*this);
+  if (data.spec.format != BlockFormat::none && dtype != DType::u8)
+    return decoded(*this).to_host(dtype);
   if (!data.device) {
     const auto held = data.hold();
     Tensor copy = dense_copy(data.address(), data.spec, dtype);
@@ -108,6 +122,7 @@ Tensor Backend::upload(const Tensor& tensor) const {
                   device.own_stream());
     data_of(host).evict_mapping();
   }
+  result = with_format(result, tensor.spec().format);
   return tensor.spec().constant ? result.as_constant() : result;
 }
 

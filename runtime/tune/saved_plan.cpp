@@ -25,11 +25,12 @@ struct SavedPlan {
   bool predates_passes = false;
 };
 
-/// Takes the stricter of the saved and the given options, except that either may allow TF32 or
-/// flushing subnormals.
+/// Takes the stricter of the saved and the given options, except that either may allow TF32, int8
+/// or flushing subnormals.
 PlanOptions combined(const Json& saved, PlanOptions options) {
   options.deterministic |= saved.at("deterministic").get<bool>();
   options.allow_tf32 |= saved.at("allow_tf32").get<bool>();
+  options.allow_int8 |= saved.value("allow_int8", false);
   options.flush_subnormals |= saved.value("flush_subnormals", false);
   options.exact_specials |= saved.value("exact_specials", false);
   options.fuse &= saved.at("fuse").get<bool>();
@@ -90,6 +91,7 @@ void Plan::save(const std::string& path) const {
                                        {"options",
                                         {{"deterministic", options.deterministic},
                                          {"allow_tf32", options.allow_tf32},
+                                         {"allow_int8", options.allow_int8},
                                          {"flush_subnormals", options.flush_subnormals},
                                          {"exact_specials", options.exact_specials},
                                          {"fuse", options.fuse},

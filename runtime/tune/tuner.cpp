@@ -14,8 +14,9 @@ Mutex one_race_at_a_time;
 std::string conditions_of(const Planner& planner) {
   const PlanOptions& options = planner.options;
   std::string text =
-      cat(options.allow_tf32 ? "tf32 " : "", options.exact_specials ? "exact " : "",
-          options.max_workspace_bytes.value_or(-1), " ", join(options.engines, " "), "\n");
+      cat(options.allow_tf32 ? "tf32 " : "", options.allow_int8 ? "int8 " : "",
+          options.exact_specials ? "exact " : "", options.max_workspace_bytes.value_or(-1), " ",
+          join(options.engines, " "), "\n");
   for (const auto& [name, value] : setting_of(*planner.backend))
     text += cat(name, "=", value, "\n");
   // Exclusions and errata also affect a candidate's later steps, and therefore its time.

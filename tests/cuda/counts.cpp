@@ -119,6 +119,29 @@ TEST_CASE("a norm's backward pass does not write the terms of its parameters' gr
   CHECK(static_cast<double>(counts.moved_bytes) <= 3.2 * kTensorBytes);
 }
 
+TEST_CASE("a product of few rows with quantized weights is one launch that does not expand them") {
+  for (const std::string format : {"q8_0", "q4_0", "q5_0", "q4_k", "q6_k", "nbits4", "nbits8"}) {
+    const Plan plan = cuda().plan(
+        Graph::parse("x: f32[1,2048]; w: " + format + "[4096,2048]; y = x @ transpose(w)"));
+    INFO(format);
+    const Counts counts = counts_of(plan);
+    CHECK(counts.launches == 1);
+    CHECK(counts.barriers == 0);
+    CHECK(plan.workspace_bytes() == 0);
+  }
+}
+
+TEST_CASE("many rows by quantized weights, and int8 products, go to cuBLASLt") {
+  for (const std::string text :
+       {"x: f32[512,2048]; w: q4_0[4096,2048]; y = x @ transpose(w)",
+        "x: i8[512,2048]; w: i8[4096,2048]; y = cast(x, i32) @ transpose(cast(w, i32))"}) {
+    const Plan plan = cuda().plan(Graph::parse(text));
+    INFO(text);
+    CHECK(plan.steps().back().engine == "cuda/cublaslt");
+    CHECK(counts_of(plan).launches <= 2);
+  }
+}
+
 TEST_CASE("f32 attention takes at most 2 launches") {
   const std::string heads =
       "q: f32[16,12,1024,64]; k: f32[16,4,1024,64]; m: bool[1024,1024]; y = attention(q, k, k";

@@ -84,6 +84,7 @@ TEST_CASE("each CUDA engine runs a simple graph correctly") {
       {"cuda/index", "x: f32[3,5]; i: i64[4]; y = index_select(x, i, axis=0)"},
       {"cuda/pointwise", "x: f32[3,5]; y = -x"},
       {"cuda/pool", "x: f32[1,2,4,4]; y = max_pool2d(x, 2)"},
+      {"cuda/quantized", "x: f32[2,64]; w: q4_0[9,64]; y = x @ transpose(w)"},
       {"cuda/rows", "x: f32[3,5]; y = softmax(x)"},
       {"cuda/scan", "x: f32[3,5]; y = cumsum(x, 1)"},
       {"cuda/sort", "x: f32[3,5]; y = argsort(x)"},

@@ -113,6 +113,11 @@ extern "C" __attribute__((visibility("default"))) int LLVMFuzzerTestOneInput(con
           {"graph", graph_text},
           {"npy", [](Bytes bytes) { tensors("x.npy", bytes); }},
           {"safetensors", [](Bytes bytes) { tensors("x.safetensors", bytes); }},
+          {"gguf",
+           [](Bytes bytes) {
+             tensors("x.gguf", bytes);
+             (void)gguf_metadata(scratch() / "x.gguf");
+           }},
           {"errata", [](Bytes bytes) { (void)open_cpu("", bytes).plan(layer()); }},
           {"plan",
            [](Bytes bytes) {

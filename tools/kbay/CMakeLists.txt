@@ -4,7 +4,8 @@ find_path(KBAY_CAPSTONE_INCLUDE capstone/capstone.h REQUIRED)
 find_library(KBAY_CAPSTONE_LIBRARY NAMES libcapstone.a capstone REQUIRED)
 
 # The parity table, which the tests share.
-add_library(kbay_trials STATIC conform/cases.cpp conform/guard_pages.cpp conform/trial.cpp)
+add_library(kbay_trials STATIC conform/cases.cpp
+  conform/cases/basic.cpp conform/cases/fusion.cpp conform/cases/layer.cpp conform/cases/product.cpp conform/guard_pages.cpp conform/trial.cpp)
 kbay_configure(kbay_trials)
 kbay_unite(kbay_trials)
 target_include_directories(kbay_trials PUBLIC . ${PROJECT_SOURCE_DIR}/runtime)

@@ -42,7 +42,7 @@ void save_reproducer(const Difference& found, const Options& options, Json& json
                     " --engine " +
                     shell_word(step.engine + (step.knobs.empty() ? "" : ":" + step.knobs)) +
                     (options.threads > 0 ? " --threads " + std::to_string(options.threads) : "") +
-                    (step.tf32 ? " --allow-tf32" : "");
+                    (step.tf32 ? " --allow-tf32" : "") + (step.int8 ? " --allow-int8" : "");
 }
 
 }  // namespace

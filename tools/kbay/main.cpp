@@ -57,6 +57,8 @@ void add_common_flags(CLI::App& app, Options& options) {
   app.add_flag("--deterministic", options.plan.deterministic,
                "Only engines that give the same bits in every run");
   app.add_flag("--allow-tf32", options.plan.allow_tf32, "Let f32 be computed as TF32");
+  app.add_flag("--allow-int8", options.plan.allow_int8,
+               "Let activations be rounded to 8 bits before a quantized product");
   app.add_flag("--flush-subnormals", options.plan.flush_subnormals,
                "Let subnormal inputs and results count as zero");
   app.add_flag("--exact-specials", options.plan.exact_specials,

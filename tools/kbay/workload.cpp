@@ -10,6 +10,7 @@
 #include "loader/absent.hpp"
 #include "model.hpp"
 #include "print.hpp"
+#include "tensor/random.hpp"
 
 namespace kbay::cli {
 namespace {
@@ -36,7 +37,11 @@ Graph read_graph(const Options& options, InputFiles& given) {
     const auto found = given.find(name);
     if (found == given.end()) return std::nullopt;
     const Tensor& tensor = found->second.load(declared);
-    return TensorSpec{tensor.dtype(), tensor.shape()};
+    const BlockFormat format = tensor.spec().format;
+    return TensorSpec{.dtype = tensor.dtype(),
+                      .shape = tensor.shape(),
+                      .constant = format != BlockFormat::none,
+                      .format = format};
   };
   const std::string source = has_ending(options.graph, ".kb") ? options.graph : "";
   return detail::parse_text(graph_text(options.graph, options),
@@ -45,6 +50,7 @@ Graph read_graph(const Options& options, InputFiles& given) {
 
 /// A random input, with the strides that the graph declares.
 Tensor random_inputs_for(const Backend& backend, const Port& port, std::uint64_t seed) {
+  if (port.format != BlockFormat::none) return detail::random_for(port, seed);
   const TensorSpec& spec = port.spec;
   std::int64_t lowest = 0;
   std::int64_t highest = 0;

@@ -25,6 +25,11 @@ Program lower_assemble(const sdk::Graph& graph);
 void propose_matmul(const sdk::Proposal& proposal);
 Program lower_matmul(const sdk::Graph& graph);
 
+/// Products of a few rows with block-quantized weights, and their dequantization. It needs warp
+/// shuffles.
+void propose_blocks(const sdk::Proposal& proposal);
+Program lower_blocks(const sdk::Graph& graph);
+
 /// mixed_matmul with few rows, where the bandwidth for reading the weights is the limit.
 void propose_thin_matmul(const sdk::Proposal& proposal);
 Program lower_thin_matmul(const sdk::Graph& graph);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bf16/unit.hpp"
 #include "gemm_method.hpp"
+#include "units/unit.hpp"
 
 namespace kbay::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <kbay/sdk/engine.hpp>
 
-#include "bf16/unit.hpp"
+#include "units/unit.hpp"
 
 namespace kbay::cpu {
 

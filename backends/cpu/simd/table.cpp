@@ -31,6 +31,8 @@ extern constinit const Kernels kKernels{KBAY_NAME_OF(KBAY_ISA),
                                         norms_of_f32,
                                         norms_of_f64,
                                         winograd_kernels,
-                                        depthwise_for};
+                                        depthwise_for,
+                                        blocks_for,
+                                        multiply_widened};
 
 }  // namespace kbay::cpu::KBAY_ISA

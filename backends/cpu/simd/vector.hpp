@@ -291,5 +291,7 @@ NormKernels<float> norms_of_f32();
 NormKernels<double> norms_of_f64();
 WinogradKernels winograd_kernels();
 Depthwise depthwise_for(kbay_dtype dtype);
+BlockKernels blocks_for(BlockFormat format, bool has_dot);
+void multiply_widened(const WordProduct<std::int32_t>& product);
 
 }  // namespace kbay::cpu::KBAY_ISA

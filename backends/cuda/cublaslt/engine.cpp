@@ -159,10 +159,38 @@ void offer_padded(const sdk::Proposal& proposal, Match match) {
   if (!base.layouts.empty()) offer(proposal, match, base);
 }
 
+/// The integer tensor cores need both operands contiguous along K. They also need K, the rows of D
+/// and each leading dimension to be multiples of 4.
+void offer_int8(const sdk::Proposal& proposal) {
+  const sdk::Graph& graph = proposal.graph;
+  Match match = matches(graph).front();
+  const auto shape = sdk::shape(graph.input(0, 1));
+  if (sdk::element_count(graph.input(0)) == 0 || shape[0] % 4 != 0 || shape[1] % 4 != 0)
+    return proposal.decline("for int8, K and N have to be multiples of 4");
+  if (match.product.left.id == match.product.right.id)
+    return proposal.decline("one tensor would need two layouts");
+  sdk::Offer base;
+  for (Operand* moved : {&match.product.left, &match.product.right, &match.product.result}) {
+    kbay_tensor& tensor = moved->tensor;
+    const int inner = moved == &match.product.right ? 0 : 1;
+    const Index leading = tensor.strides[1 - inner];
+    if (tensor.strides[inner] == 1 && leading >= tensor.shape[inner] && leading % 4 == 0 &&
+        tensor.alignment >= kFastAlignment)
+      continue;
+    const sdk::Layout& layout =
+        base.layouts.emplace_back(codegen::padded_layout(graph, moved->id, inner));
+    base.seconds += sdk::copy_seconds(tensor, *proposal.target.device);
+    std::ranges::copy(layout.strides, tensor.strides);
+    tensor.alignment = kFastAlignment;
+  }
+  offer(proposal, match, base);
+}
+
 void propose(const sdk::Proposal& proposal) {
   const sdk::Graph& graph = proposal.graph;
+  if (graph.matches(0, {"int8_matmul"})) return offer_int8(proposal);
   if (!graph.matches(0, {"matmul"}) || !sdk::is_float(graph.output(0).dtype))
-    return proposal.decline("it runs matmul on floating types");
+    return proposal.decline("it runs matmul on floating types, and int8_matmul");
   if (sdk::element_count(graph.input(0)) == 0) return proposal.decline("K is 0");
   const std::vector<Match> found = matches(graph);
   for (const Match& match : found) {

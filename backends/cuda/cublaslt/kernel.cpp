@@ -35,6 +35,7 @@ struct Handle {
 
 cudaDataType type_of(kbay_dtype dtype) {
   if (sdk::is_half(dtype)) return dtype == KBAY_F16 ? CUDA_R_16F : CUDA_R_16BF;
+  if (!sdk::is_float(dtype)) return dtype == KBAY_I8 ? CUDA_R_8I : CUDA_R_32I;
   return dtype == KBAY_F32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
@@ -77,9 +78,9 @@ class Matmul : public sdk::Kernel {
         epilogue_(epilogue_of(product)),
         bias_(product.bias ? product.bias->id : -1),
         aux_(product.aux ? product.aux->id : -1) {
-    describe(a_, gemm.a);
-    describe(b_, gemm.b);
-    describe(d_, gemm.d);
+    describe(a_, gemm.a, product.left.tensor.dtype);
+    describe(b_, gemm.b, product.left.tensor.dtype);
+    describe(d_, gemm.d, dtype_);
     choose(heuristic, std::min<std::uint64_t>(target.max_workspace_bytes, kMostWorkspace),
            alignment_of(product.bias), alignment_of(product.aux));
   }
@@ -91,8 +92,10 @@ class Matmul : public sdk::Kernel {
   void run(const kbay_run& run) const override {
     static constexpr double kDoubles[] = {1, 0};
     static constexpr float kFloats[] = {1, 0};
+    static constexpr std::int32_t kIntegers[] = {1, 0};
     const auto scalar = [&](int which) -> const void* {
       if (dtype_ == KBAY_F64) return &kDoubles[which];
+      if (dtype_ == KBAY_I32) return &kIntegers[which];
       return &kFloats[which];
     };
     // The descriptor holds this run's pointers, so threads cannot share one.
@@ -118,8 +121,9 @@ class Matmul : public sdk::Kernel {
   }
 
  private:
-  void describe(cublasLtMatrixLayoutOpaque_t& layout, const Matrix& matrix) const {
-    check(cublasLtMatrixLayoutInit(&layout, type_of(dtype_), matrix.rows, matrix.columns,
+  void describe(cublasLtMatrixLayoutOpaque_t& layout, const Matrix& matrix,
+                kbay_dtype dtype) const {
+    check(cublasLtMatrixLayoutInit(&layout, type_of(dtype), matrix.rows, matrix.columns,
                                    matrix.leading),
           "cublasLtMatrixLayoutInit");
     if (gemm_.batch == 1) return;
@@ -129,11 +133,10 @@ class Matmul : public sdk::Kernel {
   }
 
   void describe(cublasLtMatmulDescOpaque_t& operation, const void* bias, const void* aux) const {
-    const bool wide = dtype_ == KBAY_F64;
-    const cublasComputeType_t narrow = tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    check(cublasLtMatmulDescInit(&operation, wide ? CUBLAS_COMPUTE_64F : narrow,
-                                 wide ? CUDA_R_64F : CUDA_R_32F),
-          "cublasLtMatmulDescInit");
+    const kbay_dtype scale = sdk::is_half(dtype_) ? KBAY_F32 : dtype_;
+    cublasComputeType_t compute = tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    if (scale != KBAY_F32) compute = scale == KBAY_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32I;
+    check(cublasLtMatmulDescInit(&operation, compute, type_of(scale)), "cublasLtMatmulDescInit");
     const auto put = cublasLtMatmulDescSetAttribute;
     const auto form = [](const Matrix& matrix) -> std::int32_t {
       return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;

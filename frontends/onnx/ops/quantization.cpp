@@ -5,6 +5,13 @@
 namespace kbay::onnx {
 namespace {
 
+/// Whether a zero point is left out, or is all zeros, as that of symmetric weights is.
+bool is_zero(const Node& node, std::size_t input) {
+  return !node.given(input) ||
+         (node.is_known(input) &&
+          std::ranges::count(node.integers(input), 0) == product(node.shape(input)));
+}
+
 /// A scale or a zero point, given for the tensor, an axis or blocks, shaped like the first input.
 Value parameter(const Node& node, std::size_t input) {
   if (!node.given(input)) return 0;
@@ -38,7 +45,7 @@ Results dequantize_linear(Node& node) {
   const std::int64_t code = node.integer("output_dtype", 0);
   return dequantize(node[0],
                     cast(parameter(node, 1), code == 0 ? node.dtype(1) : element_type(code).dtype),
-                    parameter(node, 2));
+                    is_zero(node, 2) ? Value(0) : parameter(node, 2));
 }
 
 Results quantize_dynamically(Node& node) {
@@ -58,9 +65,9 @@ Value broadcast_parameter(const Node& node, std::size_t input, std::int64_t trai
 
 Value centred(const Node& node, std::size_t input, std::size_t zero_point, std::int64_t trailing) {
   const Value x = cast(node[input], DType::i32);
-  return node.given(zero_point)
-             ? x - cast(broadcast_parameter(node, zero_point, trailing), DType::i32)
-             : x;
+  return is_zero(node, zero_point)
+             ? x
+             : x - cast(broadcast_parameter(node, zero_point, trailing), DType::i32);
 }
 
 /// Sums of products of integers from -255 to 255. f32 holds them exactly for up to 256 terms, and
@@ -71,8 +78,10 @@ Value exact_product(const Value& a, const Value& b, std::int64_t terms,
   return cast(round(multiply(cast(a, real), cast(b, real))), DType::i32);
 }
 
+/// The pass int8_products takes a product with a matrix.
 Value integer_matmul(const Value& a, const Value& b) {
-  return exact_product(a, b, a.shape().at(a.shape().size() - 1), matmul);
+  return b.shape().size() == 2 ? matmul(a, b)
+                               : exact_product(a, b, a.shape().at(a.shape().size() - 1), matmul);
 }
 
 Value integer_convolution(const Node& node, const Value& x, const Value& w) {

@@ -57,6 +57,14 @@ std::vector<Type> infer_mixed_matmul(Call& call) {
   return {{call.floating(0).dtype, product_shape(call)}};
 }
 
+std::vector<Type> infer_int8_matmul(Call& call) {
+  for (const Type& type : {call.type(0), call.type(1)}) {
+    if (type.dtype != DType::i8 || type.shape.size() != 2)
+      call.refuse("needs two matrices of i8, and got ", type.dtype, type.shape);
+  }
+  return {{DType::i32, product_shape(call)}};
+}
+
 // Reshapes vector operands, so that engines see only matrices.
 Values expand_vectors(const Call& call) {
   Values operands = call.inputs;
@@ -120,7 +128,14 @@ std::vector<OpDef> detail::matrix_ops() {
     return Values{matmul(inputs[0], cast(inputs[1], inputs[0].dtype()))};
   };
   mixed.gradient = nullptr;
-  return {plain, mixed};
+  OpDef int8 = mixed;
+  int8.name = "int8_matmul";
+  int8.infer = infer_int8_matmul;
+  int8.decompose = [](const Values& inputs, const Attributes&) {
+    return Values{matmul(cast(inputs[0], DType::i32), cast(inputs[1], DType::i32))};
+  };
+  int8.autocast = Autocast::original;
+  return {plain, mixed, int8};
 }
 
 Value matmul(const Value& a, const Value& b) { return apply_one("matmul", {a, b}); }

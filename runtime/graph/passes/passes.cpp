@@ -22,6 +22,8 @@ constexpr Pass kPasses[] = {
     {"match_softmax", match_softmax},
     {"match_attention", match_attention},
     {"keep_attention_statistics", keep_attention_statistics},
+    {"quantized_weights", quantized_weights},
+    {"int8_products", int8_products},
     {"half_weights", half_weights},
     {"sink_views", sink_views},
     {"merge_duplicates", merge_duplicates},

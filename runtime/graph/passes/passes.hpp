@@ -37,6 +37,8 @@ int match_norms(Rewriter& rewriter);
 int match_softmax(Rewriter& rewriter);
 int match_attention(Rewriter& rewriter);
 int keep_attention_statistics(Rewriter& rewriter);
+int quantized_weights(Rewriter& rewriter);
+int int8_products(Rewriter& rewriter);
 int half_weights(Rewriter& rewriter);
 int sink_views(Rewriter& rewriter);
 int fold_constants(Rewriter& rewriter);

@@ -51,6 +51,8 @@ struct Port {
   int overwrites = -1;
   /// For an input used as indices or lengths, the exclusive upper bound of its values; otherwise 0.
   std::int64_t index_limit = 0;
+  /// For an input of bytes that the graph decodes, their format.
+  BlockFormat format = BlockFormat::none;
 };
 
 /// Ops over tensors of known shape and dtype. A graph holds no data and is independent of any

@@ -22,6 +22,7 @@ struct StepInfo {
   bool winograd = false;
   bool exact_specials = true;  ///< false if it may mishandle NaN or an infinity
   std::int64_t workspace_bytes = 0;
+  bool int8 = false;  ///< it rounds the rows of a quantized product to 8 bits
 };
 
 struct RaceEntrant {
@@ -74,6 +75,8 @@ struct PlanOptions {
   std::vector<std::string> skip_passes{};
   /// The capacity of a compiled function's LRU cache of plans.
   std::size_t max_cached_plans = 256;
+  /// Allows rounding activations to 8 bits before a product with quantized weights.
+  bool allow_int8 = false;
 };
 
 }  // namespace kbay

@@ -356,7 +356,8 @@ enum {
   KBAY_POLICY_ALLOW_TF32 = 1 << 1,
   /* Any offer may be chosen, however bad its estimate. Without this flag, an engine may skip
    * offers that are expensive to make and cannot win. */
-  KBAY_POLICY_EVERY_OFFER = 1 << 2
+  KBAY_POLICY_EVERY_OFFER = 1 << 2,
+  KBAY_POLICY_ALLOW_INT8 = 1 << 3
 };
 
 typedef struct kbay_target {
@@ -387,7 +388,10 @@ enum {
   /* Since revision 1. build also accepts several steps with this note and the same ops and knobs
    * as one graph, in which they share no tensor. None of them writes what another reads or writes.
    * The step's own nodes must be connected through the tensors that they produce. */
-  KBAY_NOTE_BATCHES = 1 << 8
+  KBAY_NOTE_BATCHES = 1 << 8,
+  /* Since revision 1, and only with KBAY_POLICY_ALLOW_INT8. The rows of a quantized product are
+   * rounded to 8 bits, in groups of 32 elements whose largest magnitude becomes 127. */
+  KBAY_NOTE_INT8 = 1 << 9
 };
 
 /* The layout that an engine requests for one of its inputs or outputs. The runtime allocates an

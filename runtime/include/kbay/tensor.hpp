@@ -66,6 +66,7 @@ class KBAY_API Tensor {
   [[nodiscard]] Tensor as_constant() const;
 
   /// A contiguous host copy, converted as by `cast`. Synchronizes the backend's own stream.
+  /// Quantized blocks are decoded, unless `dtype` is u8.
   [[nodiscard]] Tensor to_host(DType dtype) const;
   [[nodiscard]] Tensor to_host() const { return to_host(dtype()); }
 

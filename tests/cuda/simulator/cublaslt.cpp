@@ -88,12 +88,7 @@ struct Problem {
             "all batch counts match");
     require(d.batch == 1 || d.batch_stride > d.at(0, d.rows - 1, d.columns - 1),
             "D's matrices do not overlap");
-    require(a.type == b.type && c.type == d.type && a.type == d.type, "the matrices have one type");
-    const bool wide = a.type == CUDA_R_64F;
-    require(compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
-                (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F),
-            "the compute type suits the matrices");
-    require(scale == (wide ? CUDA_R_64F : CUDA_R_32F), "the scale type is the compute type");
+    a.type == CUDA_R_8I ? check_integers() : check_floats();
     const std::uint32_t rest = epilogue & ~std::uint32_t{CUBLASLT_EPILOGUE_BIAS};
     require(epilogue == CUBLASLT_EPILOGUE_DEFAULT || epilogue == CUBLASLT_EPILOGUE_BIAS ||
                 rest == CUBLASLT_EPILOGUE_RELU || rest == CUBLASLT_EPILOGUE_GELU ||
@@ -106,6 +101,25 @@ struct Problem {
     require((rest != epilogue || sums_bias) == (bias != nullptr),
             "a bias epilogue has a bias pointer");
     require(alignment_of(bias) >= 16, "the bias is aligned to 16 bytes");
+  }
+
+  void check_floats() const {
+    require(a.type == b.type && c.type == d.type && a.type == d.type, "the matrices have one type");
+    const bool wide = a.type == CUDA_R_64F;
+    require(compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
+                (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F),
+            "the compute type suits the matrices");
+    require(scale == (wide ? CUDA_R_64F : CUDA_R_32F), "the scale type is the compute type");
+  }
+
+  void check_integers() const {
+    require(b.type == a.type && c.type == CUDA_R_32I && d.type == c.type && scale == c.type &&
+                compute == CUBLAS_COMPUTE_32I,
+            "int8 is summed and scaled in i32");
+    require(a.transposed && !b.transposed, "int8 has the form TN");
+    require((a.leading | b.leading | d.leading | d.rows | a.columns) % 4 == 0,
+            "int8's m, k and leading dimensions are multiples of 4");
+    require(epilogue == CUBLASLT_EPILOGUE_DEFAULT, "int8 has no epilogue");
   }
 
   template <class Value>

@@ -79,6 +79,8 @@ double read_element(cudaDataType type, const void* memory, std::int64_t index) {
     return static_cast<float>(static_cast<const kbay::Float16*>(memory)[index]);
   if (type == CUDA_R_16BF)
     return static_cast<float>(static_cast<const kbay::BFloat16*>(memory)[index]);
+  if (type == CUDA_R_8I) return static_cast<const std::int8_t*>(memory)[index];
+  if (type == CUDA_R_32I) return static_cast<const std::int32_t*>(memory)[index];
   return type == CUDA_R_32F ? static_cast<const float*>(memory)[index]
                             : static_cast<const double*>(memory)[index];
 }
@@ -88,12 +90,15 @@ void write_element(cudaDataType type, void* memory, std::int64_t index, double v
   if (type == CUDA_R_16F) static_cast<kbay::Float16*>(memory)[index] = kbay::Float16(narrow);
   if (type == CUDA_R_16BF) static_cast<kbay::BFloat16*>(memory)[index] = kbay::BFloat16(narrow);
   if (type == CUDA_R_32F) static_cast<float*>(memory)[index] = narrow;
+  if (type == CUDA_R_32I)
+    static_cast<std::int32_t*>(memory)[index] = static_cast<std::int32_t>(value);
   if (type == CUDA_R_64F) static_cast<double*>(memory)[index] = value;
 }
 
 std::int64_t size_of(cudaDataType type) {
   if (type == CUDA_R_64F) return 8;
-  return type == CUDA_R_32F ? 4 : 2;
+  if (type == CUDA_R_8I) return 1;
+  return type == CUDA_R_32F || type == CUDA_R_32I ? 4 : 2;
 }
 
 double as_tf32(double value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/block_format.hpp"
 #include "base/message.hpp"
 #include "conform/pointwise_calls.hpp"
 
@@ -99,6 +100,12 @@ std::string half_weights(Draw& draw, Text, Text dtype) {
   const std::string w = declare("w", dtype, transposed ? Shape{n, k} : Shape{k, n}, draw.flag());
   return cat(declare("a", "f32", {m, k}), w, transposed ? "y = a @ transpose(w)" : "y = a @ w",
              draw.flag() ? " + 1" : "");
+}
+
+std::string int8_product(Draw& draw, Text, Text) {
+  const auto [m, k, n] = draw.sizes<3>({});
+  const std::string b = declare("b", "i8", {k, n}, draw.flag());
+  return cat(declare("a", "i8", {m, k}), b, "y = int8_matmul(a, b)", draw.flag() ? " + 1" : "");
 }
 
 std::string scan(Draw& draw, Text, Text dtype) {
@@ -274,6 +281,14 @@ std::string pooling(Draw& draw, Text op, Text dtype) {
   return cat(x, declare("d", dtype, forward.outputs()[0].spec.shape), "y = ", op, "(d, ", rest);
 }
 
+std::string quantized_weights(Draw& draw, Text format, Text) {
+  const Index block = detail::find_block_format(&detail::BlockTraits::name, format)->elements;
+  const Index depth = block * draw.minor_size(2, 4096 / block / 4);
+  const auto [m, n] = draw.sizes<2>(shared_by({}, depth));
+  return cat(declare("a", "f32", {m, depth}), "w: ", format, Shape{n, depth},
+             "; y = a @ transpose(w)", draw.flag() ? " + 1" : "");
+}
+
 std::string group_norm(Draw& draw, Text op, Text dtype) {
   const Index batch = draw.minor_size(2, 3);
   const Index groups = draw.minor_size(3, 8);
@@ -346,6 +361,11 @@ std::vector<Family> builtin_families() {
        kFloats,
        {"matmul_bias=p + bias", "matmul_relu=relu(p + bias)", "matmul_gelu=gelu(p + bias)",
         "matmul_gelu_tanh=gelu_tanh(p + bias)", "matmul_residual=p + bias + r"}},
+      {int8_product, 1, {"int8_matmul"}},
+      {quantized_weights,
+       1,
+       {"matmul_q8_0=q8_0", "matmul_q4_0=q4_0", "matmul_q5_0=q5_0", "matmul_q4_k=q4_k",
+        "matmul_q6_k=q6_k", "matmul_nbits4=nbits4", "matmul_nbits8=nbits8"}},
       {convolution,
        kFloats,
        {"conv2d", "conv2d_input_grad", "conv2d_weight_grad", "conv2d_block=relu(p + bias + r)"}},

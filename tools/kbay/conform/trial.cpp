@@ -11,6 +11,7 @@
 #include "check/guarded_tensor.hpp"
 #include "conform/guard_pages.hpp"
 #include "graph/graph_data.hpp"
+#include "tensor/random.hpp"
 
 namespace kbay::conform {
 namespace {
@@ -30,8 +31,9 @@ Strides strides_for(const Shape& shape, Layout layout, bool input) {
 
 Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
   const TensorSpec& spec = port.spec;
-  Tensor noise = Tensor::random(spec.dtype, spec.shape, seed, port.index_limit);
-  if (data != Data::special || port.index_limit > 0) return noise;
+  Tensor noise = detail::random_for(port, seed);
+  if (data != Data::special || port.index_limit > 0 || port.format != BlockFormat::none)
+    return noise;
   constexpr double kSpecials[] = {HUGE_VAL, -HUGE_VAL, NAN,  0.0,   -0.0,    1,       -1,   20,
                                   -20,      88.5,      -100, 300,   -300,    65504,   1e20, -1e20,
                                   3e9,      -3e9,      1e-7, 1e-40, FLT_MAX, -FLT_MAX};

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "bf16/vector_kernel.hpp"
+#include "units/vector_kernel.hpp"
 
 namespace kbay::cpu {
 namespace {

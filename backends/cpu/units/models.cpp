@@ -1,13 +1,13 @@
 // Software models of the instructions, as Intel's manual defines them. With them the kernels of
-// both units can be tested on any processor.
+// the units can be tested on any processor.
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 
-#include "bf16/tile_kernel.hpp"
-#include "bf16/vector_kernel.hpp"
+#include "units/tile_kernel.hpp"
+#include "units/vector_kernel.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -22,6 +22,15 @@ float add_product(float sum, std::uint32_t a, std::uint32_t b, int half) {
     return double{flushed(std::bit_cast<float>(pair >> 16 * half << 16))};
   };
   return flushed(static_cast<float>(flushed(sum) + factor(a) * factor(b)));
+}
+
+/// The sum of the products of the bytes of two words.
+template <class ByteOfB>
+std::uint32_t dot_of_bytes(std::uint32_t a, std::uint32_t b) {
+  int sum = 0;
+  for (int bit = 0; bit < 32; bit += 8)
+    sum += static_cast<std::int8_t>(a >> bit) * static_cast<ByteOfB>(b >> bit);
+  return sum;
 }
 
 class ModelTiles {
@@ -52,28 +61,41 @@ class ModelTiles {
                   config_.row_bytes[Tile]);
   }
 
-  /// TDPBF16PS sums the even and the odd products apart, and then adds both to c.
-  template <int C, int A, int B>
+  template <class Sum, int C, int A, int B>
   void multiply_add() {
     static_assert(C != A && C != B && A != B);
     require(config_.rows[C] == config_.rows[A] && config_.row_bytes[C] == config_.row_bytes[B] &&
             config_.row_bytes[A] == 4 * config_.rows[B]);
-    for (int row = 0; row < config_.rows[C]; ++row) {
-      float sums[2][16] = {};
-      for (int k = 0; k < 2 * config_.rows[B]; ++k) {
-        for (int col = 0; col < 16; ++col)
-          sums[k % 2][col] =
-              add_product(sums[k % 2][col], tiles_[A][row][k / 2], tiles_[B][k / 2][col], k % 2);
-      }
-      for (int col = 0; col < config_.row_bytes[C] / 4; ++col) {
-        std::uint32_t& c = tiles_[C][row][col];
-        c = std::bit_cast<std::uint32_t>(
-            flushed(flushed(std::bit_cast<float>(c)) + flushed(sums[0][col] + sums[1][col])));
+    std::is_integral_v<Sum> ? tdpbssd(C, A, B) : tdpbf16ps(C, A, B);
+  }
+
+ private:
+  void tdpbssd(int c, int a, int b) {
+    for (int row = 0; row < config_.rows[c]; ++row) {
+      for (int k = 0; k < config_.rows[b]; ++k) {
+        for (int col = 0; col < config_.row_bytes[c] / 4; ++col)
+          tiles_[c][row][col] += dot_of_bytes<std::int8_t>(tiles_[a][row][k], tiles_[b][k][col]);
       }
     }
   }
 
- private:
+  /// Sums the even and the odd products apart, and then adds both to c.
+  void tdpbf16ps(int c, int a, int b) {
+    for (int row = 0; row < config_.rows[c]; ++row) {
+      float sums[2][16] = {};
+      for (int k = 0; k < 2 * config_.rows[b]; ++k) {
+        for (int col = 0; col < 16; ++col)
+          sums[k % 2][col] =
+              add_product(sums[k % 2][col], tiles_[a][row][k / 2], tiles_[b][k / 2][col], k % 2);
+      }
+      for (int col = 0; col < config_.row_bytes[c] / 4; ++col) {
+        std::uint32_t& total = tiles_[c][row][col];
+        total = std::bit_cast<std::uint32_t>(
+            flushed(flushed(std::bit_cast<float>(total)) + flushed(sums[0][col] + sums[1][col])));
+      }
+    }
+  }
+
   /// The processor would raise an exception.
   static void require(bool holds) {
     if (!holds) std::abort();
@@ -83,6 +105,7 @@ class ModelTiles {
   std::array<Row, 16> tiles_[8] = {};
 };
 
+template <class Sum>
 struct ModelRegister {
   Row lanes;
 
@@ -96,17 +119,23 @@ struct ModelRegister {
     for (std::uint32_t& lane : loaded.lanes) std::memcpy(&lane, pair, sizeof lane);
     return loaded;
   }
-  void store(float* to) const { std::memcpy(to, &lanes, sizeof(Row)); }
+  void store(Sum* to) const { std::memcpy(to, &lanes, sizeof(Row)); }
   void add(const ModelRegister& other) {
     for (std::size_t i = 0; i < lanes.size(); ++i)
-      lanes[i] = std::bit_cast<std::uint32_t>(std::bit_cast<float>(lanes[i]) +
-                                              std::bit_cast<float>(other.lanes[i]));
+      lanes[i] = std::is_integral_v<Sum>
+                     ? lanes[i] + other.lanes[i]
+                     : std::bit_cast<std::uint32_t>(std::bit_cast<float>(lanes[i]) +
+                                                    std::bit_cast<float>(other.lanes[i]));
   }
-  /// VDPBF16PS adds the odd product first.
+  /// VPDPBUSD, or VDPBF16PS, which adds the odd product first.
   [[gnu::noinline]] void add_dot(const ModelRegister& a, const ModelRegister& b) {
     for (std::size_t i = 0; i < lanes.size(); ++i) {
-      const float odd = add_product(std::bit_cast<float>(lanes[i]), a.lanes[i], b.lanes[i], 1);
-      lanes[i] = std::bit_cast<std::uint32_t>(add_product(odd, a.lanes[i], b.lanes[i], 0));
+      if constexpr (std::is_integral_v<Sum>) {
+        lanes[i] += dot_of_bytes<std::uint8_t>(a.lanes[i], b.lanes[i]);
+      } else {
+        const float odd = add_product(std::bit_cast<float>(lanes[i]), a.lanes[i], b.lanes[i], 1);
+        lanes[i] = std::bit_cast<std::uint32_t>(add_product(odd, a.lanes[i], b.lanes[i], 0));
+      }
     }
   }
 };
@@ -118,7 +147,15 @@ void multiply_with_amx_model(const PairProduct& product) {
 }
 
 void multiply_with_avx512_model(const PairProduct& product) {
-  multiply_with_vectors<ModelRegister>(product);
+  multiply_with_vectors<ModelRegister<float>>(product);
+}
+
+void multiply_int8_with_amx_model(const Int8Product& product) {
+  multiply_with_tiles<ModelTiles>(product);
+}
+
+void multiply_int8_with_vnni_model(const Int8Product& product) {
+  multiply_with_vectors<ModelRegister<std::int32_t>>(product);
 }
 
 }  // namespace kbay::cpu

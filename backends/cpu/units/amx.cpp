@@ -1,6 +1,6 @@
 // The AMX instructions. They are in assembly, because GCC 12's intrinsics do not declare the memory
 // that they read.
-#include "bf16/tile_kernel.hpp"
+#include "units/tile_kernel.hpp"
 
 namespace kbay::cpu {
 namespace {
@@ -24,14 +24,19 @@ class AmxTiles {
   void store(void* to, Index stride) {
     asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "i"(Tile) : "memory");
   }
-  template <int C, int A, int B>
+  template <class Sum, int C, int A, int B>
   void multiply_add() {
-    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(C), "i"(A), "i"(B));
+    if constexpr (std::is_integral_v<Sum>) {
+      asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(C), "i"(A), "i"(B));
+    } else {
+      asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(C), "i"(A), "i"(B));
+    }
   }
 };
 
 }  // namespace
 
 void multiply_with_amx(const PairProduct& product) { multiply_with_tiles<AmxTiles>(product); }
+void multiply_int8_with_amx(const Int8Product& product) { multiply_with_tiles<AmxTiles>(product); }
 
 }  // namespace kbay::cpu

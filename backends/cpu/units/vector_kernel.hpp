@@ -1,15 +1,15 @@
-// The microkernel for AVX512-BF16. `Vector` is 16 lanes of 32 bits: a register, or a software
-// model.
+// The microkernel for AVX512-BF16, AVX512-VNNI and NEON's dot product. `Vector` is 16 lanes of 32
+// bits, in registers or in a software model.
 #pragma once
 
-#include "bf16/unit.hpp"
+#include "units/unit.hpp"
 
 namespace kbay::cpu {
 
-template <class Vector, int Rows>
-void multiply_strip(const PairProduct& product, Index row, Index col) {
+template <class Vector, int Rows, class Sum>
+void multiply_strip(const WordProduct<Sum>& product, Index row, Index col) {
   constexpr Index kLanes = 16;
-  float* const c = product.c + row * product.c_row + col;
+  Sum* const c = product.c + row * product.c_row + col;
   const std::uint16_t* const a = product.a + row * product.a_row;
   const std::uint32_t* b = product.b + col / kPairPanel * product.b_panel;
   Vector sums[2 * Rows] = {};
@@ -28,13 +28,14 @@ void multiply_strip(const PairProduct& product, Index row, Index col) {
   }
 }
 
-template <class Vector>
-void multiply_with_vectors(const PairProduct& product) {
+template <class Vector, int Rows = 8, class Sum>
+void multiply_with_vectors(const WordProduct<Sum>& product) {
   for (Index col = 0; col < product.cols; col += kPairPanel) {
     Index row = 0;
-    for (; row + 8 <= product.rows; row += 8) multiply_strip<Vector, 8>(product, row, col);
+    for (; row + Rows <= product.rows; row += Rows) multiply_strip<Vector, Rows>(product, row, col);
     // There is room for the rows that these compute beyond the last.
-    for (; row + 1 < product.rows; row += 4) multiply_strip<Vector, 4>(product, row, col);
+    for (; row + 1 < product.rows; row += Rows / 2)
+      multiply_strip<Vector, Rows / 2>(product, row, col);
     if (row < product.rows) multiply_strip<Vector, 1>(product, row, col);
   }
 }
