@@ -20,9 +20,9 @@ struct Settings {
   bool json = false;
   kbay::PlanOptions plan;
 
-  void add_flags(CLI::App& command) {
-    command.add_option("--model", model, "A folder with config.json and model.safetensors")
-        ->required();
+  void add_flags(CLI::App& command,
+                 const char* models = "A folder with config.json and model.safetensors") {
+    command.add_option("--model", model, models)->required();
     command.add_option("--backend", backend_name, "NAME[:INDEX], or auto");
     command.add_option("--precision", precision, "Of the matrices")
         ->check(CLI::IsMember({"f32", "f16", "bf16"}));

@@ -13,24 +13,6 @@ Config read_config(const Path& folder) {
   return read_json(folder / "config.json", [](const Json& json) { return Config(json); });
 }
 
-void check_tokens(const Config& config, const Tokens& ids, std::int64_t length) {
-  if (length > config.positions)
-    refuse(std::to_string(length) + " tokens are past the model's limit of " +
-           std::to_string(config.positions));
-  for (const std::int64_t id : ids) {
-    if (id < 0 || id >= config.vocabulary)
-      refuse("the token " + std::to_string(id) + " is out of range for a vocabulary of " +
-             std::to_string(config.vocabulary));
-  }
-}
-
-std::string as_utf8(const std::string& bytes) { return Json::parse(dumped(bytes)); }
-
-bool holds_integers(const Tensor& file) {
-  return file.dtype() == kbay::DType::i64 || file.dtype() == kbay::DType::i32 ||
-         file.dtype() == kbay::DType::u8;
-}
-
 /// Drops a byte order mark, and converts CRLF and CR to LF.
 std::string read_text(const Path& path) {
   const std::string bytes = read_file(path);
@@ -92,42 +74,28 @@ void generate(const Options& options) {
                   load_weights(options.model), options.plan);
 
   Sampler sampler(options.sampling);
-  Tokens made;
-  const auto has_ended = [&] { return std::ranges::count(config.end_tokens, made.back()) > 0; };
-  std::string unprinted;
-  if (!options.json) print(options.prompt);
-  for (std::int64_t step = 0; step < count; ++step) {
+  Continuation made(options.prompt, prompt, !options.json);
+  for (std::int64_t step = 0; step < count && !made.has_ended(); ++step) {
     const Tensor logits =
         step == 0 ? network.run(0, inputs_at(0, Tensor::from(prompt, {1, given})))
                   : network.run(
-                        1, inputs_at(given + step - 1, Tensor::from(Tokens{made.back()}, {1, 1})));
-    made.push_back(sampler.pick(logits.to_vector<float>()));
-    if (has_ended()) break;
-    unprinted += tokenizer.bytes_of(made.back());
-    // A UTF-8 character may span several tokens, so print only complete ones.
-    if (!options.json && !as_utf8(unprinted).ends_with("\uFFFD"))
-      print(as_utf8(std::exchange(unprinted, {})));
+                        1, inputs_at(given + step - 1, Tensor::from(Tokens{made.last()}, {1, 1})));
+    made.add(sampler.pick(logits.to_vector<float>()), tokenizer, config.end_tokens);
   }
-  print((options.json ? dumped({{"prompt_tokens", prompt}, {"tokens", made}, {"text", unprinted}})
-                      : as_utf8(unprinted)) +
-        "\n");
-  if (count < options.max_tokens && !has_ended())
+  made.finish(options.json);
+  if (count < options.max_tokens && !made.has_ended())
     std::cerr << "stopped at the model's limit of " << config.positions << " positions\n";
 }
 
 void logits(const Options& options) {
   const Config config = read_config(options.model);
-  const Tensor file = kbay::load_tensor(options.tokens_file);
-  const kbay::Shape& shape = file.shape();
-  if (!holds_integers(file) || shape.size() != 2 || file.size() == 0)
-    refuse("'" + options.tokens_file + "' has to hold some integers as [B,T], and holds " +
-           to_string(file.spec()));
-  const Tokens ids = file.to_vector<std::int64_t>();
-  check_tokens(config, ids, shape[1]);
+  const Tensor ids = read_token_rows(options.tokens_file);
+  const kbay::Shape& shape = ids.shape();
+  check_tokens(config, ids.to_vector<std::int64_t>(), shape[1]);
 
   Network network(options.backend(), {build(config, {shape[0], shape[1]}, options.dtype())},
                   load_weights(options.model), options.plan);
-  kbay::save_tensor(options.output_file, network.run(0, inputs_at(0, Tensor::from(ids, shape))));
+  kbay::save_tensor(options.output_file, network.run(0, inputs_at(0, ids)));
 }
 
 void fine_tune(const Options& options) {

@@ -62,24 +62,13 @@ void describe(CLI::App& app, Options& options) {
   CLI::App& text = *app.add_subcommand("generate", "Continue a prompt");
   options.add_flags(text);
   text.add_option("--prompt", options.prompt, "The text to continue")->required();
-  text.add_option("--max-tokens", options.max_tokens, "The most tokens to add")
-      ->check(positive())
-      ->capture_default_str();
-  text.add_option("--temperature", options.sampling.temperature, "0 takes the likeliest token")
-      ->check(CLI::Range(0.0, 100.0))
-      ->capture_default_str();
-  text.add_option("--top-k", options.sampling.top_k, "Draw among so many tokens")
-      ->check(positive())
-      ->capture_default_str();
-  text.add_option("--seed", options.sampling.seed, "Of the draws")->capture_default_str();
-  text.add_flag("--json", options.json, "Print prompt_tokens, tokens and text at the end");
+  options.add_sampling_flags(text);
   text.callback([&] { generate(options); });
 
   CLI::App& scores =
       *app.add_subcommand("logits", "Write the logits [B,T,vocabulary] of some tokens");
   options.add_flags(scores);
-  scores.add_option("--tokens", options.tokens_file, "A .npy file of ids [B,T]")->required();
-  scores.add_option("-o,--output", options.output_file, "The .npy file to write")->required();
+  options.add_logits_flags(scores);
   scores.callback([&] { logits(options); });
 
   describe_training(*app.add_subcommand("train", "Fine-tune with AdamW"), options);

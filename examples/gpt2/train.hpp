@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpt2/modules.hpp"
-#include "gpt2/tokenizer.hpp"
+#include "text/tokenizer.hpp"
 
 namespace example::gpt2 {
 

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-namespace example::gpt2 {
+namespace example {
 
 struct Sampling {
   double temperature = 0;  ///< 0 always takes the likeliest token
@@ -23,4 +23,4 @@ class Sampler {
   std::mt19937_64 random_;
 };
 
-}  // namespace example::gpt2
+}  // namespace example

@@ -5,7 +5,7 @@
 
 #include "common/files.hpp"
 
-namespace example::gpt2 {
+namespace example {
 
 class AddedTokens {
  public:
@@ -35,4 +35,4 @@ class AddedTokens {
   Tokens tokens_[2];  // [1] has the `normalized` tokens, which are matched second
 };
 
-}  // namespace example::gpt2
+}  // namespace example

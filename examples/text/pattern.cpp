@@ -1,11 +1,11 @@
-#include "gpt2/pattern.hpp"
+#include "text/pattern.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 #include "common/files.hpp"
 
-namespace example::gpt2 {
+namespace example {
 
 Pattern::Pattern(const char* expression) {
   int problem = 0;
@@ -13,7 +13,9 @@ Pattern::Pattern(const char* expression) {
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression), PCRE2_ZERO_TERMINATED,
                             PCRE2_UTF | PCRE2_ANCHORED, &problem, &place, nullptr),
               pcre2_code_free);
-  if (!code_) refuse("this PCRE2 lacks Unicode properties: it has to be 10.40 or later");
+  if (!code_)
+    refuse(std::string("PCRE2, which has to be 10.40 or later, cannot compile the pattern ") +
+           expression);
 }
 
 long Pattern::attempt(std::string_view text, std::size_t start, unsigned options) const {
@@ -30,8 +32,26 @@ std::optional<std::size_t> Pattern::match(std::string_view text, std::size_t sta
   return end < 0 ? std::nullopt : std::optional<std::size_t>(end);
 }
 
+std::vector<std::string_view> Pattern::split(std::string_view text) const {
+  std::vector<std::string_view> pieces;
+  std::size_t done = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const bool starts_character = (text[at] & 0xc0) != 0x80;
+    const std::size_t end = starts_character ? match(text, at).value_or(at) : at;
+    if (end == at) {
+      ++at;
+      continue;
+    }
+    if (at > done) pieces.push_back(text.substr(done, at - done));
+    pieces.push_back(text.substr(at, end - at));
+    done = at = end;
+  }
+  if (done < text.size()) pieces.push_back(text.substr(done));
+  return pieces;
+}
+
 bool Pattern::is_utf8(std::string_view text) {
   return text.empty() || Pattern("").attempt(text, 0, 0) == 0;
 }
 
-}  // namespace example::gpt2
+}  // namespace example

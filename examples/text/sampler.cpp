@@ -1,11 +1,11 @@
-#include "gpt2/sampler.hpp"
+#include "text/sampler.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
 
-namespace example::gpt2 {
+namespace example {
 
 std::int64_t Sampler::pick(const std::vector<float>& logits) {
   if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
@@ -26,4 +26,4 @@ std::int64_t Sampler::pick(const std::vector<float>& logits) {
   return tokens[std::discrete_distribution<std::size_t>(weights.begin(), weights.end())(random_)];
 }
 
-}  // namespace example::gpt2
+}  // namespace example

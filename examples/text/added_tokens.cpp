@@ -1,10 +1,10 @@
-#include "gpt2/added_tokens.hpp"
+#include "text/added_tokens.hpp"
 
 #include <utility>
 
-#include "gpt2/pattern.hpp"
+#include "text/pattern.hpp"
 
-namespace example::gpt2 {
+namespace example {
 namespace {
 
 bool is_word_character(std::string_view text, std::size_t at) {
@@ -85,4 +85,4 @@ void AddedTokens::split_by(const Tokens& tokens, std::string_view text,
   if (done < text.size()) pieces.push_back({text.substr(done)});
 }
 
-}  // namespace example::gpt2
+}  // namespace example

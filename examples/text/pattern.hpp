@@ -3,8 +3,9 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
-namespace example::gpt2 {
+namespace example {
 
 /// A Unicode regular expression, anchored at the position that it is given.
 class Pattern {
@@ -12,6 +13,8 @@ class Pattern {
   explicit Pattern(const char* expression);
   /// The end of the match that starts at `start`, if there is one. `text` is valid UTF-8.
   [[nodiscard]] std::optional<std::size_t> match(std::string_view text, std::size_t start) const;
+  /// The matches, and the text between them.
+  [[nodiscard]] std::vector<std::string_view> split(std::string_view text) const;
   static bool is_utf8(std::string_view text);
 
  private:
@@ -20,4 +23,4 @@ class Pattern {
   std::shared_ptr<void> code_;
 };
 
-}  // namespace example::gpt2
+}  // namespace example
