@@ -18,7 +18,7 @@ CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
   gpu-bundle install package peers lint format bench \
-  bench-cliffs bench-networks bench-models bench-serving bench-sharding bench-tuning clean
+  bench-cliffs bench-networks bench-models bench-llama bench-serving bench-sharding bench-tuning clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -56,7 +56,7 @@ model:
 	@"$(DEPS)/venv/bin/python" scripts/fetch.py models $(MODEL)
 
 test-models: all plugins
-	@$(MAKE) model MODEL="openai-community/gpt2 timm/resnet18.a1_in1k timm/resnet50.a1_in1k"
+	@$(MAKE) model MODEL="openai-community/gpt2 timm/resnet18.a1_in1k timm/resnet50.a1_in1k HuggingFaceTB/SmolLM2-135M-Instruct"
 	@$(NEED) models
 	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/models $(MODEL_TESTS)
 
@@ -131,7 +131,7 @@ bench: peers
 	@$(CMAKE) --build $(BUILD)/peers
 	@$(NEED) models
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) "$(DEPS)/models/bin/python" $(BENCH_FLAGS)
-	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-cliffs bench-networks bench-models bench-serving bench-sharding bench-tuning
+	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-cliffs bench-networks bench-models bench-llama bench-serving bench-sharding bench-tuning
 
 bench-networks: configure
 	@$(CMAKE) --build $(BUILD) --target bench-networks kbay-gpt2
@@ -148,6 +148,12 @@ bench-models: configure
 	@$(CMAKE) --build $(BUILD) --target kbay-cli bench-models
 	@$(NEED) models
 	@PYTHONPATH=tests/models "$(DEPS)/models/bin/python" bench/models.py $(BUILD) $(BENCH_FLAGS)
+
+bench-llama: configure
+	@$(CMAKE) --build $(BUILD) --target kbay-cli kbay-llama
+	@$(MAKE) model MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+	@CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(NEED) models llama
+	@PYTHONPATH=tests/models "$(DEPS)/models/bin/python" bench/llama.py $(BUILD) "$(DEPS)/venv/bin/python" $(BENCH_FLAGS)
 
 bench-serving: configure
 	@$(CMAKE) --build $(BUILD) --target bench-serving

@@ -80,7 +80,7 @@ class Workers:
     def job(self, entrant: Entrant, model: Path) -> dict[str, Any]:
         return {"model": str(model), "threads": self.threads, "variant": entrant.variant}
 
-    def compare(self, models: dict[Entrant, Path], feed: Feed) -> Results:
+    def compare(self, models: dict[Entrant, Path], feed: Feed, bound: float = 1e-4) -> Results:
         """Times the entrants, after checking each result against the first entrant's."""
         output = self.scratch / "output.npy"
         files = self.inputs(feed) | {"output": str(output)}
@@ -92,7 +92,7 @@ class Workers:
                 outputs[entrant] = np.load(output)
                 exact = next(iter(outputs.values()))
                 error = np.linalg.norm(outputs[entrant] - exact) / np.linalg.norm(exact)
-                if not error <= (0.2 if entrant.variant == "bf16" else 1e-4):
+                if not error <= (0.2 if entrant.variant == "bf16" else bound):
                     raise RuntimeError(f"{entrant} on {model}: the relative error is {error}")
             times: dict[Entrant, list[float]] = {entrant: [] for entrant in models}
             for turn in range(self.rounds):
@@ -138,6 +138,17 @@ def deterministic_cost(workers: Workers, minilm: Path) -> None:
         results = workers.compare(dict.fromkeys([OURS, fixed], minilm), sentences(1, length))
         share = f"{ratio(results[fixed], results[OURS]):.2f}x the time of the default plan"
         print_row(f"`--deterministic`, 1x{length}", duration(median(results[fixed])), share, "-")
+
+
+def quantized_speed(workers: Workers) -> None:
+    path = Path(onnx_models.minilm("model_quantized.onnx").path)
+    for batch, length in ((1, 32), (8, 128)):
+        # Each layer rounds to 8 bits, which magnifies the smallest difference.
+        results = workers.compare(
+            dict.fromkeys([ONNX_RUNTIME, OURS], path), sentences(batch, length), 0.2
+        )
+        verdict = against(ratio(results[ONNX_RUNTIME], results[OURS]), 1.2, "ONNX Runtime")
+        print_row(f"Quantized, {batch}x{length}", duration(median(results[OURS])), verdict)
 
 
 def first_result(workers: Workers, minilm: Path) -> None:
@@ -192,8 +203,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     has_bf16_units = re.search("avx512_bf16|amx_bf16", Path("/proc/cpuinfo").read_text())
-    usual = ["f32", "bf16", "minilm"] if has_bf16_units else ["f32", "minilm"]
-    parser.add_argument("--tables", nargs="+", choices=["f32", "bf16", "minilm"], default=usual)
+    tables = ["f32", "bf16", "minilm", "int8"]
+    usual = [table for table in tables if table != "bf16" or has_bf16_units]
+    parser.add_argument("--tables", nargs="+", choices=tables, default=usual)
     parser.add_argument("--only", default="", help="a regular expression that picks models")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
@@ -201,10 +213,13 @@ def main() -> None:
         threads = cpu_description(options.build)[1]
         workers = Workers(options.build, Path(scratch), threads, options.rounds)
         for table in options.tables:
-            if table != "minilm":
+            if table in ("f32", "bf16"):
                 speeds(workers, table, options.only)
                 continue
             print_head("MiniLM", "Kernelbay", "Measured", "Target")
+            if table == "int8":
+                quantized_speed(workers)
+                continue
             for measure in (import_cost, deterministic_cost, first_result, memory):
                 measure(workers, Path(onnx_models.minilm().path))
 

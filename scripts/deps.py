@@ -87,6 +87,7 @@ GROUPS = {
     "fetch": Group(pypi=("huggingface_hub==2.8.0",)),
     "test": Group(
         pypi=(
+            "gguf==0.19.0",
             "ml_dtypes==0.7.0",
             "numpy==2.4.6",
             "onnx==1.24.0",
@@ -109,9 +110,11 @@ GROUPS = {
             "pytest 9.*",
             "scikit-image",  # for its photographs
         ),
-        own_pypi=("onnx==1.24.0", "onnxruntime==1.32.0", "onnxscript==0.7.2"),
+        own_pypi=("onnx==1.24.0", "onnxruntime==1.32.0", "onnxscript==0.7.2", "gguf==0.19.0"),
         own_pypi_alone=("openvino==2026.5.1",),  # its one other dependency sends usage statistics
     ),
+    # It comes as source, and so is built for this processor.
+    "llama": Group(pypi=("llama-cpp-python==0.3.38",)),
     "peers": Group(
         binaries=(
             "libtorch ==2.14.1 cpu*",
