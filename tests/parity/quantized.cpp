@@ -29,6 +29,20 @@ TEST_CASE("cpu/quantized rounds activations only if allowed, and then stays with
   }
 }
 
+TEST_CASE("autocast leaves a product with quantized weights to read the blocks") {
+  for (const DType precision : {DType::bf16, DType::f16}) {
+    Graph graph;
+    const Value x = graph.input("x", {DType::f32, {3, 64}});
+    const Value w = graph.input(
+        "w",
+        {.dtype = DType::u8, .shape = {16, 36}, .constant = true, .format = BlockFormat::q4_0});
+    graph.output("y", autocast(matmul(x, transpose(w)), precision));
+    const auto steps = cpu().plan(graph).steps();
+    REQUIRE(steps.size() == 1);
+    CHECK(steps[0].engine == "cpu/quantized");
+  }
+}
+
 // AVX2's pairwise multiply saturates at 16 bits. Rows of +-127 need no rounding.
 TEST_CASE("cpu/quantized: the sums of the largest products are exact") {
   for (const detail::BlockTraits& format : detail::kBlockFormats) {
