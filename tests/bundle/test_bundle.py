@@ -101,7 +101,7 @@ def test_a_hang_and_a_sticky_error_are_named_and_the_other_cases_still_run(bundl
     assert "a hang in case cuda/pool: x: f32[1,2,4,4]" in verdict
     assert "status 1 in case cuda/scan: x: f32[3,5]" in verdict
     assert verdict.count(" in case ") == 2
-    assert "17 cases run" in verdict
+    assert "18 cases run" in verdict
     assert "The device is lost" in report
     assert "ERROR" not in report  # no other case is blamed
 

@@ -28,17 +28,19 @@ TEST_CASE("every case matches the reference on every backend, in every layout") 
       return name.starts_with("onednn/") || name.starts_with("cpu/bf16_");
     });
     if (backend.name() == "cpu") {
-      CHECK(engines == Names{"cpu/assemble",       "cpu/attention",     "cpu/attention_gradient",
-                             "cpu/conv",           "cpu/conv_gradient", "cpu/depthwise",
-                             "cpu/gemm",           "cpu/group_norm",    "cpu/index",
-                             "cpu/integer_matmul", "cpu/pointwise",     "cpu/pool",
-                             "cpu/pool_gradient",  "cpu/row_chain",     "cpu/row_gradients",
-                             "cpu/rows",           "cpu/scan",          "cpu/sort",
-                             "cpu/unscale",        "cpu/winograd"});
+      CHECK(engines == Names{"cpu/assemble",  "cpu/attention",      "cpu/attention_gradient",
+                             "cpu/conv",      "cpu/conv_gradient",  "cpu/depthwise",
+                             "cpu/gemm",      "cpu/group_norm",     "cpu/index",
+                             "cpu/int8_gemm", "cpu/integer_matmul", "cpu/pointwise",
+                             "cpu/pool",      "cpu/pool_gradient",  "cpu/quantized",
+                             "cpu/row_chain", "cpu/row_gradients",  "cpu/rows",
+                             "cpu/scan",      "cpu/sort",           "cpu/unscale",
+                             "cpu/winograd"});
     } else if (backend.name().starts_with("cuda")) {
       CHECK(engines == Names{"cuda/assemble", "cuda/attention", "cuda/cublaslt", "cuda/cudnn",
-                             "cuda/index", "cuda/pointwise", "cuda/pool", "cuda/rows", "cuda/scan",
-                             "cuda/sort", "cuda/thin_matmul", "cuda/tiled_matmul", "cuda/unscale"});
+                             "cuda/index", "cuda/pointwise", "cuda/pool", "cuda/quantized",
+                             "cuda/rows", "cuda/scan", "cuda/sort", "cuda/thin_matmul",
+                             "cuda/tiled_matmul", "cuda/unscale"});
     }
   }
 }

@@ -317,6 +317,15 @@ std::string indexing(Draw& draw, Text op, Text dtype) {
   return cat(inputs, declare("v", dtype, shape(count)), "y = ", op, "(x, i, v, axis=", axis, ")");
 }
 
+std::string weighted_selection(Draw& draw, Text, Text dtype) {
+  const Index taps = draw.minor_size(4, 9);
+  const auto [rows, count, cols] = draw.sizes<3>(shared_by({}, taps));
+  const Index axis = draw.below(2);
+  return cat(declare("x", dtype, axis == 0 ? Shape{rows, cols} : Shape{cols, rows}),
+             declare("i", "i64", {taps, count}), declare("w", dtype, {taps, count}),
+             "y = weighted_select(x, i, w, ", axis, ")");
+}
+
 std::string assembly(Draw& draw, Text op, Text dtype) {
   const Shape shape = any_shape(draw, shared_by({}, 2));
   const Index axis = any_axis(draw, shape);
@@ -380,6 +389,7 @@ std::vector<Family> builtin_families() {
       {reduction, kFloats, {"mean"}},
       {indexing, kAll, {"index_select", "index_copy"}},
       {indexing, kFloats, {"index_add"}},
+      {weighted_selection, kFloats, {"weighted_select"}},
       {assembly, kAll, {"concat", "pad"}},
       {unscaling, kFloats, {"unscale"}},
       {conversion, kAll, {"cast"}},

@@ -27,7 +27,7 @@ typedef struct {
 } Arguments;
 
 // With kSide, a tile is a square of that side, and the pitches are constants too.
-INLINE int or_constant(Index value, int constant) { return kSide > 0 ? constant : (int)value; }
+INLINE int or_constant(Index value, int known) { return kSide > 0 ? known : (int)value; }
 
 // Returns the element's place in the tile, or -1 if it is outside. The odd pitch avoids bank
 // conflicts.
