@@ -1,5 +1,7 @@
 """Quantized ONNX ops, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ from common import onnx_runtime_results
 from onnx import helper, numpy_helper
 
 RANDOM = np.random.default_rng(0)
+AUXILIARY = {"cpu/assemble", "cpu/pointwise", "cpu/row_chain"}
 
 
 def random_bytes(*shape):
@@ -32,9 +35,12 @@ def save(op, x, constants, domain="", **attributes):
     np.save("x.npy", x)
 
 
-def both_results(program, engine):
+def both_results(program, engines):
+    """The products have to run on `engines`."""
     arguments = ["model.onnx", "x.npy", "--backend", "cpu"]
-    program("kbay", "run", *arguments, "--check", "--engine", engine, "-o", "y.npy")
+    steps = json.loads(program("kbay", "plan", *arguments, "--json").stdout)["steps"]
+    assert {step["engine"] for step in steps} - AUXILIARY == engines
+    program("kbay", "run", *arguments, "--check", "-o", "y.npy")
     return np.load("y.npy"), onnx_runtime_results("model.onnx", {"x": np.load("x.npy")})["y"]
 
 
@@ -72,7 +78,7 @@ def save_nbits(bits, block, depth, zeros, **attributes):
 )
 def test_matmul_nbits_matches(program, bits, block, depth, zeros):
     save_nbits(bits, block, depth, zeros)
-    np.testing.assert_allclose(*both_results(program, "quantized"), 1e-4, 1e-4, strict=True)
+    np.testing.assert_allclose(*both_results(program, {"cpu/quantized"}), 1e-4, 1e-4, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -86,19 +92,19 @@ def test_matmul_nbits_matches(program, bits, block, depth, zeros):
 )
 def test_matmul_nbits_names_what_it_refuses(program, zeros, attributes, message):
     save_nbits(4, 32, 64, zeros, **attributes)
-    assert message in program("kbay", "run", "model.onnx", "x.npy", status=2).stderr
+    assert message in program("kbay", "run", "model.onnx", "x.npy", status=1).stderr
 
 
 @pytest.mark.parametrize(
-    ("group", "engine"), [(1, "int8_gemm"), (8, "pointwise")], ids=["dense", "depthwise"]
+    ("group", "engines"), [(1, {"cpu/int8_gemm"}), (8, set())], ids=["dense", "depthwise"]
 )
 @pytest.mark.parametrize(
     "window", [{"pads": [1, 1, 1, 1]}, {"auto_pad": "SAME_UPPER", "strides": [2, 2]}]
 )
-def test_integer_convolutions_match(program, group, engine, window):
+def test_integer_convolutions_match(program, group, engines, window):
     x, w = random_bytes(2, 8, 10, 12), random_bytes(8, 8 // group, 3, 3)
     save("ConvInteger", x, [w, np.uint8(131), np.uint8(120)], group=group, **window)
-    np.testing.assert_array_equal(*both_results(program, engine), strict=True)
+    np.testing.assert_array_equal(*both_results(program, engines), strict=True)
 
     scale, bias = np.float32(2**-6), RANDOM.integers(-999, 999, 8, np.int32)
     constants = [
@@ -112,4 +118,4 @@ def test_integer_convolutions_match(program, group, engine, window):
         bias,
     ]
     save("QLinearConv", x, constants, group=group, **window)
-    np.testing.assert_array_equal(*both_results(program, engine), strict=True)
+    np.testing.assert_array_equal(*both_results(program, engines), strict=True)
