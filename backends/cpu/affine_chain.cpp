@@ -1,21 +1,33 @@
 #include "affine_chain.hpp"
 
 #include <cmath>
+#include <kbay/half.hpp>
 
 namespace kbay::cpu {
 
 /// Takes the nodes in order. `value_` is the tensor that the chain has computed so far.
 class AffineChain::Matcher {
  public:
-  Matcher(const sdk::Graph& graph, const sdk::Nodes& nodes, const std::vector<int>& operands)
-      : graph_(graph), rest_(nodes), operands_(operands), value_(operands[0]) {}
+  Matcher(const sdk::Graph& graph, const sdk::Nodes& nodes, const std::vector<int>& operands,
+          const std::vector<kbay_dtype>& dtypes)
+      : graph_(graph), rest_(nodes), operands_(operands), value_(operands[0]) {
+    chain_.dtypes_ = dtypes;
+    chain_.converts_ = std::ranges::count(dtypes, KBAY_F32) < std::ssize(dtypes);
+  }
 
   std::optional<AffineChain> match(const Kernels& kernels) {
-    if (!has_leaky_relu()) take("mul", chain_.factor_);
+    if (chain_.dtypes_[0] == KBAY_I32) {
+      for (int& offset : chain_.offsets_) take_operand("sub", offset);
+      if (!take_cast(KBAY_F32)) return std::nullopt;
+    }
+    take_cast(KBAY_F32);
+    if (!has_leaky_relu()) take_operand("mul", chain_.factor_);
     int terms = 0;
-    while (terms < 2 && take("add", chain_.terms_[terms])) ++terms;
+    while (terms < 2 && take_operand("add", chain_.terms_[terms])) ++terms;
     const int sum = value_;
     const AffineBlock::Activation activation = take_activation();
+    // The store rounds the result.
+    if (!take_cast(KBAY_F32) && !take_cast(KBAY_BF16)) take_cast(KBAY_F16);
     chain_.result_ = cursor_of(value_);
     if (activation != AffineBlock::clamp && sum != operands_[0]) chain_.sum_ = cursor_of(sum);
     const auto is_written = [&](int id) { return id != operands_[0] && is_computed(id); };
@@ -25,7 +37,8 @@ class AffineChain::Matcher {
         std::ranges::count_if(operands_, is_written) != (chain_.sum_ == kAbsent ? 1 : 2))
       return std::nullopt;
     chain_.clamps_ = activation == AffineBlock::clamp;
-    chain_.loop_ = kernels.affine(activation, chain_.factor_ != kAbsent, terms);
+    chain_.loop_ = chain_.converts_ ? kernels.converting_affine(activation)
+                                    : kernels.affine(activation, chain_.factor_ != kAbsent, terms);
     return chain_;
   }
 
@@ -42,7 +55,7 @@ class AffineChain::Matcher {
     if (graph_.op(node) != op) return kAbsent;
     const auto ids = sdk::inputs(graph_.node(node));
     const int other = ids[ids[0] == value_ ? 1 : 0];
-    const bool fits = (ids[0] == value_ || (ids[1] == value_ && op != "gt")) &&
+    const bool fits = (ids[0] == value_ || (ids[1] == value_ && op != "gt" && op != "sub")) &&
                       !is_computed(other) && is_uniform(graph_.tensor(other)) == uniform;
     return fits ? cursor_of(other) : kAbsent;
   }
@@ -58,6 +71,17 @@ class AffineChain::Matcher {
     return cursor != kAbsent;
   }
 
+  /// Takes an op whose other input may vary, and then a cast that widens its result.
+  bool take_operand(std::string_view op, int& cursor) {
+    if (!take(op, cursor) && !(chain_.converts_ && take(op, cursor, true))) return false;
+    if (sdk::is_half(graph_.tensor(value_).dtype)) take_cast(KBAY_F32);
+    return true;
+  }
+
+  bool take_cast(kbay_dtype dtype) {
+    return !rest_.empty() && graph_.output(rest_[0]).dtype == dtype && take("cast");
+  }
+
   bool take(std::string_view op) {
     if (rest_.empty() || graph_.op(rest_[0]) != op || graph_.node(rest_[0]).inputs[0] != value_)
       return false;
@@ -67,7 +91,7 @@ class AffineChain::Matcher {
 
   /// where(x > threshold, x, x * slope), with the mul first or second.
   [[nodiscard]] bool has_leaky_relu() const {
-    if (rest_.size() != 3 || graph_.op(rest_[2]) != "where") return false;
+    if (rest_.size() < 3 || graph_.op(rest_[2]) != "where") return false;
     const auto ids = sdk::inputs(graph_.node(rest_[2]));
     const auto is_from = [&](int id, std::string_view op) {
       const int node = graph_.tensor(id).producer;
@@ -112,10 +136,13 @@ class AffineChain::Matcher {
 
 std::optional<AffineChain> AffineChain::match(const sdk::Graph& graph, const sdk::Nodes& nodes,
                                               const std::vector<int>& operands,
+                                              const std::vector<kbay_dtype>& dtypes,
                                               const Kernels& kernels) {
-  const auto is_f32 = [&](int id) { return graph.tensor(id).dtype == KBAY_F32; };
-  if (nodes.empty() || !std::ranges::all_of(operands, is_f32)) return std::nullopt;
-  return Matcher(graph, nodes, operands).match(kernels);
+  const auto is_readable = [](kbay_dtype dtype) {
+    return dtype == KBAY_F32 || dtype == KBAY_I32 || sdk::is_half(dtype);
+  };
+  if (nodes.empty() || !std::ranges::all_of(dtypes, is_readable)) return std::nullopt;
+  return Matcher(graph, nodes, operands, dtypes).match(kernels);
 }
 
 bool AffineChain::describe(AffineBlock& block, const Cursor* cursors, Index rows,
@@ -123,15 +150,23 @@ bool AffineChain::describe(AffineBlock& block, const Cursor* cursors, Index rows
   bool is_contiguous = true;
   const auto rows_at = [&](int cursor) -> AffineBlock::Rows {
     if (cursor == kAbsent) return {};
-    is_contiguous = is_contiguous && cursors[cursor].col_stride == 1;
-    return {reinterpret_cast<float*>(cursors[cursor].data), cursors[cursor].row_stride};
+    const Cursor& at = cursors[cursor];
+    const bool is_broadcast = converts_ && at.col_stride == 0;
+    is_contiguous = is_contiguous && (at.col_stride == 1 || is_broadcast);
+    return {at.data, at.row_stride, dtypes_[cursor], is_broadcast};
   };
   const auto number_at = [&](int cursor, float otherwise) {
-    return cursor == kAbsent ? otherwise : *reinterpret_cast<const float*>(cursors[cursor].data);
+    if (cursor == kAbsent) return otherwise;
+    const auto as = [&]<class Stored>(Stored) {
+      return static_cast<float>(*reinterpret_cast<const Stored*>(cursors[cursor].data));
+    };
+    if (dtypes_[cursor] == KBAY_F32) return as(float{});
+    return dtypes_[cursor] == KBAY_BF16 ? as(BFloat16{}) : as(Float16{});
   };
   block = {rows,
            cols,
            rows_at(0),
+           {rows_at(offsets_[0]), rows_at(offsets_[1])},
            rows_at(factor_),
            {rows_at(terms_[0]), rows_at(terms_[1])},
            rows_at(sum_),

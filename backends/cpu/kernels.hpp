@@ -48,18 +48,21 @@ struct Block {
 using Load = void (*)(void* lanes, Index pitch, const void* tensor, const Block& block);
 using Store = void (*)(void* tensor, const void* lanes, Index pitch, const Block& block);
 
-/// result = activation(x * factor + terms[0] + terms[1]) on rows of f32. It is the usual epilogue
-/// of a layer, as one loop.
+/// result = activation(x * factor + terms[0] + terms[1]), computed in f32. It is the usual epilogue
+/// of a layer, as one loop. The plain loops take contiguous rows of f32 only.
 struct AffineBlock {
   struct Rows {
-    float* data = nullptr;
+    void* data = nullptr;
     Index stride = 0;
+    kbay_dtype dtype = KBAY_F32;
+    bool is_broadcast = false;  ///< a row repeats its first element
   };
   enum Activation { clamp, leaky_relu, silu, gelu, gelu_tanh };
 
   Index rows;
   Index cols;
   Rows x;
+  Rows offsets[2];  ///< if x is i32, these are subtracted before it is converted
   Rows factor;
   Rows terms[2];
   Rows sum;  ///< if given, it receives the activation's input
@@ -359,6 +362,8 @@ struct Kernels {
   /// and 8-bit integers.
   Map (*direct)(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
   Affine (*affine)(AffineBlock::Activation activation, bool scales, int terms);
+  /// An AffineBlock's loop for operands that may also be halves, i32 or broadcast.
+  Affine (*converting_affine)(AffineBlock::Activation activation);
   /// A store fence, which makes this thread's non-temporal stores visible to other threads.
   void (*finish_streaming)();
   /// The results are rounded to `to`, but held in its compute dtype.

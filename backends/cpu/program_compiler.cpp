@@ -139,8 +139,10 @@ class Program::Compiler {
       if (op == "copy" || dtype == lane) return;
       const kbay_dtype source = sdk::is_half(dtype) ? KBAY_F32 : lane;
       if (source != lane) result = emit_cast(a, lane, source);
-      // A final cast to f16 or bf16 is free, because the store rounds.
-      if (!sdk::is_half(dtype) || is_read_again(output)) result = emit_cast(result, source, dtype);
+      // A final cast is free if the store does the same: it rounds halves, and wraps bytes.
+      const bool is_as_stored =
+          sdk::is_half(dtype) || (lane == KBAY_I32 && (dtype == KBAY_I8 || dtype == KBAY_U8));
+      if (!is_as_stored || is_read_again(output)) result = emit_cast(result, source, dtype);
     } else if (op == "clamp" && sdk::is_float(dtype)) {
       const int low = value(ids[1]);
       const int high = value(ids[2]);
@@ -273,8 +275,12 @@ Program::Program(const sdk::Graph& graph, const Chain& chain, const Kernels& ker
   Compiler(*this, graph, chain, kernels).compile();
   if (chain.kept != kNone || operands_.empty()) return;
   std::vector<int> tensors;
-  for (const Operand& operand : operands_) tensors.push_back(operand.tensor);
-  affine_ = AffineChain::match(graph, chain.nodes, tensors, kernels);
+  std::vector<kbay_dtype> dtypes;
+  for (const Operand& operand : operands_) {
+    tensors.push_back(operand.tensor);
+    dtypes.push_back(operand.dtype);
+  }
+  affine_ = AffineChain::match(graph, chain.nodes, tensors, dtypes, kernels);
 }
 
 Program::Program(kbay_dtype dtype, const Kernels& kernels)

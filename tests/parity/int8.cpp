@@ -10,6 +10,10 @@ TEST_CASE(
     "cpu/int8_gemm matches the reference on each unit, and takes the scales and the activation") {
   const char* const cases[] = {
       "a: i8[133,301]; b: const i8[301,70]; y = cast(a, i32) @ cast(b, i32)",
+      "a: u8[9,50]; b: i8[50,119]; s: f32[]; r: bf16[9,119]; y = cast(gelu(dequantize(a, s, 3) @ "
+      "dequantize(b, s, 5)), bf16) + r",
+      "a: u8[9,50]; b: i8[50,119]; s: f32[]; y = cast(silu(dequantize(a, s, 3) @ dequantize(b, s, "
+      "5)), f16)",
       "a: u8[1,64]; b: u8[64,33]; y = cast(a, i32) @ cast(b, i32)",
       "a: u8[3,7,40]; z: u8[3,7,1]; b: i8[40,9]; y = (cast(a, i32) - cast(z, i32)) @ (cast(b, i32) "
       "- 3)",

@@ -150,17 +150,26 @@ void Bf16Gemm::multiply_rows(const Block& block, Index row, Index first_k, Index
   const Index rows = std::min(kChunkRows, block.rows - row);
   const Index corner = offset_of(block, kA, row);
   const Index step = problem_.depth.strides[kA];
+  const Index pitch = problem_.rows.strides[kA];
+  const auto* const first = reinterpret_cast<const std::uint16_t*>(block.bases[kA]) + corner;
+  // The units read whole cache lines, and rows that are 2 KiB apart would share sets of L1.
+  const bool has_whole_lines = problem_.gathered == nullptr && step == 1 &&
+                               rows % PairProduct::kRowStep == 0 && pitch % kPairPanel == 0 &&
+                               pitch * kElement % 2048 != 0 &&
+                               reinterpret_cast<std::uintptr_t>(first) % kCacheLine == 0;
   for (Index k = first_k; k == first_k || k < end; k += kDepthOfSlice) {
     const Index depth = std::min(kDepthOfSlice, end - k);
+    const bool is_in_place = has_whole_lines && depth == padded_depth(depth);
     if (problem_.gathered != nullptr && depth > 0) {
       problem_.gathered->load(a, kPitchOfA, block.bases[kA], corner, rows, k, depth);
-    } else if (depth > 0) {
+    } else if (depth > 0 && !is_in_place) {
       pairs_.narrow(a, kPitchOfA, block.bases[kA] + (corner + k * step) * kElement,
                     {rows, depth, problem_.rows.strides[kA], step});
     }
     for (Index i = 0; depth < padded_depth(depth) && i < rows; ++i)
       std::fill(a + i * kPitchOfA + depth, a + i * kPitchOfA + padded_depth(depth), 0);
-    unit_.multiply({rows, round_up(block.cols, kPairPanel), padded_depth(depth), a, kPitchOfA,
+    unit_.multiply({rows, round_up(block.cols, kPairPanel), padded_depth(depth),
+                    is_in_place ? first + k : a, is_in_place ? pitch : kPitchOfA,
                     block.panels + (k - first_k) / 2 * kPairPanel, panel_words_, sums, block_cols_,
                     k > 0});
   }

@@ -11,8 +11,7 @@ TileMultiplier::TileMultiplier(const kbay_step& step)
       unit_(sdk::knob_among(sdk::read_knobs(step.knobs), "bf16_unit", {0, 1}) == 1
                 ? &required_bf16_unit(kernels_)
                 : nullptr),
-      in_f32_(kernels_.matrix(KBAY_F32).multiply),
-      add_(kernels_.map("add", KBAY_F32)) {}
+      in_f32_(kernels_.matrix(KBAY_F32).multiply) {}
 
 void TileMultiplier::offer(const sdk::Proposal& proposal, sdk::Offer offer, double flops,
                            Index rows, Index depth) {
@@ -45,22 +44,25 @@ void TileMultiplier::operator()(const Product& product, kbay_dtype a_dtype) cons
   const auto multiply_rows = [&](Index row, Index col, Index cols, Index k, Index depth) {
     const Index rows = std::min(kSide, product.rows - row);
     const Index padded = round_up(depth, kPairPanel);
+    const char* const from = static_cast<const char*>(product.a) +
+                             (row * product.a_row + k * product.a_depth) * sdk::size_of(a_dtype);
+    const bool has_whole_rows = rows % PairProduct::kRowStep == 0;
+    const bool is_in_place =
+        a_dtype == KBAY_BF16 && product.a_depth == 1 && has_whole_rows && depth == padded;
     if (depth < padded) std::fill_n(a, rows * kSide, 0);
-    narrow(a, kSide,
-           static_cast<const char*>(product.a) +
-               (row * product.a_row + k * product.a_depth) * sdk::size_of(a_dtype),
-           {rows, depth, product.a_row, product.a_depth});
+    if (!is_in_place) narrow(a, kSide, from, {rows, depth, product.a_row, product.a_depth});
     float* const c = static_cast<float*>(product.c) + row * product.c_row + col;
     const bool adds = product.accumulate || k > 0;
-    // Earlier sums are always added last, so that the order does not depend on the tile's size.
-    const bool is_whole = !adds && rows % PairProduct::kRowStep == 0 && cols % kPairPanel == 0;
-    unit_->multiply({rows, round_up(cols, kPairPanel), padded, a, kSide, b, kPanelWords,
-                     is_whole ? c : edge, is_whole ? product.c_row : kSide, false});
-    for (Index i = 0; !is_whole && i < rows; ++i) {
-      float* const to = c + i * product.c_row;
-      const float* const from = edge + i * kSide;
-      adds ? add_(to, to, from, from, cols) : void(std::copy_n(from, cols, to));
+    const bool is_whole = has_whole_rows && cols % kPairPanel == 0;
+    if (!is_whole && adds) {
+      std::fill_n(edge, round_up(rows, PairProduct::kRowStep) * kSide, 0.0F);
+      kernels_.copy_rows(edge, 4 * kSide, c, {rows, 4 * cols, 4 * product.c_row, 1});
     }
+    unit_->multiply({rows, round_up(cols, kPairPanel), padded,
+                     is_in_place ? reinterpret_cast<const std::uint16_t*>(from) : a,
+                     is_in_place ? product.a_row : kSide, b, kPanelWords, is_whole ? c : edge,
+                     is_whole ? product.c_row : kSide, adds});
+    if (!is_whole) kernels_.copy_rows(c, 4 * product.c_row, edge, {rows, 4 * cols, 4 * kSide, 1});
   };
   for (Index col = 0; col < product.cols; col += kSide) {
     const Index cols = std::min(kSide, product.cols - col);

@@ -25,7 +25,6 @@ class TileMultiplier {
   const Kernels& kernels_;
   const Bf16Unit* unit_;
   Multiply in_f32_;
-  Map add_;
 };
 
 }  // namespace kbay::cpu

@@ -36,7 +36,7 @@ template <Activation Kind, bool Scales, int Terms>
   for (Index row = 0; row < at.rows; ++row) {
     Index col = 0;
     const auto place = [&](const AffineBlock::Rows& rows) {
-      return rows.data + row * rows.stride + col;
+      return static_cast<float*>(rows.data) + row * rows.stride + col;
     };
 #pragma GCC unroll 2
     for (; col + kStep <= at.cols; col += kStep)
@@ -45,6 +45,98 @@ template <Activation Kind, bool Scales, int Terms>
     if (const Index rest = at.cols - col; rest > 0)
       step([&](const auto& rows) { return load_partial(place(rows), rest); },
            [&](const auto& rows, Floats values) { store_partial(place(rows), values, rest); });
+  }
+}
+
+/// So many adjacent vectors of each operand, which share the cost of choosing its dtype. If
+/// `Count` is 1, the vector may be partial.
+template <int Count>
+struct Vectors {
+  static constexpr Index kStep = kWidth<float>;
+  Index row;
+  Index col;
+  Index length;
+
+  template <class Stored, class Use>
+  KBAY_INLINE void read_as(const AffineBlock::Rows& rows, Use use) const {
+    const Stored* const from = static_cast<const Stored*>(rows.data) + row * rows.stride;
+    if (rows.is_broadcast) {
+      const Vector<Lane<Stored>> value(static_cast<Lane<Stored>>(*from));
+      return unrolled<Count>([&](int i) { use(i, value); });
+    }
+    unrolled<Count>([&](int i) {
+      use(i, Count == 1 ? load_partial(from + col, length) : load(from + col + i * kStep));
+    });
+  }
+
+  KBAY_INLINE void read(const AffineBlock::Rows& rows, Floats* values) const {
+    const auto keep = [&](int i, Floats value) { values[i] = value; };
+    if (rows.dtype == KBAY_F32) return read_as<float>(rows, keep);
+    rows.dtype == KBAY_BF16 ? read_as<BFloat16>(rows, keep) : read_as<Float16>(rows, keep);
+  }
+
+  KBAY_INLINE void read_centred(const AffineBlock& block, Floats* values) const {
+    Vector<std::int32_t> sums[Count];
+    read_as<std::int32_t>(block.x, [&](int i, auto value) { sums[i] = value; });
+    for (const AffineBlock::Rows& offset : block.offsets) {
+      if (offset.data != nullptr)
+        read_as<std::int32_t>(offset, [&](int i, auto value) { sums[i] -= value; });
+    }
+    unrolled<Count>([&](int i) { values[i] = xsimd::to_float(sums[i]); });
+  }
+
+  KBAY_INLINE void write(const AffineBlock::Rows& rows, const Floats* values) const {
+    const auto as = [&]<class Stored>(Stored) {
+      Stored* const to = static_cast<Stored*>(rows.data) + row * rows.stride + col;
+      unrolled<Count>([&](int i) {
+        Count == 1 ? store_partial(to, values[i], length) : store(to + i * kStep, values[i]);
+      });
+    };
+    if (rows.dtype == KBAY_F32) return as(float{});
+    rows.dtype == KBAY_BF16 ? as(BFloat16{}) : as(Float16{});
+  }
+
+  template <Activation Kind>
+  KBAY_INLINE void compute(const AffineBlock& block) const {
+    Floats x[Count];
+    Floats other[Count];
+    block.x.dtype == KBAY_I32 ? read_centred(block, x) : read(block.x, x);
+    if (block.terms[0].data != nullptr) read(block.terms[0], other);
+    if (block.factor.data != nullptr) {
+      Floats factor[Count];
+      read(block.factor, factor);
+      unrolled<Count>([&](int i) {
+        x[i] = block.terms[0].data != nullptr ? xsimd::fma(x[i], factor[i], other[i])
+                                              : x[i] * factor[i];
+      });
+    } else if (block.terms[0].data != nullptr) {
+      unrolled<Count>([&](int i) { x[i] += other[i]; });
+    }
+    if (block.terms[1].data != nullptr) {
+      read(block.terms[1], other);
+      unrolled<Count>([&](int i) { x[i] += other[i]; });
+    }
+    if (Kind != AffineBlock::clamp && block.sum.data != nullptr) write(block.sum, x);
+    unrolled<Count>([&](int i) { x[i] = activated<Kind>(x[i], block.low, block.high); });
+    write(block.result, x);
+  }
+};
+
+template <Activation Kind>
+[[gnu::flatten]] void converting_affine(const AffineBlock& shared) {
+  constexpr Index kStep = kWidth<float>;
+  constexpr int kCount = Kind == AffineBlock::clamp ? 4 : 2;
+  const AffineBlock block = shared;  // a local copy, which stores cannot alias
+  for (Index row = 0; row < block.rows; ++row) {
+    Index col = 0;
+    for (; col + kCount * kStep <= block.cols; col += kCount * kStep)
+      Vectors<kCount>{row, col, kStep}.template compute<Kind>(block);
+    if (kCount > 2 && col + 2 * kStep <= block.cols) {
+      Vectors<2>{row, col, kStep}.compute<Kind>(block);
+      col += 2 * kStep;
+    }
+    for (; col < block.cols; col += kStep)
+      Vectors<1>{row, col, std::min(kStep, block.cols - col)}.compute<Kind>(block);
   }
 }
 
@@ -60,6 +152,14 @@ Affine affine_for(Activation activation, bool scales, int terms) {
                                         kLoops<AffineBlock::silu>, kLoops<AffineBlock::gelu>,
                                         kLoops<AffineBlock::gelu_tanh>};
   return kAll[activation][scales ? 1 : 0][terms];
+}
+
+Affine converting_affine_for(Activation activation) {
+  constexpr Affine kAll[] = {
+      converting_affine<AffineBlock::clamp>, converting_affine<AffineBlock::leaky_relu>,
+      converting_affine<AffineBlock::silu>, converting_affine<AffineBlock::gelu>,
+      converting_affine<AffineBlock::gelu_tanh>};
+  return kAll[activation];
 }
 
 }  // namespace kbay::cpu::KBAY_ISA

@@ -184,6 +184,13 @@ struct Convert {
       return value != 0;
     } else if constexpr (std::is_class_v<To>) {
       return static_cast<float>(To(static_cast<float>(value)));
+    } else if constexpr (sizeof(To) == 1 && std::is_floating_point_v<From>) {
+      // The limits of a byte are exact, so this needs no lanes narrower than i32.
+      constexpr From kLeast = std::numeric_limits<To>::min();
+      constexpr From kMost = std::numeric_limits<To>::max();
+      const From number = std::isnan(value) ? 0 : value;
+      const From raised = number < kLeast ? kLeast : number;
+      return static_cast<std::int32_t>(raised > kMost ? kMost : raised);
     } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
       using Limits = std::numeric_limits<To>;
       const bool inside =

@@ -271,6 +271,7 @@ Map byte_map_for(std::string_view op, kbay_dtype dtype);
 Map streaming_map_for(std::string_view op, kbay_dtype lane);
 Map direct_for(std::string_view op, kbay_dtype from, kbay_dtype to, bool streams);
 Affine affine_for(AffineBlock::Activation activation, bool scales, int terms);
+Affine converting_affine_for(AffineBlock::Activation activation);
 Map cast_for(kbay_dtype lane, kbay_dtype to);
 void copy_rows(void* target, Index pitch, const void* source, const Block& block);
 Load load_for(kbay_dtype dtype);

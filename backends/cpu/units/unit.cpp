@@ -45,7 +45,7 @@ struct Candidate {
 constexpr Candidate<Bf16Unit> kBf16Units[] = {
 #if defined(__x86_64__)
     {{"amx", 0.3, multiply_with_amx}, has_amx},
-    {{"avx512", 0.8, multiply_with_avx512}, has_avx512_bf16},
+    {{"avx512", 0.55, multiply_with_avx512}, has_avx512_bf16},
 #endif
     // The models claim to be fast, so that they are chosen wherever the units could be.
     {{"amx-model", 0.1, multiply_with_amx_model}, nullptr},
