@@ -53,6 +53,12 @@ RENAMED = {
 }
 
 
+class WrongResultError(RuntimeError):
+    def __init__(self, entrant: Entrant, model: Path, error: float) -> None:
+        super().__init__(f"{entrant} on {model}: the relative error is {error}")
+        self.entrant = entrant
+
+
 @dataclass
 class Workers:
     build: Path
@@ -93,7 +99,7 @@ class Workers:
                 exact = next(iter(outputs.values()))
                 error = np.linalg.norm(outputs[entrant] - exact) / np.linalg.norm(exact)
                 if not error <= (0.2 if entrant.variant == "bf16" else bound):
-                    raise RuntimeError(f"{entrant} on {model}: the relative error is {error}")
+                    raise WrongResultError(entrant, model, float(error))
             times: dict[Entrant, list[float]] = {entrant: [] for entrant in models}
             for turn in range(self.rounds):
                 for entrant in list(models)[:: 1 if turn % 2 else -1]:
@@ -191,7 +197,13 @@ def speeds(workers: Workers, precision: str, only: str) -> None:
         if not re.search(only, title):
             continue
         path, feed = make()
-        results = workers.compare(dict.fromkeys([ONNX_RUNTIME, openvino, ours], path), feed)
+        try:
+            results = workers.compare(dict.fromkeys([ONNX_RUNTIME, openvino, ours], path), feed)
+        except WrongResultError as error:
+            if error.entrant != openvino:
+                raise
+            print_row(title, "-", "-", "-", "not timed: OpenVINO's result differs | -")
+            continue
         ratios.append(ratio(fastest(results, peers), results[ours]))
         times = [duration(median(results[key])) for key in (ours, ONNX_RUNTIME, openvino)]
         print_row(title, *times, against(ratios[-1], least, baseline))

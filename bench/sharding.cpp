@@ -10,15 +10,6 @@ namespace {
 
 using namespace example;
 
-std::int64_t resident_bytes(const std::string& key) {
-  std::ifstream status("/proc/self/status");
-  std::int64_t kilobytes = 0;
-  for (std::string word; status >> word && word != key;) {
-  }
-  status >> kilobytes;
-  return kilobytes * 1024;
-}
-
 void serve(const Path& folder, const std::string& mode) {
   using enum kbay::ShardStrategy;
   kbay::TrainerOptions options{.learning_rate = 1e-4, .read_weight = gpt2::weight_reader(folder)};

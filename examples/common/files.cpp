@@ -30,6 +30,15 @@ void write_file(const Path& path, const std::string& bytes) {
     refuse("cannot write '" + path.string() + "': " + std::generic_category().message(errno));
 }
 
+std::int64_t resident_bytes(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  std::int64_t kilobytes = 0;
+  for (std::string word; status >> word && word != key;) {
+  }
+  status >> kilobytes;
+  return kilobytes * 1024;
+}
+
 Path weights_file(const Path& folder) {
   const Path whole = folder / "model.safetensors";
   const Path index = folder / "model.safetensors.index.json";

@@ -1,7 +1,5 @@
 // kbay-llama: text generation, logits and speed of a Llama or a Qwen2, from a Hugging Face folder
 // or a GGUF file.
-#include <sys/resource.h>
-
 #include <chrono>
 
 #include "llama/gguf.hpp"
@@ -94,15 +92,14 @@ void bench(const Options& options) {
     std::sort(list.begin() + 1, list.end());
     return list[(list.size() + 1) / 2];
   };
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
+  const std::int64_t peak = resident_bytes("VmHWM:");
   const Json report = {{"prompt_tokens_per_second", median(rates[0])},
                        {"new_tokens_per_second", median(rates[1])},
-                       {"peak_bytes", usage.ru_maxrss * 1024}};
+                       {"peak_bytes", peak}};
   char text[128];
   std::snprintf(text, sizeof text,
                 "prompt: %.1f tokens/s\nnew tokens: %.1f tokens/s\npeak memory: %ld MB\n",
-                median(rates[0]), median(rates[1]), usage.ru_maxrss * 1024 / 1'000'000);
+                median(rates[0]), median(rates[1]), peak / 1'000'000);
   print(options.json ? dumped(report) + "\n" : text);
 }
 

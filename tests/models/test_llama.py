@@ -168,10 +168,11 @@ def test_token_ids_match_tokenizers(program, family):
 
 def test_bench_reports_rates_and_memory(program):
     tiny("m")
-    flags = ["--prompt-tokens", 9, "--new-tokens", 3, "--batch", 2, "--json"]
+    flags = ["--prompt-tokens", 9, "--new-tokens", 3, "--batch", 2, "--json", "--backend", "cpu"]
     report = json.loads(program("kbay-llama", "bench", "--model", "m", *flags).stdout)
     assert set(report) == {"prompt_tokens_per_second", "new_tokens_per_second", "peak_bytes"}
     assert min(report.values()) > 0
+    assert report["peak_bytes"] < 100e6  # the parent process, with PyTorch, has more
 
 
 def test_another_architecture_is_refused_by_name(program):
