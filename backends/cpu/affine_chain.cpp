@@ -26,15 +26,20 @@ class AffineChain::Matcher {
     while (terms < 2 && take_operand("add", chain_.terms_[terms])) ++terms;
     const int sum = value_;
     const AffineBlock::Activation activation = take_activation();
+    const int activated = value_;
     // The store rounds the result.
     if (!take_cast(KBAY_F32) && !take_cast(KBAY_BF16)) take_cast(KBAY_F16);
     chain_.result_ = cursor_of(value_);
     if (activation != AffineBlock::clamp && sum != operands_[0]) chain_.sum_ = cursor_of(sum);
+    if (activated != value_ && activated != operands_[0]) chain_.unrounded_ = cursor_of(activated);
+    const int results =
+        1 + (chain_.sum_ == kAbsent ? 0 : 1) + (chain_.unrounded_ == kAbsent ? 0 : 1);
     const auto is_written = [&](int id) { return id != operands_[0] && is_computed(id); };
     // The GEMM result may be an output too, and then it has a second cursor.
     if (!rest_.empty() || chain_.result_ == kAbsent ||
         std::ranges::count(operands_, operands_[0]) > 1 ||
-        std::ranges::count_if(operands_, is_written) != (chain_.sum_ == kAbsent ? 1 : 2))
+        std::ranges::count_if(operands_, is_written) != results ||
+        (chain_.unrounded_ != kAbsent && !chain_.converts_))
       return std::nullopt;
     chain_.clamps_ = activation == AffineBlock::clamp;
     chain_.loop_ = chain_.converts_ ? kernels.converting_affine(activation)
@@ -170,6 +175,7 @@ bool AffineChain::describe(AffineBlock& block, const Cursor* cursors, Index rows
            rows_at(factor_),
            {rows_at(terms_[0]), rows_at(terms_[1])},
            rows_at(sum_),
+           rows_at(unrounded_),
            rows_at(result_),
            number_at(low_, is_relu_ ? 0 : -HUGE_VALF),
            number_at(high_, HUGE_VALF)};

@@ -34,6 +34,7 @@ class AffineChain {
   int factor_ = kAbsent;
   int terms_[2] = {kAbsent, kAbsent};
   int sum_ = kAbsent;
+  int unrounded_ = kAbsent;
   int result_ = kAbsent;
   int low_ = kAbsent;
   int high_ = kAbsent;

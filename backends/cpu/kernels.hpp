@@ -65,7 +65,8 @@ struct AffineBlock {
   Rows offsets[2];  ///< if x is i32, these are subtracted before it is converted
   Rows factor;
   Rows terms[2];
-  Rows sum;  ///< if given, it receives the activation's input
+  Rows sum;        ///< if given, it receives the activation's input
+  Rows unrounded;  ///< if given, it also receives the result, which then has another dtype
   Rows result;
   float low;   ///< for leaky_relu, the threshold
   float high;  ///< for leaky_relu, the slope

@@ -1,6 +1,7 @@
 #include "bf16/bf16_gemm.hpp"
 
 #include <cstring>
+#include <numeric>
 
 namespace kbay::cpu {
 namespace {
@@ -30,6 +31,14 @@ Index block_cols_of(const GemmProblem& problem, const kbay_host& host) {
   return round_up(std::max<Index>(ceil_div(problem.cols.size, blocks), 1), kPairPanel);
 }
 
+/// Equal blocks, of which each thread can have as many.
+Index block_rows_of(const GemmProblem& problem, Index col_blocks, const kbay_host& host) {
+  Index blocks = std::max<Index>(ceil_div(problem.rows.size, kBlockRows), 1);
+  if (blocks > 1 && iterations(problem.batch) * col_blocks % host.threads != 0)
+    blocks = round_up(blocks, host.threads);
+  return round_up(std::max<Index>(ceil_div(problem.rows.size, blocks), 1), PairProduct::kRowStep);
+}
+
 }  // namespace
 
 Bf16Gemm::Bf16Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host& host)
@@ -42,11 +51,10 @@ Bf16Gemm::Bf16Gemm(GemmProblem problem, const Kernels& kernels, const kbay_host&
       panel_words_(block_depth_ / 2 * kPairPanel),
       block_cols_(block_cols_of(problem_, host)),
       col_blocks_(ceil_div(problem_.cols.size, block_cols_)),
-      row_blocks_(ceil_div(problem_.rows.size, kBlockRows)),
+      block_rows_(block_rows_of(problem_, col_blocks_, host)),
+      row_blocks_(ceil_div(problem_.rows.size, block_rows_)),
       partition_(iterations(problem_.batch) * col_blocks_ * row_blocks_,
-                 std::clamp<Index>(problem_.rows.size, 16, kBlockRows) * block_cols_ *
-                     padded_depth(problem_.depth.size) / 16,
-                 host),
+                 block_rows_ * block_cols_ * padded_depth(problem_.depth.size) / 16, host),
       sums_offset_(kChunkRows * kPitchOfA * kElement),
       b_offset_(sums_offset_ +
                 (is_deep_ ? kBlockRows : kChunkRows) * block_cols_ * Index{sizeof(float)}),
@@ -114,14 +122,14 @@ void Bf16Gemm::run(char* const* bases, char* workspace) const {
 }
 
 Bf16Gemm::Block Bf16Gemm::block_at(Index index, char* const* bases, char* scratch) const {
-  const Index first_row = index % row_blocks_ * kBlockRows;
+  const Index first_row = index % row_blocks_ * block_rows_;
   const Index first_col = index / row_blocks_ % col_blocks_ * block_cols_;
   return {bases,
           scratch,
           index / row_blocks_ / col_blocks_,
           first_row,
           first_col,
-          std::min(kBlockRows, problem_.rows.size - first_row),
+          std::min(block_rows_, problem_.rows.size - first_row),
           std::min(block_cols_, problem_.cols.size - first_col),
           problem_.b_is_packed
               ? reinterpret_cast<std::uint32_t*>(bases[kB]) + first_col / kPairPanel * panel_words_
@@ -152,10 +160,11 @@ void Bf16Gemm::multiply_rows(const Block& block, Index row, Index first_k, Index
   const Index step = problem_.depth.strides[kA];
   const Index pitch = problem_.rows.strides[kA];
   const auto* const first = reinterpret_cast<const std::uint16_t*>(block.bases[kA]) + corner;
-  // The units read whole cache lines, and rows that are 2 KiB apart would share sets of L1.
+  // The units read whole cache lines, and no more than 8 rows may share a set of L1.
+  const Index rows_in_set = unit_.strip_rows * std::gcd(pitch * kElement, 4096) / 4096;
   const bool has_whole_lines = problem_.gathered == nullptr && step == 1 &&
                                rows % PairProduct::kRowStep == 0 && pitch % kPairPanel == 0 &&
-                               pitch * kElement % 2048 != 0 &&
+                               rows_in_set <= 8 &&
                                reinterpret_cast<std::uintptr_t>(first) % kCacheLine == 0;
   for (Index k = first_k; k == first_k || k < end; k += kDepthOfSlice) {
     const Index depth = std::min(kDepthOfSlice, end - k);

@@ -60,6 +60,7 @@ class Bf16Gemm {
   Index panel_words_;
   Index block_cols_;
   Index col_blocks_;
+  Index block_rows_;
   Index row_blocks_;
   WorkPartition partition_;
   // Offsets in a thread's scratch buffer, which starts with the copy of a.

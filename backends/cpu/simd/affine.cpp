@@ -18,12 +18,12 @@ KBAY_INLINE Floats activated(Floats x, float low, float high) {
   }
 }
 
-template <Activation Kind, bool Scales, int Terms>
+/// x is f32, and the other operands are `Stored`.
+template <Activation Kind, bool Scales, int Terms, class Stored = float>
 [[gnu::flatten]] void affine(const AffineBlock& shared) {
   constexpr Index kStep = kWidth<float>;
   AffineBlock at = shared;  // a local copy, which stores cannot alias
-  const auto step = [&](auto read, auto write) __attribute__((always_inline)) {
-    Floats x = read(at.x);
+  const auto step = [&](Floats x, auto read, auto write) __attribute__((always_inline)) {
     if constexpr (Scales && Terms > 0) {
       x = xsimd::fma(x, read(at.factor), read(at.terms[0]));
     } else if constexpr (Scales || Terms > 0) {
@@ -35,16 +35,21 @@ template <Activation Kind, bool Scales, int Terms>
   };
   for (Index row = 0; row < at.rows; ++row) {
     Index col = 0;
+    const float* const x = static_cast<const float*>(at.x.data) + row * at.x.stride;
     const auto place = [&](const AffineBlock::Rows& rows) {
-      return static_cast<float*>(rows.data) + row * rows.stride + col;
+      return static_cast<Stored*>(rows.data) + row * rows.stride + col;
     };
 #pragma GCC unroll 2
     for (; col + kStep <= at.cols; col += kStep)
-      step([&](const auto& rows) { return load(static_cast<const float*>(place(rows))); },
-           [&](const auto& rows, Floats values) { store(place(rows), values); });
+      step(
+          load(x + col),
+          [&](const auto& rows) { return load(static_cast<const Stored*>(place(rows))); },
+          [&](const auto& rows, Floats values) { store(place(rows), values); });
     if (const Index rest = at.cols - col; rest > 0)
-      step([&](const auto& rows) { return load_partial(place(rows), rest); },
-           [&](const auto& rows, Floats values) { store_partial(place(rows), values, rest); });
+      step(
+          load_partial(x + col, rest),
+          [&](const auto& rows) { return load_partial(place(rows), rest); },
+          [&](const auto& rows, Floats values) { store_partial(place(rows), values, rest); });
   }
 }
 
@@ -118,14 +123,31 @@ struct Vectors {
     }
     if (Kind != AffineBlock::clamp && block.sum.data != nullptr) write(block.sum, x);
     unrolled<Count>([&](int i) { x[i] = activated<Kind>(x[i], block.low, block.high); });
+    if (block.unrounded.data != nullptr) write(block.unrounded, x);
     write(block.result, x);
   }
 };
+
+/// Whether the block is the epilogue of a layer that is all in bf16.
+bool is_plain_bf16(const AffineBlock& block) {
+  const auto fits = [](const AffineBlock::Rows& rows, kbay_dtype dtype) {
+    return rows.data == nullptr || (rows.dtype == dtype && !rows.is_broadcast);
+  };
+  return fits(block.x, KBAY_F32) && fits(block.terms[0], KBAY_BF16) &&
+         fits(block.terms[1], KBAY_BF16) && fits(block.result, KBAY_BF16) &&
+         block.terms[0].data != nullptr && block.factor.data == nullptr &&
+         block.sum.data == nullptr && block.unrounded.data == nullptr;
+}
 
 template <Activation Kind>
 [[gnu::flatten]] void converting_affine(const AffineBlock& shared) {
   constexpr Index kStep = kWidth<float>;
   constexpr int kCount = Kind == AffineBlock::clamp ? 4 : 2;
+  if constexpr (Kind == AffineBlock::clamp || Kind == AffineBlock::silu) {
+    if (is_plain_bf16(shared))
+      return shared.terms[1].data == nullptr ? affine<Kind, false, 1, BFloat16>(shared)
+                                             : affine<Kind, false, 2, BFloat16>(shared);
+  }
   const AffineBlock block = shared;  // a local copy, which stores cannot alias
   for (Index row = 0; row < block.rows; ++row) {
     Index col = 0;

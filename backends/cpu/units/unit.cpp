@@ -44,12 +44,12 @@ struct Candidate {
 
 constexpr Candidate<Bf16Unit> kBf16Units[] = {
 #if defined(__x86_64__)
-    {{"amx", 0.3, multiply_with_amx}, has_amx},
-    {{"avx512", 0.55, multiply_with_avx512}, has_avx512_bf16},
+    {{"amx", 0.3, multiply_with_amx, 32}, has_amx},
+    {{"avx512", 0.55, multiply_with_avx512, 8}, has_avx512_bf16},
 #endif
     // The models claim to be fast, so that they are chosen wherever the units could be.
-    {{"amx-model", 0.1, multiply_with_amx_model}, nullptr},
-    {{"avx512-model", 0.1, multiply_with_avx512_model}, nullptr}};
+    {{"amx-model", 0.1, multiply_with_amx_model, 32}, nullptr},
+    {{"avx512-model", 0.1, multiply_with_avx512_model, 8}, nullptr}};
 
 constexpr Candidate<Int8Unit> kInt8Units[] = {
 #if defined(__x86_64__)

@@ -10,6 +10,7 @@ struct Bf16Unit {
   const char* name;
   double cost;  ///< of a product, relative to the same in f32
   void (*multiply)(const PairProduct& product);
+  Index strip_rows;  ///< the rows of a that it reads at a time
 };
 
 /// The unit that KBAY_CPU_BF16_UNIT names, or else the processor's best; null if there is none.

@@ -137,6 +137,12 @@ void Table::affine_epilogues() {
        "y = clamp(p, -1, nan)", "y = leaky_relu(p, 0.1)", "y = silu(p * b + b + r)",
        "s = r + (p + b); y = leaky_relu(s); return s, y", "y = relu(p + b); return p, y",
        "s = p + b; y = relu(s); return s, y", "y = where(0 > p, p, p * 3)"});
+  add({"bf16", "f16"},
+      "x: $T[16,32]; w: $T[32,119]; b: $T[119]; c: $T[16,1]; r: $T[16,119]; f: f32[119]; p = x @ "
+      "w; $X",
+      {"y = clamp(p + b + r, -1, 2)", "y = silu(p * c + b)", "y = cast(p * 0.3 + c, f32) + f",
+       "s = p + b; y = gelu(s); return s, y", "y = cast(leaky_relu(p + r), f32)",
+       "u = relu(cast(p, f32) * f + f); y = cast(u, f16); return u, y"});
   add({"f32", "f64"}, "x: $T[2,8,5,40]; w: const $T[$X",
       {"9,8,2,3]; y = relu(conv2d(x, w, [1,2], 1))", "9,8,3,3]; y = conv2d(x, w, 1, 1, [1,2])",
        "6,4,2,3]; y = conv2d(x, w, groups=2)"});
