@@ -32,7 +32,7 @@ kbay_add_simulator_tests(sample "" KBAY_TEST_GRAPHS=4 KBAY_TEST_EVERY=7)
 kbay_add_simulator_tests(slow .all KBAY_TEST_GRAPHS=20)
 
 kbay_add_test_program(cuda-count-tests counts.cpp)
-target_link_libraries(cuda-count-tests PRIVATE kbay_networks CUDA::cudart)
+target_link_libraries(cuda-count-tests PRIVATE kbay_networks CUDA::cudart CUDA::cublasLt)
 kbay_add_test(cuda.counts ${CMAKE_COMMAND} -E env LD_PRELOAD=$<TARGET_FILE:cuda-simulator> KBAY_SIMULATOR_DRY_RUN=1
   KBAY_SIMULATOR_FOLDER=${folder} KBAY_TEST_BACKEND=cuda $<TARGET_FILE:cuda-count-tests>)
 set_tests_properties(cuda.counts PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP "kernels;kernels.all")

@@ -1,6 +1,7 @@
 // Gates on what the simulator counts in a dry run: launches, sectors, bank conflicts and barriers.
 #include "simulator/counts.hpp"
 
+#include <cublasLt.h>
 #include <dlfcn.h>
 
 #include "cuda/support.hpp"
@@ -131,14 +132,21 @@ TEST_CASE("a product of few rows with quantized weights is one launch that does 
   }
 }
 
-TEST_CASE("many rows by quantized weights, and int8 products, go to cuBLASLt") {
-  for (const std::string text :
-       {"x: f32[512,2048]; w: q4_0[4096,2048]; y = x @ transpose(w)",
-        "x: i8[512,2048]; w: i8[4096,2048]; y = cast(x, i32) @ transpose(cast(w, i32))"}) {
-    const Plan plan = cuda().plan(Graph::parse(text));
-    INFO(text);
-    CHECK(plan.steps().back().engine == "cuda/cublaslt");
-    CHECK(counts_of(plan).launches <= 2);
+TEST_CASE("many rows by quantized weights go to cuBLASLt") {
+  const Plan plan =
+      cuda().plan(Graph::parse("x: f32[512,2048]; w: q4_0[4096,2048]; y = x @ transpose(w)"));
+  CHECK(plan.steps().back().engine == "cuda/cublaslt");
+  CHECK(counts_of(plan).launches <= 2);
+}
+
+TEST_CASE("an int8 product goes to cuBLASLt, unless this version has a known fault for it") {
+  for (const auto& [rows, first_version] : {std::pair("65536", 130002U), {"65537", 130200U}}) {
+    const Plan plan = cuda().plan(
+        Graph::parse(std::string("x: i8[") + rows +
+                     ",256]; w: i8[512,256]; y = cast(x, i32) @ transpose(cast(w, i32))"));
+    const bool is_sound = cublasLtGetVersion() >= first_version;
+    CHECK((plan.steps().back().engine == "cuda/cublaslt") == is_sound);
+    if (is_sound) CHECK(counts_of(plan).launches <= 2);
   }
 }
 

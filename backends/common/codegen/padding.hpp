@@ -13,10 +13,11 @@ inline bool has_free_layout(const kbay_tensor& result) {
 
 /// Dense, but with each line along the axis `inner`, one of the last two, padded.
 inline sdk::Layout padded_layout(const sdk::Graph& graph, int id, int inner) {
-  constexpr std::int64_t kElements = 8;  // enough for a half dtype
   const kbay_tensor& tensor = graph.tensor(id);
+  // All floating dtypes are padded alike, so that a cast keeps the layout.
+  const std::int64_t step = tensor.dtype == KBAY_I8 ? 16 : 8;
   sdk::Layout layout{id, std::vector<std::int64_t>(tensor.rank, 1), 16};
-  std::int64_t stride = (tensor.shape[inner] + kElements - 1) / kElements * kElements;
+  std::int64_t stride = (tensor.shape[inner] + step - 1) / step * step;
   for (int axis = tensor.rank; axis-- > 0;) {
     if (axis == inner) continue;
     layout.strides[axis] = stride;

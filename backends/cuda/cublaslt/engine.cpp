@@ -1,5 +1,6 @@
 // cuda/cublaslt: a matmul with an optional bias and activation, or a matmul followed by a GELU
 // gradient and an optional bias gradient.
+#include <cublasLt.h>
 #include <fmt/format.h>
 
 #include <codegen/padding.hpp>
@@ -167,6 +168,11 @@ void offer_int8(const sdk::Proposal& proposal) {
   const auto shape = sdk::shape(graph.input(0, 1));
   if (sdk::element_count(graph.input(0)) == 0 || shape[0] % 4 != 0 || shape[1] % 4 != 0)
     return proposal.decline("for int8, K and N have to be multiples of 4");
+  // NVIDIA's release notes list these two faults as CUB-8874 and 5541380.
+  if (cublasLtGetVersion() < 130002)
+    return proposal.decline("before cuBLAS 13.0.2, int8 results may be wrong");
+  if (cublasLtGetVersion() < 130200 && graph.input(0).shape[0] > 65536)
+    return proposal.decline("before cuBLAS 13.2, an int8 product has at most 65,536 rows");
   if (match.product.left.id == match.product.right.id)
     return proposal.decline("one tensor would need two layouts");
   sdk::Offer base;
@@ -174,7 +180,8 @@ void offer_int8(const sdk::Proposal& proposal) {
     kbay_tensor& tensor = moved->tensor;
     const int inner = moved == &match.product.right ? 0 : 1;
     const Index leading = tensor.strides[1 - inner];
-    if (tensor.strides[inner] == 1 && leading >= tensor.shape[inner] && leading % 4 == 0 &&
+    if (tensor.strides[inner] == 1 && leading >= tensor.shape[inner] &&
+        leading * sdk::size_of(tensor.dtype) % kFastAlignment == 0 &&
         tensor.alignment >= kFastAlignment)
       continue;
     const sdk::Layout& layout =
