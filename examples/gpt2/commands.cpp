@@ -61,6 +61,7 @@ void generate(const Options& options) {
   const Config config = read_config(options.model);
   const Tokenizer tokenizer(options.model);
   Tokens prompt = tokenizer.encode(options.prompt);
+  const Tokens end_tokens = end_tokens_of(options.model, config.end_tokens);
   if (prompt.empty()) prompt = {config.end_tokens.empty() ? 0 : config.end_tokens[0]};
   const std::int64_t given = std::ssize(prompt);
   check_tokens(config, prompt, given);
@@ -80,7 +81,7 @@ void generate(const Options& options) {
         step == 0 ? network.run(0, inputs_at(0, Tensor::from(prompt, {1, given})))
                   : network.run(
                         1, inputs_at(given + step - 1, Tensor::from(Tokens{made.last()}, {1, 1})));
-    made.add(sampler.pick(logits.to_vector<float>()), tokenizer, config.end_tokens);
+    made.add(sampler.pick(logits.to_vector<float>()), tokenizer, end_tokens);
   }
   made.finish(options.json);
   if (count < options.max_tokens && !made.has_ended())

@@ -52,16 +52,20 @@ Config::Config(const Json& json)
   if (json.value("hidden_act", "silu") != "silu") refuse("the model's hidden_act is not silu");
   if (json.value("use_sliding_window", false)) refuse("a sliding window is not supported");
   for (const Json& token : json.value("eos_token_id", Json())) end_tokens.push_back(token);
+  if (json.value("bos_token_id", Json()).is_number()) start_token = json["bos_token_id"];
 
-  // transformers 5 has rope_parameters in place of rope_scaling and rope_theta.
+  // transformers 5 writes rope_parameters in place of rope_scaling, but prefers the latter.
   Json rope = {{"rope_theta", json.value("rope_theta", 1e4)},
                {"original_max_position_embeddings", positions}};
-  for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    if (json.value(key, Json()).is_object()) rope.merge_patch(json[key]);
-  }
+  const char* key = json.value("rope_scaling", Json()).empty() ? "rope_parameters" : "rope_scaling";
+  if (json.value(key, Json()).is_object()) rope.merge_patch(json[key]);
+  if (rope.value("partial_rotary_factor", json.value("partial_rotary_factor", 1.0)) != 1)
+    refuse("RoPE on a part of each head is not supported");
   const std::string kind = rope.value("rope_type", rope.value("type", "default"));
   const double base = rope.at("rope_theta");
-  const double factor = rope.value("factor", 1.0);
+  const double factor = kind == "default" ? 1 : rope.value("factor", 0.0);
+  if (!(factor > 0 && base > 0))
+    refuse("RoPE needs a positive rope_theta, and its scaling a positive factor: " + rope.dump());
   const auto width = static_cast<double>(head_width);
   for (std::int64_t index = 0; index < head_width / 2; ++index) {
     const auto pair = static_cast<double>(index);
@@ -75,6 +79,8 @@ Config::Config(const Json& json)
 
 Checkpoint load_checkpoint(const Path& path) {
   if (is_gguf(path)) return load_gguf(path);
+  if (std::filesystem::is_regular_file(path))
+    refuse("'" + path.string() + "' is neither a model's folder nor a .gguf file");
   return {read_json(path / "config.json",
                     [](const Json& json) {
                       require_known_architecture(json.value("model_type", ""));

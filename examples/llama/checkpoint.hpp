@@ -18,6 +18,7 @@ struct Config {
   std::int64_t key_heads;  ///< each serves several heads of the queries
   std::int64_t head_width;
   double eps;
+  std::int64_t start_token = 0;  ///< it stands for an empty prompt
   std::vector<std::int64_t> end_tokens;
   /// RoPE's angle for each position, in each pair of a head's elements, with any scaling applied.
   std::vector<float> frequencies;

@@ -46,13 +46,21 @@ Json config_json(const Json& metadata, const std::string& architecture) {
                                           {"attention.layer_norm_rms_epsilon", "/rms_norm_eps"},
                                           {"rope.freq_base", "/rope_theta"},
                                           {"rope.scaling.type", "/rope_scaling/type"},
+                                          {"rope.scale_linear", "/rope_scaling/factor"},
                                           {"rope.scaling.factor", "/rope_scaling/factor"},
                                           {"rope.scaling.original_context_length",
                                            "/rope_scaling/original_max_position_embeddings"}}) {
     if (const auto found = metadata.find(architecture + "." + theirs); found != metadata.end())
       config[Json::json_pointer(ours)] = *found;
   }
-  if (config["rope_scaling"].value("type", "") == "none") config.erase("rope_scaling");
+  // As in llama.cpp, scaling is linear by default, and a factor of 0 means none.
+  Json& scaling = config["rope_scaling"];
+  scaling.emplace("type", "linear");
+  if (scaling["type"] == "none" || scaling.value("factor", 0.0) == 0) config.erase("rope_scaling");
+  const double window = metadata.value(architecture + ".attention.sliding_window", 0.0);
+  config["use_sliding_window"] =
+      window > 0 && window < config.value("max_position_embeddings", 0.0);
+  config["bos_token_id"] = metadata.value("tokenizer.ggml.bos_token_id", Json());
   for (const char* key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id"}) {
     if (metadata.contains(key)) config["eos_token_id"].push_back(metadata[key]);
   }
@@ -97,6 +105,8 @@ Json merges_by_score(const Json& tokens, const Json& scores, const Json& vocabul
 
 Checkpoint load_gguf(const Path& path) {
   return read_metadata(path, false, [&](const Json& metadata) {
+    if (metadata.value("split.count", 1) > 1)
+      refuse("'" + path.string() + "' is one part of a split model; merge the parts into one file");
     const std::string architecture = metadata.at("general.architecture");
     require_known_architecture(architecture);
     kbay::NamedTensors weights;
@@ -107,6 +117,10 @@ Checkpoint load_gguf(const Path& path) {
         table != weights.end() && !table->second.shape().empty())
       json["vocab_size"] = table->second.shape()[0];
     Config config(json);
+    if (metadata.value(architecture + ".rope.dimension_count", config.head_width) !=
+        config.head_width)
+      refuse("RoPE on a part of each head is not supported");
+    config.rope_gain *= metadata.value(architecture + ".rope.scaling.attn_factor", 1.0);
     // Conversion to GGUF reorders Llama's queries and keys, and stores Llama 3's scaling as a
     // tensor.
     config.interleaves_pairs = architecture == "llama";

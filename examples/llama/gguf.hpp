@@ -6,7 +6,7 @@
 namespace example::llama {
 
 inline bool is_gguf(const Path& path) {
-  return path.extension() == ".gguf" || std::filesystem::is_regular_file(path);
+  return path.extension() == ".gguf" || path.extension() == ".GGUF";
 }
 
 Checkpoint load_gguf(const Path& path);

@@ -21,12 +21,13 @@ void generate(const Options& options) {
   const Tokenizer tokenizer = is_gguf(options.model)
                                   ? Tokenizer::from_json(gguf_tokenizer(options.model))
                                   : Tokenizer(options.model);
+  const Ids end_tokens = end_tokens_of(options.model, config.end_tokens);
   std::vector<Ids> prompts;
   std::vector<Continuation> made;
   std::int64_t longest = 0;
   for (const std::string& text : options.prompts) {
     Ids& prompt = prompts.emplace_back(tokenizer.encode(text));
-    if (prompt.empty()) prompt = {config.end_tokens.empty() ? 0 : config.end_tokens[0]};
+    if (prompt.empty()) prompt = {config.start_token};
     check_tokens(config, prompt, std::ssize(prompt));
     longest = std::max(longest, std::ssize(prompt));
     made.emplace_back(text, prompt, !options.json && options.prompts.size() == 1);
@@ -43,7 +44,7 @@ void generate(const Options& options) {
         step == 0 ? session.read(prompts) : session.append(latest);
     for (std::size_t row = 0; row < made.size(); ++row) {
       if (!made[row].has_ended())
-        made[row].add(latest[row] = samplers[row].pick(logits[row]), tokenizer, config.end_tokens);
+        made[row].add(latest[row] = samplers[row].pick(logits[row]), tokenizer, end_tokens);
     }
   }
   for (const Continuation& each : made) each.finish(options.json);
@@ -115,9 +116,12 @@ void describe(CLI::App& app, Options& options) {
     return command;
   };
   CLI::App& text = add("generate", "Continue prompts", generate);
-  text.add_option("--prompt", options.prompts, "The text to continue; repeat it for a batch")
+  // Not bound to the vector, because CLI11 would then read "[a, b]" as two prompts.
+  text.add_option_function<std::string>(
+          "--prompt", [&](const std::string& prompt) { options.prompts.push_back(prompt); },
+          "The text to continue; repeat it for a batch")
       ->required()
-      ->allow_extra_args(false);
+      ->trigger_on_parse();
   options.add_sampling_flags(text);
   options.add_logits_flags(
       add("logits", "Write the logits [B,T,vocabulary] of some tokens", logits));

@@ -21,6 +21,8 @@ class Builder {
     sin_ = cast(sin(angles) * config_.rope_gain, storage_.precision);
 
     const Value words = matrix("model.embed_tokens.weight");
+    if (words.shape().empty() || words.shape()[0] != config_.vocabulary)
+      refuse("the model's vocab_size does not fit its embedding");
     Value x = cast(embedding(words, ids), DType::f32);
     for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
       const std::string name = "model.layers." + std::to_string(layer) + ".";
@@ -37,9 +39,11 @@ class Builder {
  private:
   Value attend(const std::string& name, const Value& x) {
     const auto heads = [&](const std::string& part, std::int64_t count) {
-      return permute(
-          reshape(linear(name + part, x), {pass_.batch, pass_.tokens, count, config_.head_width}),
-          {0, 2, 1, 3});
+      const Value all = linear(name + part, x);
+      if (all.shape().back() != count * config_.head_width)
+        refuse("the model's numbers of heads and head_dim do not fit '" + name + part + "'");
+      return permute(reshape(all, {pass_.batch, pass_.tokens, count, config_.head_width}),
+                     {0, 2, 1, 3});
     };
     const Value q = rotary(heads("q_proj", config_.heads), cos_, sin_, config_.interleaves_pairs);
     Value k = rotary(heads("k_proj", config_.key_heads), cos_, sin_, config_.interleaves_pairs);

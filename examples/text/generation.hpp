@@ -62,6 +62,16 @@ void check_tokens(const Config& config, const Tokens& ids, std::int64_t length) 
   }
 }
 
+/// The end tokens of a model's configuration, and any in its folder's generation_config.json.
+inline Tokens end_tokens_of(const Path& model, Tokens tokens) {
+  if (const Path path = model / "generation_config.json"; std::filesystem::exists(path)) {
+    read_json(path, [&](const Json& json) {
+      for (const Json& token : json.value("eos_token_id", Json())) tokens.push_back(token);
+    });
+  }
+  return tokens;
+}
+
 /// A prompt and the tokens that follow it. If it `streams`, it prints the text as it grows.
 class Continuation {
  public:

@@ -245,13 +245,12 @@ Shape ExpressionParser::integers() {
   return list;
 }
 
-DType ExpressionParser::dtype() {
+DType ExpressionParser::dtype(std::string_view others) {
   const Token token = lexer_.take();
   const std::optional<DType> parsed = parse_dtype(token.text);
   if (!parsed) {
-    lexer_.fail_at(token,
-                   cat("expected a type (f64, f32, f16, bf16, i64, i32, i8, u8 or bool) but found ",
-                       token.describe()));
+    lexer_.fail_at(token, cat("expected a type (f64, f32, f16, bf16, i64, i32, i8, u8 or bool)",
+                              others, " but found ", token.describe()));
   }
   return *parsed;
 }

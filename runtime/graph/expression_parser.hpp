@@ -23,7 +23,8 @@ class ExpressionParser {
   std::vector<Value> results();
   std::int64_t integer();
   Shape integers();
-  DType dtype();
+  /// An error lists `others` after the dtypes.
+  DType dtype(std::string_view others = "");
   void expect(std::string_view symbol);
 
   /// Runs `action`, and adds the token's position to any error that it throws.

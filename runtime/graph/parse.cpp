@@ -83,7 +83,11 @@ class StatementParser {
     TensorSpec spec;
     spec.constant = lexer_.take_if("const");
     const BlockTraits* const format = find_block_format(&BlockTraits::name, lexer_.peek().text);
-    format != nullptr ? void(lexer_.take()) : void(spec.dtype = expressions_.dtype());
+    if (format != nullptr) {
+      lexer_.take();
+    } else {
+      spec.dtype = expressions_.dtype(" or a block format such as q4_0,");
+    }
     in_declared_shape_ = true;
     if (lexer_.peek().is("[")) spec.shape = expressions_.integers();
     in_declared_shape_ = false;

@@ -41,10 +41,12 @@ def finish(writer):
     writer.close()
 
 
-def convert(folder, path, kind="F32", family="smollm"):
+def convert(folder, path, kind="F32", family="smollm", metadata=None):
     """Returns the weights as the file has them, with Hugging Face's names and order."""
     config = json.loads((folder / "config.json").read_text())
     writer = start(path, config)
+    for key, value in (metadata or {}).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     if (folder / "tokenizer.json").exists():
         add_tokenizer(writer, folder, config["vocab_size"], family)
         writer.add_eos_token_id(config["eos_token_id"])

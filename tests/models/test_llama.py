@@ -17,6 +17,8 @@ TEXTS = [
     "  leading\n\n\ttabs \r\n and trailing   ",
     "naïve Ελληνικά 日本語のテキスト 🙂👍🏽 \x04",
     "<|im_start|>user\nI'LL be\u00a0there<|im_end|> x",
+    "[INST] Hi, who are you? [/INST]",
+    "[]",
     "def f(x):\n    return x**2  # ok",
 ]
 SIZES = {
@@ -104,6 +106,55 @@ def test_gguf_gives_the_logits_of_its_dequantized_weights(program, config):
         model.load_state_dict({name: torch.tensor(x) for name, x in stored.items()}, strict=False)
         assert logits_error(program, "m.gguf", model) < 1e-4
     assert logits_error(program, "m.gguf", model, "--allow-int8") < 5e-2
+
+
+def edit(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def test_rope_scaling_that_is_added_to_a_saved_model_applies(program):
+    plain = tiny("m")
+    for key in ("rope.scale_linear", "rope.scaling.factor"):
+        gguf_files.convert(Path("m"), f"{key}.gguf", metadata={f"llama.{key}": 4.0})
+    edit("m/config.json", rope_scaling={"type": "linear", "factor": 4.0})
+    scaled = transformers.AutoModelForCausalLM.from_pretrained("m").eval()
+    for path in ("m", "rope.scale_linear.gguf", "rope.scaling.factor.gguf"):
+        assert logits_error(program, path, scaled) < 1e-4
+    assert logits_error(program, "m", plain) > 0.1
+
+
+def test_what_cannot_be_applied_is_refused_by_name(program):
+    def error(path):
+        return program("kbay-llama", "bench", "--model", path, status=1).stderr
+
+    tiny("m")
+    assert "neither a model's folder nor a .gguf file" in error("m/model.safetensors")
+    for key, value, cause in [
+        ("llama.attention.sliding_window", 4, "sliding window"),
+        ("llama.rope.dimension_count", 8, "a part of each head"),
+        ("split.count", 2, "split model"),
+    ]:
+        gguf_files.convert(Path("m"), "m.gguf", metadata={key: value})
+        assert cause in error("m.gguf")
+    saved = Path("m/config.json").read_text()
+    for key, value, cause in [
+        ("rope_scaling", {"type": "linear"}, "a positive factor"),
+        ("partial_rotary_factor", 0.5, "a part of each head"),
+        ("vocab_size", 400, "vocab_size"),
+        ("num_key_value_heads", 1, "numbers of heads"),
+    ]:
+        Path("m/config.json").write_text(saved)
+        edit("m/config.json", **{key: value})
+        assert cause in error("m")
+
+
+def test_generation_starts_and_stops_at_the_tokens_that_the_folder_names(program):
+    tiny("m", vocab_size=49152, bos_token_id=7)
+    shutil.copy(SMOL / "tokenizer.json", "m")
+    (whole,) = generate(program, "m", [""], 6)
+    assert (whole["prompt_tokens"], len(whole["tokens"])) == ([7], 6)
+    edit("m/generation_config.json", eos_token_id=[2, whole["tokens"][2]])
+    assert generate(program, "m", [""], 6)[0]["tokens"] == whole["tokens"][:3]
 
 
 def test_a_batch_of_prompts_gives_what_each_gives_alone(program):
