@@ -183,7 +183,7 @@ def images() -> Iterator[Case]:
 
 
 def recurrent(cell: Callable[..., Any], states: int) -> Callable[..., Any]:
-    def run(x: torch.Tensor, *weights: torch.Tensor) -> Any:
+    def run(x: torch.Tensor, *weights: torch.Tensor) -> object:
         start = x.new_zeros(1, x.shape[1], weights[1].shape[1])
         state = start if states == 1 else (start, start)
         return cell(x, state, weights, False, 1, 0.0, weights[0].requires_grad, False, False)[0]

@@ -71,7 +71,7 @@ class Header {
   template <class T>
   T number() {
     T found;
-    std::memcpy(&found, text(sizeof found).data(), sizeof found);
+    text(sizeof found).copy(reinterpret_cast<char*>(&found), sizeof found);
     return found;
   }
 

@@ -123,8 +123,8 @@ TEST_CASE("kernels that are specialized for a regular layout are correct") {
       "x: f16[67,1001] strides [1008,1]; y = cast(x, f32)",
       "x: f32[259,258]; y = transpose(x)",
       "x: bf16[259,257]; y = transpose(x) * 2",
-      "x: f16[2,24,39,39] strides [36504,1,936,24]; y = sum(max_pool2d(x, 3, 1, 1) * avg_pool2d(x, "
-      "3, 1, 1), 1)",
+      std::string("x: f16[2,24,39,39] strides [36504,1,936,24]; ") +
+          "y = sum(max_pool2d(x, 3, 1, 1) * avg_pool2d(x, 3, 1, 1), 1)",
       "x: f32[9,520]; i: i64[130]; v: f32[130,520]; y = index_add(x, i, v)"};
   run_items(graphs, [&](std::size_t i) {
     CHECK(run_case(cuda(), {graphs[i]}, Layout::dense).failure == "");

@@ -23,16 +23,18 @@ template <Activation Kind, bool Scales, int Terms, class Stored = float>
 [[gnu::flatten]] void affine(const AffineBlock& shared) {
   constexpr Index kStep = kWidth<float>;
   AffineBlock at = shared;  // a local copy, which stores cannot alias
-  const auto step = [&](Floats x, auto read, auto write) __attribute__((always_inline)) {
-    if constexpr (Scales && Terms > 0) {
-      x = xsimd::fma(x, read(at.factor), read(at.terms[0]));
-    } else if constexpr (Scales || Terms > 0) {
-      x = Scales ? x * read(at.factor) : x + read(at.terms[0]);
-    }
-    if constexpr (Terms > 1) x += read(at.terms[1]);
-    if (Kind != AffineBlock::clamp && at.sum.data != nullptr) write(at.sum, x);
-    write(at.result, activated<Kind>(x, at.low, at.high));
-  };
+  const auto step = [&](Floats x, [[maybe_unused]] auto read, auto write)
+                        __attribute__((always_inline)) {
+                          if constexpr (Scales && Terms > 0) {
+                            x = xsimd::fma(x, read(at.factor), read(at.terms[0]));
+                          } else if constexpr (Scales || Terms > 0) {
+                            x = Scales ? x * read(at.factor) : x + read(at.terms[0]);
+                          }
+                          if constexpr (Terms > 1) x += read(at.terms[1]);
+                          if (Kind != AffineBlock::clamp && at.sum.data != nullptr)
+                            write(at.sum, x);
+                          write(at.result, activated<Kind>(x, at.low, at.high));
+                        };
   for (Index row = 0; row < at.rows; ++row) {
     Index col = 0;
     const float* const x = static_cast<const float*>(at.x.data) + row * at.x.stride;

@@ -1,4 +1,5 @@
 // NEON's dot product instruction.
+#if defined(__aarch64__)
 #include <arm_neon.h>
 
 #include <cstring>
@@ -42,3 +43,4 @@ void multiply_int8_with_neon(const Int8Product& product) {
 }
 
 }  // namespace kbay::cpu
+#endif
