@@ -123,8 +123,12 @@ struct Dot {
     auto lanes = sum.data;
     unrolled<Count>([&](int i) {
       const Words bytes = levels[i] ^ Words(kOffset * 0x01010101U);
-#if defined(__aarch64__)
-      asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b"
+#if defined(__ARM_FEATURE_DOTPROD)
+      lanes =
+          vdotq_s32(lanes, vreinterpretq_s8_u32(bytes.data), vreinterpretq_s8_s32(Ints(x[i]).data));
+#elif defined(__aarch64__)
+      // The assembler knows this extension only from Armv8.2 on.
+      asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b"
           : "+w"(lanes)
           : "w"(bytes.data), "w"(Ints(x[i]).data));
 #else
