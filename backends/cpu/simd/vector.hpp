@@ -9,6 +9,21 @@
 
 #define KBAY_INLINE [[gnu::always_inline]] inline
 
+#if defined(__aarch64__)
+// For f32, xsimd refines an estimate, which is inexact, and for a tiny divisor has the wrong sign.
+namespace xsimd::kernel {
+template <>
+inline batch<float> div(const batch<float>& lhs, const batch<float>& rhs,
+                        requires_arch<neon> /*unused*/) noexcept {
+  return vdivq_f32(lhs, rhs);
+}
+template <>
+inline batch<float> sqrt(const batch<float>& arg, requires_arch<neon> /*unused*/) noexcept {
+  return vsqrtq_f32(arg);
+}
+}  // namespace xsimd::kernel
+#endif
+
 namespace kbay::cpu::KBAY_ISA {
 
 template <class T>
