@@ -24,7 +24,7 @@ all: configure
 	@$(CMAKE) --build $(BUILD)
 
 configure:
-	@$(NEED) tools libraries mpi
+	@$(NEED) tools libraries mpi $(if $(shell command -v nvcc),nvdisasm)
 	@$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=NOTICE -DKBAY_DEPS_PREFIX="$(DEPS)/libraries" \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_INSTALL_LIBDIR=lib \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v "$(CCACHE)")" $(CMAKE_FLAGS)
@@ -36,9 +36,9 @@ demo: configure
 # The sample plugins, built as a third party would: against an install, and nothing else of ours.
 plugins: configure
 	@$(MAKE) install PREFIX="$(abspath $(BUILD))/prefix" > /dev/null
-	@$(NEED) opencl
+	@$(NEED) opencl blas
 	@$(CMAKE) -S plugins/samples -B $(BUILD)/samples -G Ninja --log-level=NOTICE -DCMAKE_BUILD_TYPE=Release \
-	  -DCMAKE_PREFIX_PATH="$(abspath $(BUILD))/prefix;$(DEPS)/opencl" -DKBAY_FMT_INCLUDE="$(DEPS)/libraries/include" \
+	  -DCMAKE_PREFIX_PATH="$(abspath $(BUILD))/prefix;$(DEPS)/opencl;$(DEPS)/blas" -DKBAY_FMT_INCLUDE="$(DEPS)/libraries/include" \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(if $(findstring AS_ERRORS=ON,$(CMAKE_FLAGS)),-DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 	@$(CMAKE) --build $(BUILD)/samples
 

@@ -23,8 +23,8 @@ add_library(kbay SHARED
   plan/fallback.cpp plan/function.cpp plan/host_lane.cpp plan/lanes.cpp plan/memory_layout.cpp plan/named.cpp plan/offer.cpp plan/plan.cpp plan/profile.cpp
   plan/packing.cpp plan/region.cpp plan/replay.cpp plan/standalone.cpp plan/steps.cpp plan/traversal.cpp plan/work_graph.cpp
   check/check.cpp check/compare.cpp check/diff.cpp check/oracle.cpp check/step_checker.cpp check/sample.cpp
-  check/declines.cpp check/guarded_tensor.cpp check/reference_op.cpp check/stepper.cpp
-  explore/drawing.cpp explore/engine_report.cpp explore/inspection.cpp explore/variants.cpp
+  check/declines.cpp check/graph_checker.cpp check/guarded_tensor.cpp check/reference_op.cpp check/stepper.cpp
+  explore/cost.cpp explore/drawing.cpp explore/engine_report.cpp explore/inspection.cpp explore/step_pattern.cpp explore/variants.cpp
   tune/subgraph.cpp tune/entry.cpp tune/listing.cpp tune/planning.cpp tune/race.cpp tune/saved_plan.cpp
   tune/validation.cpp tune/timing.cpp tune/stored.cpp tune/scratch_tensors.cpp tune/tuner.cpp
   io/elements.cpp io/gguf.cpp io/io.cpp io/mapped_file.cpp io/npy.cpp io/safetensors.cpp

@@ -5,12 +5,12 @@ cd "$(dirname "$0")/.."
 sources() { git ls-files --cached --others --exclude-standard -z -- "$@"; }
 
 if [ "$1" = --fix ]; then
-  sources '*.c' '*.h' '*.cpp' '*.hpp' '*.cuh' '*.cl' '*.inc' | xargs -0 clang-format -i
+  sources '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.cl' '*.inc' | xargs -0 clang-format -i
   ruff format --quiet
   exit
 fi
 
-sources '*.c' '*.h' '*.cpp' '*.hpp' '*.cuh' '*.cl' '*.inc' | xargs -0 clang-format --dry-run --Werror
+sources '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.cl' '*.inc' | xargs -0 clang-format --dry-run --Werror
 ruff format --check --quiet
 ruff check --quiet
 mypy

@@ -32,19 +32,37 @@ HostTensors run_alone(const Region& region, const HostTensors& inputs, const Bac
   return outputs;
 }
 
-/// Compares one step between the two backends.
+/// On one backend, the options that leave only the stock engines: those of the shipped plugins,
+/// other than the step's own. Returns nullopt if the step's engine is a stock one that nobody
+/// named.
+std::optional<PlanOptions> stock_engines_for(const PlanData& plan, const StepInfo& step) {
+  PlanOptions options{.exclude = {step.engine}};
+  const std::string plugin_name = step.engine.substr(0, step.engine.find('/'));
+  bool is_compared = std::ranges::any_of(plan.options.engines, [&](const std::string& selector) {
+    return selector == plugin_name || selector.substr(0, selector.find(':')) == step.engine;
+  });
+  for (const Plugin& plugin : plan.backend->plugins) {
+    if (plugin.shipped || plugin.device_api) continue;
+    options.exclude.push_back(plugin.status.name);
+    is_compared = is_compared || plugin.status.name == plugin_name;
+  }
+  return is_compared ? std::optional(options) : std::nullopt;
+}
+
+/// Compares one step between two backends, or between two engines of one.
 class BackendPair {
  public:
   BackendPair(const PlanData& plan, const Step& step, const Backend& other,
-              const Backend& reference)
+              PlanOptions other_options, const Backend& reference)
       : ours_(Access::make<Backend>(plan.backend)),
         other_(other),
+        other_options_(std::move(other_options)),
         step_(step),
         oracle_(reference, DeclaredRounding(step.info, plan.options)) {}
 
   std::optional<Difference> compare_on(const StepData& data) const {
     const Region& region = step_.region;
-    const HostTensors others = run_alone(region, data.inputs, other_, {});
+    const HostTensors others = run_alone(region, data.inputs, other_, other_options_);
     const std::optional<StepChecker> checker = checker_for(region, data, others);
     const Verdict verdict = checker ? checker->judge(data.outputs, others) : Verdict();
     if (verdict.passed()) return std::nullopt;
@@ -62,17 +80,20 @@ class BackendPair {
                      .worst = worst.position,
                      .value = value_in(data.outputs),
                      .other_value = value_in(others)};
-    const auto opinion = [&](const Backend& backend, const HostTensors& outputs) {
+    const bool is_one_backend = !other_options_.exclude.empty();
+    const std::string our_name = is_one_backend ? step_.info.engine : ours_.name();
+    const std::string other_name = is_one_backend ? "stock " + other_.name() : other_.name();
+    const auto opinion = [&](const std::string& name, const HostTensors& outputs) {
       const Verdict own = checker->judge(outputs);
-      return cat("\n  against the oracle, ", backend.name(),
+      return cat("\n  against the oracle, ", name,
                  own.passed() ? " is right" : " is wrong: ", own.comparison.reason);
     };
     found.reason =
-        cat(step_.info.engine, " on ", ours_.name(), " parts from ", other_.name(), " in ",
+        cat(step_.info.engine, " on ", ours_.name(), " differs from ", other_name, " in ",
             region.describe(0),
             region.nodes.size() > 1 ? cat(", fused as ", join(step_.info.ops, " ")) : "", "\n  at ",
-            worst.position, " it gives ", found.value, ", and ", other_.name(), " gives ",
-            found.other_value, opinion(ours_, data.outputs), opinion(other_, others));
+            worst.position, " it gives ", found.value, ", and ", other_name, " gives ",
+            found.other_value, opinion(our_name, data.outputs), opinion(other_name, others));
     add_reproducer(found, data.inputs, worst);
     return found;
   }
@@ -113,7 +134,7 @@ class BackendPair {
                            .engines = {cat(info.engine, ":", info.knobs)},
                            .allow_int8 = info.int8};
     const StepData data{inputs, run_alone(region, inputs, ours_, same)};
-    const HostTensors others = run_alone(region, inputs, other_, {});
+    const HostTensors others = run_alone(region, inputs, other_, other_options_);
     const std::optional<StepChecker> checker = checker_for(region, data, others);
     return checker && !checker->judge(data.outputs, others).passed();
   } catch (const Error&) {
@@ -141,6 +162,7 @@ class BackendPair {
 
   Backend ours_;
   const Backend& other_;
+  PlanOptions other_options_;
   const Step& step_;
   Oracle oracle_;
 };
@@ -150,8 +172,16 @@ class BackendPair {
 std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
                                const Backend& other) {
   const PlanData& data = *Access::data(plan);
-  if (data.device == Access::data(other)->device)
-    refuse("diff: both sides are the backend ", other.name());
+  const auto other_options = [&](const Step& step) {
+    return data.device == Access::data(other)->device ? stock_engines_for(data, step.info)
+                                                      : PlanOptions();
+  };
+  if (!data.steps.empty() && std::ranges::none_of(data.steps, [&](const Step& step) {
+        return other_options(step).has_value();
+      }))
+    refuse("diff: both sides are the backend ", other.name(),
+           ", and a stock engine cannot be compared with itself; name an engine or a plugin to "
+           "compare with the stock ones");
   // Throws unless the values are readable, since each step's inputs are downloaded.
   for (const Tensor& input : inputs) data_of(input);
   const Backend reference = data.backend->oracle();
@@ -162,8 +192,11 @@ std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
   execution.bind(inputs, outputs);
   for (std::size_t index = 0; index < data.steps.size(); ++index) {
     const Step& step = data.steps[index];
+    const StepData results = run_step(execution, step);
+    const std::optional<PlanOptions> options = other_options(step);
+    if (!options) continue;
     if (std::optional<Difference> found =
-            BackendPair(data, step, other, reference).compare_on(run_step(execution, step))) {
+            BackendPair(data, step, other, *options, reference).compare_on(results)) {
       found->index = index;
       return found;
     }

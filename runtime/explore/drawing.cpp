@@ -10,9 +10,12 @@ Report drawing_of(const Plan& handle) {
   const PlanData& plan = *Access::data(handle);
   Report nodes = Report::array();
   const auto add = [&](std::string_view label, const TensorSpec& spec, const Report& step,
-                       const std::set<int>& inputs) {
-    nodes.push_back(
-        {{"label", label}, {"type", to_string(spec)}, {"step", step}, {"inputs", inputs}});
+                       const std::set<int>& inputs, int line = 0) {
+    nodes.push_back({{"label", label},
+                     {"type", to_string(spec)},
+                     {"step", step},
+                     {"line", line},
+                     {"inputs", inputs}});
     return static_cast<int>(nodes.size()) - 1;
   };
   // A plan has no view nodes, so edges are found from the last writer of each storage.
@@ -36,7 +39,7 @@ Report drawing_of(const Plan& handle) {
         if (!tensor.is_input()) inputs.insert(first + tensor.producer);
         if (tensor.is_input() && writer != last_writer.end()) inputs.insert(writer->second);
       }
-      add(node.op->name, step.region.tensors[node.outputs[0]].spec, index, inputs);
+      add(node.op->name, step.region.tensors[node.outputs[0]].spec, index, inputs, node.line);
     }
     for (std::size_t id = 0; id < step.operands.size(); ++id) {
       if (step.region.tensors[id].escapes)

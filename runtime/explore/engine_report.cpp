@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/access.hpp"
+#include "explore/cost.hpp"
 #include "explore/inspection.hpp"
 #include "tune/subgraph.hpp"
 
@@ -41,12 +42,18 @@ Report steps_of(const PlanData& plan) {
   return steps;
 }
 
-Report cost_of(const Region& region) {
-  double flops = 0;
-  for (std::size_t node = 0; node < region.nodes.size(); ++node) flops += region.flops(node);
-  return {{"flops", flops},
-          {"bytes", region.moved_bytes()},
-          {"dtype", to_string(region.tensors[0].spec.dtype)}};
+Report cost_of(const Work& work) {
+  return {{"flops", work.flops},
+          {"bytes", work.bytes},
+          {"dtype", to_string(work.dtype)},
+          {"depends_on_data", work.depends_on_data}};
+}
+
+/// What any plan for `region` has to move, with the arithmetic that this one does.
+Work work_of_candidate(const Region& region, const std::shared_ptr<const PlanData>& plan) {
+  Work work = total_of(work_by_step(Access::make<Plan>(plan)));
+  work.bytes = std::min(work.bytes, work_of(region).bytes);
+  return work;
 }
 
 /// Returns the plan's relative error, or nullopt if the reference would take too long. Throws if
@@ -145,6 +152,23 @@ EngineReport::~EngineReport() = default;
 
 const Plan& EngineReport::plan() const { return data_->plan; }
 
+Report EngineReport::graphs_by_pass() const {
+  const PlanData& plan = *Access::data(data_->plan);
+  Report graphs = Report::array();
+  if (plan.origin.rewrites.empty()) return graphs;
+  const auto add = [&](std::string_view pass, const GraphData& graph) {
+    graphs.push_back({{"pass", pass}, {"graph", text_with_names_by_line(graph)}});
+  };
+  add("", *plan.source);
+  Planner(plan.backend, plan.options).rewrite(*plan.source, add);
+  return graphs;
+}
+
+Work EngineReport::work(std::size_t engine) const {
+  const Entry& entry = data_->entries.at(engine);
+  return work_of_candidate(data_->comparisons.at(entry.comparison).subgraph.region, entry.plan);
+}
+
 Report EngineReport::outline() const {
   const PlanData& plan = *Access::data(data_->plan);
   const PlanEstimate estimate = estimate_of(data_->plan);
@@ -153,19 +177,22 @@ Report EngineReport::outline() const {
                 {"estimated_bytes", estimate.bytes},
                 {"estimated_least_us", estimate.least_seconds * 1e6},
                 {"passes", plan.origin.rewrites},
+                {"rewritten", graphs_by_pass()},
                 {"steps", steps_of(plan)},
                 {"nodes", drawing_of(data_->plan)},
                 {"contests", Report::array()},
                 {"engines", Report::array()}};
+  const std::vector<std::vector<int>> lines = lines_by_step(data_->plan);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     report["steps"][i]["contest"] = plan.steps[i].choice;
-    report["steps"][i].update(cost_of(plan.steps[i].region));
+    report["steps"][i]["lines"] = lines[i];
+    report["steps"][i].update(cost_of(work_of(plan.steps[i])));
   }
   for (const ComparedOps& comparison : data_->comparisons) {
     const Region& region = comparison.subgraph.region;
     Report& added = report["contests"].emplace_back(
         Report{{"op", region.describe(0)}, {"ops", ops_of(region)}});
-    added.update(cost_of(region));
+    added.update(cost_of(work_of(region)));
   }
   for (const Entry& entry : data_->entries) {
     report["engines"].push_back(

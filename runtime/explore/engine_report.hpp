@@ -5,6 +5,8 @@
 #include <kbay/backend.hpp>
 #include <nlohmann/json.hpp>
 
+#include "explore/cost.hpp"
+
 namespace kbay::detail {
 
 using Report = nlohmann::ordered_json;
@@ -28,17 +30,21 @@ class KBAY_API EngineReport {
   [[nodiscard]] Report outline() const;
   /// The code listings, by language, for all steps of the engine with this index in the outline.
   [[nodiscard]] Report code(std::size_t engine, const Translate& translate) const;
+  [[nodiscard]] Work work(std::size_t engine) const;
   /// Checks some engines of one contest for correctness, and times them interleaved. Returns the
   /// updated report fields of each.
   [[nodiscard]] Report measure(const std::vector<std::size_t>& engines, double seconds,
                                const Observe& observe) const;
 
  private:
+  /// The graph as it was written, and then after each pass that changed it.
+  [[nodiscard]] Report graphs_by_pass() const;
+
   struct Data;
   std::unique_ptr<Data> data_;
 };
 
-/// Nodes with their `label`, `type`, `step` and `inputs`.
+/// Nodes with their `label`, `type`, `step`, `line` and `inputs`.
 Report drawing_of(const Plan& plan);
 
 }  // namespace kbay::detail

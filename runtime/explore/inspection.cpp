@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/access.hpp"
-#include "base/layout.hpp"
+#include "explore/cost.hpp"
 #include "plan/plan_data.hpp"
 
 namespace kbay::detail {
@@ -47,29 +47,6 @@ std::int64_t launches_of(const Step& step, const BackendData& backend) {
   return launches;
 }
 
-/// A lookup reads only some slices of its table, and an update in place touches only some.
-double bytes_of(const Step& step) {
-  const Region& region = step.region;
-  const auto size = [&](ValueId id) {
-    const TensorSpec& spec = region.tensors[id].spec;
-    return static_cast<double>(element_count(spec.shape) * size_of(spec.dtype));
-  };
-  double bytes = region.moved_bytes();
-  for (const Node& node : region.nodes) {
-    if (!node.op->name.starts_with("index_")) continue;
-    const ValueId table = node.inputs[0];
-    const ValueId result = node.outputs[0];
-    const double whole = region.tensors[table].distinct_bytes();
-    if (node.op->name == "index_select") {
-      bytes -= std::max(whole - size(result), 0.0);
-    } else if (step.operands[table].storage == step.operands[result].storage) {
-      const bool is_read_later = std::ranges::count(region.nodes.back().inputs, result) > 0;
-      bytes += size(node.inputs[2]) - (is_read_later ? 1 : 2) * whole;
-    }
-  }
-  return bytes;
-}
-
 }  // namespace
 
 Listings listings_of(const Step& step, const BackendData& backend) {
@@ -92,14 +69,11 @@ PlanEstimate estimate_of(const Plan& plan) {
   const kbay_device_info& device = data.device->info();
   PlanEstimate estimate;
   for (const Step& step : data.steps) {
-    double flops = 0;
-    for (std::size_t node = 0; node < step.region.nodes.size(); ++node)
-      flops += step.region.flops(node);
-    const double bytes = bytes_of(step);
+    const Work work = work_of(step);
     estimate.launches += launches_of(step, *data.backend);
-    estimate.bytes += bytes;
+    estimate.bytes += work.bytes;
     estimate.least_seconds +=
-        std::max(flops / device.flops_per_second, bytes / device.bytes_per_second);
+        std::max(work.flops / device.flops_per_second, work.bytes / device.bytes_per_second);
   }
   return estimate;
 }

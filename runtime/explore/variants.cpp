@@ -125,24 +125,4 @@ std::optional<TrainingMemory> training_memory(const Backend& backend, const Anal
   return memory;
 }
 
-Work work_of(const Plan& plan) {
-  Work work;
-  double most = -1;
-  for (const Step& step : Access::data(plan)->steps) {
-    double flops = 0;
-    for (std::size_t node = 0; node < step.region.nodes.size(); ++node)
-      flops += step.region.flops(node);
-    if (flops > most) work.dtype = step.region.tensors[0].spec.dtype;
-    most = std::max(most, flops);
-    work.flops += flops;
-    work.bytes += step.region.moved_bytes();
-  }
-  return work;
-}
-
-int host_threads(const Backend& backend) {
-  const Device& device = *Access::data(backend)->device;
-  return device.is_host() ? device.host().table()->threads : 0;
-}
-
 }  // namespace kbay::detail

@@ -1,4 +1,4 @@
-// Graph analyses for `kbay advise` and `kbay roofline`. Exported only for the `kbay` command.
+// Graph analyses for `kbay advise`. Exported only for the `kbay` command.
 #pragma once
 
 #include <kbay/backend.hpp>
@@ -40,16 +40,5 @@ struct TrainingMemory {
 KBAY_API std::optional<TrainingMemory> training_memory(const Backend& backend,
                                                        const AnalyzedGraph& analyzed,
                                                        const PlanOptions& options);
-
-struct Work {
-  double flops = 0;
-  double bytes = 0;
-  DType dtype = DType::f32;  ///< the dtype of the step with the most FLOPs
-};
-/// Total FLOPs and memory traffic, if each step reads its inputs and writes its outputs once.
-KBAY_API Work work_of(const Plan& plan);
-
-/// 0 for a device that is not the host.
-KBAY_API int host_threads(const Backend& backend);
 
 }  // namespace kbay::detail

@@ -100,6 +100,11 @@ const Node* producer_of(const Value& value, std::string_view op);
 /// The number, if `value` is a literal.
 std::optional<double> number_in(const Value& value);
 
+/// Graph text in which a value is named after its op and its line, as in `mul_7`. Unlike the
+/// numbers in Graph::to_text, such a name stays the same when a pass changes another part of the
+/// graph.
+std::string text_with_names_by_line(const GraphData& graph);
+
 bool starts_name(char c);
 bool continues_name(char c);
 bool is_reserved_word(std::string_view name);

@@ -19,6 +19,7 @@ class StatementParser {
   StatementParser(std::string_view text, const ParseOptions& options)
       : find_(options.find ? options.find : [](auto&&...) { return std::nullopt; }),
         sizes_(options.sizes),
+        used_sizes_(options.used_sizes),
         lexer_(text, options.source),
         start_(lexer_),
         expressions_(
@@ -242,8 +243,11 @@ class StatementParser {
       bound->second.used = true;
       return bound->second.value;
     }
-    if (const auto size = sizes_.find(name.name()); size != sizes_.end()) return size->second;
-    if (in_declared_shape_) return bind_size(name);
+    if (const auto size = sizes_.find(name.name()); size != sizes_.end() || in_declared_shape_) {
+      if (used_sizes_ != nullptr && std::ranges::count(*used_sizes_, name.name()) == 0)
+        used_sizes_->push_back(name.name());
+      return size != sizes_.end() ? Value(size->second) : bind_size(name);
+    }
     const std::optional<TensorSpec> given = find_(name.name(), std::nullopt);
     if (!given) {
       lexer_.fail_at(name, cat("unknown name ", quote(name.text), ": assign it, declare it (",
@@ -254,6 +258,7 @@ class StatementParser {
 
   FindInput find_;
   std::map<std::string, std::int64_t> sizes_;
+  std::vector<std::string>* used_sizes_;
   std::optional<std::map<std::string, std::int64_t>> given_sizes_;
   bool in_declared_shape_ = false;
   Graph graph_;

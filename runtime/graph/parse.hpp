@@ -17,6 +17,8 @@ struct ParseOptions {
   std::map<std::string, std::int64_t> sizes{};
   std::string_view source{};  ///< the file's name, for errors
   ApplyGrad apply_grad{};     ///< if set, replaces the built-in `grad`
+  /// If set, receives the named sizes in the order of their first use.
+  std::vector<std::string>* used_sizes = nullptr;
 };
 
 KBAY_API Graph parse_text(std::string_view text, const ParseOptions& options);

@@ -38,6 +38,19 @@ class Printer {
     }
   }
 
+  void name_by_line() {
+    const std::vector<bool> live = graph_.live_nodes();
+    std::unordered_map<std::string, int> uses;
+    for (std::size_t id = 0; id < live.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      for (const ValueId output : live[id] ? node.outputs : std::vector<ValueId>()) {
+        const std::string name = cat(node.op->name, "_", node.line);
+        const int use = ++uses[name];
+        names_[output] = use == 1 ? name : cat(name, ".", use);
+      }
+    }
+  }
+
   std::string print() {
     text_ = "version 1\n";
     for (const auto& [port, value] : graph_.inputs) {
@@ -69,6 +82,7 @@ class Printer {
 
   [[nodiscard]] std::string name_of(ValueId value) const {
     if (const Node* constant = literal_of(value)) return call_of(*constant);
+    if (const auto named = names_.find(value); named != names_.end()) return named->second;
     const int input = graph_.values[value].input;
     return input != kNone ? spelling_of(graph_.inputs[input].port.name) : cat(prefix_, value);
   }
@@ -112,10 +126,17 @@ class Printer {
 
   const GraphData& graph_;
   std::string prefix_ = "_";
+  std::unordered_map<ValueId, std::string> names_;
   std::string text_;
 };
 
 }  // namespace
+
+std::string detail::text_with_names_by_line(const GraphData& graph) {
+  Printer printer(graph);
+  printer.name_by_line();
+  return printer.print();
+}
 
 std::string Graph::to_text() const { return Printer(*data_).print(); }
 

@@ -353,7 +353,6 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
   if (!source->is_final) source = std::make_shared<GraphData>(*source);
   warn_of_idle_exclusions(*this);
   const Host& host = backend->device->host();
-  const PlanOptions no_passes{.skip_passes = {"all"}};
   const auto plan_rewritten = [&](const RewrittenGraph& rewritten) {
     for (const auto& [pass, count] : rewritten.rewrites)
       host.log(LogLevel::info, cat("the pass ", pass, " makes ", count, " rewrite(s)"));
@@ -364,10 +363,7 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
     made->origin.rewrites = rewritten.rewrites;
     return made;
   };
-  // The oracle evaluates a graph as it is written.
-  const RewrittenGraph rewritten =
-      run_passes(*source, backend->device->name() == "reference" ? no_passes : options,
-                 std::bind_front(&Planner::is_offered, this));
+  const RewrittenGraph rewritten = rewrite(*source);
   std::shared_ptr<PlanData> made;
   bool drops_rewrites = false;
   try {
@@ -379,7 +375,7 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
     if (!drops_rewrites) throw;
     host.log(LogLevel::info,
              cat("the graph is planned as written, because with the passes ", error.what()));
-    made = plan_rewritten(run_passes(*source, no_passes, {}));
+    made = plan_rewritten(run_passes(*source, {.skip_passes = {"all"}}, {}));
   }
   made->options = options;
   // A saved copy of this plan must skip the passes too.
@@ -390,6 +386,13 @@ std::shared_ptr<PlanData> Planner::plan(const Graph& graph, Advisor* advisor) {
   made->replays =
       options.replay && made->capturable && made->device->can_replay() && made->steps.size() > 1;
   return made;
+}
+
+RewrittenGraph Planner::rewrite(const GraphData& graph, const AfterPass& after_pass) {
+  // The oracle evaluates a graph as it is written.
+  if (backend->device->name() == "reference")
+    return run_passes(graph, {.skip_passes = {"all"}}, {});
+  return run_passes(graph, options, std::bind_front(&Planner::is_offered, this), after_pass);
 }
 
 bool Planner::is_offered(const Value& result) {

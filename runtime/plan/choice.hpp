@@ -36,6 +36,7 @@ class Planner {
 
   /// Runs the graph passes first.
   std::shared_ptr<PlanData> plan(const Graph& graph, Advisor* advisor = nullptr);
+  RewrittenGraph rewrite(const GraphData& graph, const AfterPass& after_pass = {});
   /// Plans a Standalone graph for autotuning. `first` is its first step, and any further steps are
   /// chosen by cost estimate from the engines that are not `banned`.
   std::shared_ptr<PlanData> trial(const GraphData& graph, const Choice& first,

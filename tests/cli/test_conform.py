@@ -106,7 +106,7 @@ def test_against_compares_results_with_another_backend(kbay, build, plugin):
     text = kbay(
         "conform", plugin("wrong"), *RELU, "--against", "sim", env=environment, status=1
     ).stdout
-    assert "parts from sim:0" in text
+    assert "differs from sim:0" in text
     assert "with itself" in kbay("conform", "cpu", "--against", "cpu:0", status=1).stdout
 
 

@@ -1,5 +1,6 @@
 // The commands that show a plan: bench and plan.
 #include "explore/inspection.hpp"
+#include "explore/step_table.hpp"
 #include "print.hpp"
 #include "workload.hpp"
 
@@ -30,7 +31,8 @@ struct Totals {
 };
 
 /// Prints the plan, or with --json returns it.
-Json show(const Workload& work, const Options& options, std::optional<double> microseconds) {
+Json show(const Workload& work, const Options& options, std::optional<double> microseconds,
+          const Json& profile = {}) {
   constexpr const char* kCacheUses[] = {"off", "hit", "miss"};
   const auto [origin, steps, estimate, workspace_bytes] = Totals(work.parts);
   const char* cache = kCacheUses[static_cast<int>(origin.cache)];
@@ -49,13 +51,15 @@ Json show(const Workload& work, const Options& options, std::optional<double> mi
                  {"steps", Json::array()}});
     if (work.run_model) json["parts"] = work.parts.size();
     for (const StepInfo& step : steps) json["steps"].push_back(to_json(step));
+    if (!profile.is_null()) json["steps"] = profile;
     return json;
   }
   std::printf("%s: ", work.backend.name().c_str());
   if (microseconds) std::printf("%.3f us (median, warm), ", *microseconds);
   std::printf("%lld bytes of workspace, cache %s\n", static_cast<long long>(workspace_bytes),
               cache);
-  for (std::size_t i = 0; i < steps.size(); ++i)
+  if (!profile.is_null()) std::fputs(step_table(profile).c_str(), stdout);
+  for (std::size_t i = 0; profile.is_null() && i < steps.size(); ++i)
     std::printf("  %zu. %s\n", i + 1, describe(steps[i]).c_str());
   if (work.parts.size() > 1)
     std::printf("  in %zu plans, because sizes or branches depend on data\n", work.parts.size());
@@ -86,11 +90,20 @@ Json time_graph(const Runtime& runtime, const Options& options) {
   const double seconds =
       is_one_plan ? work.parts[0].plan.median_seconds(work.parts[0].inputs, options.seconds)
                   : median_model_seconds(work, options.seconds);
+  if (!options.profiles) return show(work, options, seconds * 1e6);
   if (!options.profile.empty()) {
     const Part& part = work.main_part();
     part.plan.save_profile(options.profile, part.inputs);
   }
-  return show(work, options, seconds * 1e6);
+  Roofs roofs(work.backend, options.plan);
+  if (roofs.is_busy()) std::fprintf(stderr, "kbay: warning: %s\n", kBusyWarning);
+  Json profile = Json::array();
+  for (const Part& part : work.parts) {
+    const double share = options.seconds / static_cast<double>(work.parts.size());
+    for (Json& step : profile_steps(part.plan, part.inputs, share, roofs))
+      profile.push_back(std::move(step));
+  }
+  return show(work, options, seconds * 1e6, profile);
 }
 
 /// A model's weights go into a file beside the plan, to be given with the other inputs.
@@ -117,19 +130,14 @@ void save_plan(const Workload& work, const std::string& path) {
 
 /// Times every combination of the swept sizes' values, and adds the results to `runs`.
 void sweep_sizes(const Runtime& runtime, Options options, Json& runs) {
-  if (options.swept_sizes.empty()) {
+  for (const auto& sizes : swept_combinations(options)) {
+    options.sizes = sizes;
     if (!options.json) {
-      for (const auto& [name, size] : options.sizes)
+      for (const auto& [name, size] : sizes)
         std::printf("%s=%lld ", name.c_str(), static_cast<long long>(size));
     }
     runs.push_back(time_graph(runtime, options));
-    runs.back()["dims"] = options.sizes;
-    return;
-  }
-  const auto swept = options.swept_sizes.extract(options.swept_sizes.begin());
-  for (const std::int64_t size : swept.mapped()) {
-    options.sizes[swept.key()] = size;
-    sweep_sizes(runtime, options, runs);
+    runs.back()["dims"] = sizes;
   }
 }
 
@@ -143,7 +151,7 @@ int bench(const Options& options) {
   } else if (options.profile.empty()) {
     sweep_sizes(runtime, options, json["runs"]);
   } else {
-    throw UsageError("--profile is for one run, and --dim asks for several");
+    throw UsageError("--profile FILE is for one run, and --dim asks for several");
   }
   if (options.json) print_json(json);
   return 0;

@@ -39,6 +39,7 @@ int socket_to_parent = -1;
 [[noreturn]] void be_child(int socket, Child::Server serve) try {
   socket_to_parent = socket;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGINT, SIG_DFL);
   const rlimit none{0, 0};
   setrlimit(RLIMIT_CORE, &none);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // keep a plugin's prints out of the report

@@ -9,7 +9,7 @@ struct Options {
   std::string graph;
   std::vector<std::string> inputs;
   std::map<std::string, std::int64_t> sizes;
-  /// For bench: the named sizes that have several values.
+  /// For bench and try: the named sizes that have several values.
   std::map<std::string, std::vector<std::int64_t>> swept_sizes;
   std::string backend = "auto";
   std::string fallback;
@@ -26,7 +26,8 @@ struct Options {
   bool check = false;
   std::optional<double> max_error;
   double seconds = 0.5;
-  std::string profile;
+  bool profiles = false;
+  std::string profile;  ///< the file for a Chrome trace
   std::string against;
 
   std::string target;  ///< the target of conform, or the name of a new plugin
@@ -45,10 +46,18 @@ struct Options {
   std::string arch;
   bool serve = false;
   bool stream = false;  ///< run as a worker of `explore --serve`
+  bool allows_kernels = false;
   int port = 0;
   double most_bytes = HUGE_VAL;  ///< explore only runs steps whose tensors fit in this
   std::vector<std::string> command_line;
   std::string aim = "latency";
+
+  std::string kernel;
+  std::string compiler_flags;
+  std::string plugin_folder;
+  bool watches = false;
+  bool shows_code = false;
+  std::optional<double> call_timeout;
 };
 
 /// A mistake on the command line that only shows once the graph is known.
@@ -60,6 +69,11 @@ inline Runtime runtime_for(const Options& options) {
   return Runtime({.threads = options.threads, .errata_files = options.errata});
 }
 
+/// Takes NAME=N, or NAME=N,N,... for a sweep.
+void add_size(Options& options, const std::string& text);
+/// The sizes of each run of a sweep: every combination of the swept values.
+std::vector<std::map<std::string, std::int64_t>> swept_combinations(const Options& options);
+
 // Each returns the exit status.
 int list_backends(const Options& options);
 int run(const Options& options);
@@ -68,6 +82,7 @@ int plan(const Options& options);
 int diff(const Options& options);
 int run_conformance(const Options& options);
 int new_plugin(const Options& options);
+int try_kernel(const Options& options);
 int explore(const Options& options);
 int roofline(const Options& options);
 int advise(const Options& options);

@@ -50,9 +50,6 @@ void save_reproducer(const Difference& found, const Options& options, Json& json
 int diff(const Options& options) {
   const Runtime runtime = runtime_for(options);
   const Backend other = runtime.backend(options.against);
-  if (other.name() == runtime.backend(options.backend).name())
-    throw Error(ErrorCode::invalid_argument, "--backend and --against are both " + other.name() +
-                                                 ": a backend cannot be compared with itself");
   const Workload work = load_workload(runtime, options, Inputs::random_where_missing);
   std::optional<Difference> found;
   std::size_t steps = 0;
@@ -69,8 +66,8 @@ int diff(const Options& options) {
             {"step_count", steps}};
   if (!found) {
     if (!options.json)
-      std::printf("%s and %s agree on all %zu step(s)\n", work.backend.name().c_str(),
-                  other.name().c_str(), steps);
+      std::printf("%s and %s%s agree on all %zu step(s)\n", work.backend.name().c_str(),
+                  other.name() == work.backend.name() ? "stock " : "", other.name().c_str(), steps);
     if (options.json) print_json(json);
     return 0;
   }

@@ -1,10 +1,10 @@
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
 #include <cstring>
 
 #include "commands.hpp"
 #include "number_flags.hpp"
+#include "workload.hpp"
 
 namespace {
 
@@ -21,23 +21,6 @@ void add_runtime_flags(CLI::App& app, Options& options) {
                  "A JSON file of rules that block engines; may be repeated")
       ->allow_extra_args(false);
   app.add_flag("--json", options.json, "Print one JSON object");
-}
-
-/// NAME=N, or NAME=N,N,... for a sweep.
-void add_size(Options& options, const std::string& text) {
-  const std::size_t equals = text.rfind('=');
-  std::vector<std::int64_t> values;
-  for (const std::string& number : CLI::detail::split(text.substr(equals + 1), ',')) {
-    const auto [stop, problem] =
-        std::from_chars(number.data(), number.data() + number.size(), values.emplace_back());
-    if (equals == 0 || equals == std::string::npos || problem != std::errc() ||
-        stop != number.data() + number.size() || values.back() < 0)
-      throw CLI::ValidationError("--dim", "'" + text + "' is not NAME=SIZE, such as M=256");
-  }
-  const std::string name = text.substr(0, equals);
-  if (!options.sizes.emplace(name, values.at(0)).second)
-    throw CLI::ValidationError("--dim", "'" + name + "' is given twice");
-  if (values.size() > 1) options.swept_sizes[name] = values;
 }
 
 void add_common_flags(CLI::App& app, Options& options) {
@@ -87,7 +70,7 @@ void add_common_flags(CLI::App& app, Options& options) {
          [&options](const std::vector<std::string>& given) {
            for (const std::string& text : given) add_size(options, text);
          },
-         "NAME=SIZE binds a named size; bench also sweeps NAME=64,256; may be repeated")
+         "NAME=SIZE binds a named size; bench and try also sweep NAME=64,256; may be repeated")
       ->allow_extra_args(false);
   app.add_option("--seed", options.seed, "Seed of the random values for inputs that have no file")
       ->check(CLI::NonNegativeNumber);
@@ -153,6 +136,10 @@ CLI::App& add_explore_command(CLI::App& app, Options& options) {
   command.add_option("--port", options.port, "By default, any that is free")
       ->check(CLI::Range(0, 65535))
       ->needs(serve);
+  command
+      .add_flag("--allow-kernels", options.allows_kernels,
+                "Let the page compile and run kernels that are typed into it")
+      ->needs(serve);
   command.add_option("--html", options.output, "Write the page to this file")->excludes(serve);
   command
       .add_option("--timeout", options.timeout,
@@ -163,6 +150,55 @@ CLI::App& add_explore_command(CLI::App& app, Options& options) {
   add_seconds(command, options, 0.1, "How long to time the engines of each step");
   add_common_flags(command, options);
   return command;
+}
+
+CLI::App& add_try_command(CLI::App& app, Options& options) {
+  CLI::App& command = *app.add_subcommand(
+      "try", "Compile a kernel of your own, check it, and time it beside the installed engines");
+  command
+      .add_option("KERNEL", options.kernel, "A .c, .cpp or .cu file with one function of C linkage")
+      ->required();
+  command
+      .add_option("GRAPH", options.graph, "What it computes: a .kb file, or the graph text itself")
+      ->required();
+  CLI::Option* const watch =
+      command.add_flag("--watch", options.watches, "Repeat whenever a file is saved");
+  command.add_flag("--asm", options.shows_code,
+                   "Also print the assembly, with each instruction's share of the time");
+  command.add_option("--cflags", options.compiler_flags,
+                     "Further flags for the compiler, separated by spaces");
+  command.add_option("--arch", options.arch, "Compile a .cu file for this GPU, and do not run it");
+  command
+      .add_option("--emit-plugin", options.plugin_folder,
+                  "If it passes, write a plugin's project into this new folder")
+      ->excludes(watch);
+  command.add_option("-o,--output", options.output, "Write the plot of a sweep to this SVG file");
+  command
+      .add_option("--timeout", options.call_timeout,
+                  "Seconds after which one call has hung; by default they grow with the work")
+      ->check(CLI::Range(0.01, 86400.0));
+  add_seconds(command, options, 0.25, "How long to time the kernel and the engines");
+  add_common_flags(command, options);
+  return command;
+}
+
+/// The file after --profile is optional, so a graph or an input must not be taken for it.
+std::vector<std::string> arguments_for_parser(const std::vector<std::string>& given) {
+  std::vector<std::string> arguments = given;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i] != "--profile") continue;
+    const std::string next = i + 1 < given.size() ? given[i + 1] : "-";
+    const auto ends_next = [&](const char* ending) { return kbay::cli::has_ending(next, ending); };
+    const bool is_graph_text =
+        next.find(':') != std::string::npos && next.find('[') != std::string::npos;
+    if (next.starts_with('-') || is_graph_text ||
+        std::ranges::any_of(
+            std::array{".kb", ".onnx", ".npy", ".npz", ".safetensors", ".gguf", ".index.json"},
+            ends_next))
+      arguments[i] = "--profile-table";
+  }
+  std::ranges::reverse(arguments);  // as CLI11 takes them
+  return arguments;
 }
 
 int dispatch(int argc, char** argv) {
@@ -199,8 +235,11 @@ int dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
 
-  bench.add_option("--profile", options.profile,
-                   "Write the time of each step to this file, as a Chrome trace");
+  bench
+      .add_option("--profile", options.profile,
+                  "Print a table of the steps by time; with a file, also write a Chrome trace")
+      ->type_name("[FILE]");
+  bench.add_flag("--profile-table", options.profiles)->group("");
 
   CLI::App& plan =
       add_graph_command(app, "plan", "Plan a graph without running it, and save the plan", options);
@@ -208,9 +247,11 @@ int dispatch(int argc, char** argv) {
       ->excludes("--backend");
   plan.add_option("-o,--output", options.output, "A .json file, which can then stand for GRAPH");
 
-  CLI::App& diff =
-      add_graph_command(app, "diff", "Find the first step at which two backends differ", options);
-  diff.add_option("--against", options.against, "The other backend")->required();
+  CLI::App& diff = add_graph_command(
+      app, "diff", "Find the first step at which two backends, or two engines, differ", options);
+  diff.add_option("--against", options.against,
+                  "The other backend; or the same one, for its stock engines")
+      ->required();
   diff.add_option("-o,--output", options.output,
                   "A new folder for the reproducer; by default kbay-reproducer");
 
@@ -235,6 +276,7 @@ int dispatch(int argc, char** argv) {
       ->capture_default_str();
   add_seconds(advise, options, 1, "How long to time all the variants");
 
+  CLI::App& trial = add_try_command(app, options);
   CLI::App& conform = add_conform_command(app, options);
   CLI::App& fresh =
       *app.add_subcommand("new-plugin", "Write a plugin's CMake project into a new folder");
@@ -243,12 +285,14 @@ int dispatch(int argc, char** argv) {
 
   try {
     kbay::cli::refuse_nan_in_flags(app);
-    app.parse(argc, argv);
+    app.parse(arguments_for_parser(options.command_line));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCommandLine;
   }
-  if (!options.swept_sizes.empty() && !bench.parsed())
-    throw kbay::cli::UsageError("--dim: only bench takes several values for a size");
+  options.profiles = options.profiles || !options.profile.empty();
+  if (!options.swept_sizes.empty() && !bench.parsed() && !trial.parsed())
+    throw kbay::cli::UsageError("--dim: only bench and try take several values for a size");
+  if (trial.parsed()) return kbay::cli::try_kernel(options);
   if (backends.parsed()) return kbay::cli::list_backends(options);
   if (run.parsed()) return kbay::cli::run(options);
   if (bench.parsed()) return kbay::cli::bench(options);

@@ -160,6 +160,26 @@ std::string formatted(const char* format, double value) {
   return text;
 }
 
+std::string with_prefix(double value, const std::string& unit) {
+  constexpr const char* kPrefixes[] = {"", "k", "M", "G", "T", "P"};
+  std::size_t power = 0;
+  for (; value >= 999.5 && power + 1 < std::size(kPrefixes); value /= 1000) ++power;
+  const std::string suffix = kPrefixes[power] + unit;
+  return formatted("%.3g", value) + (suffix.empty() ? "" : " ") + suffix;
+}
+
+std::string describe_time(double microseconds) {
+  if (microseconds < 999.5) return formatted("%.3g us", microseconds);
+  return microseconds < 999'500 ? formatted("%.3g ms", microseconds / 1e3)
+                                : formatted("%.2f s", microseconds / 1e6);
+}
+
+std::string describe_place(const Json& holder) {
+  if (holder.value("roofline", Json()).is_null()) return "-";
+  return formatted("%.0f%% (", 100 * holder["roofline"].get<double>()) +
+         holder["bound"].get<std::string>() + ")";
+}
+
 std::string as_table(const Rows& rows) {
   std::vector<std::size_t> widths(rows[0].size());
   for (const auto& row : rows) {

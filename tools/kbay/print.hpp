@@ -16,6 +16,12 @@ using Rows = std::vector<std::vector<std::string>>;
 std::string as_table(const Rows& rows);
 /// Formats one value with a printf format.
 std::string formatted(const char* format, double value);
+/// Three digits with a metric prefix, as in "12.6 MB".
+std::string with_prefix(double value, const std::string& unit);
+/// "870 us", "1.25 ms"
+std::string describe_time(double microseconds);
+/// From the keys `roofline` and `bound`: "87% (arithmetic)", or "-".
+std::string describe_place(const Json& holder);
 /// Replaces each key of `words` in `text` by its value.
 std::string filled(std::string text, const std::map<std::string, std::string>& words);
 /// Quotes the text for a shell, if necessary.

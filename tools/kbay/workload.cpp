@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/access.hpp"
+#include "base/message.hpp"
 #include "explore/inspection.hpp"
 #include "graph/graph_data.hpp"
 #include "graph/parse.hpp"
@@ -98,6 +99,19 @@ Tensor placed(const Backend& backend, const Port& port, Tensor tensor) {
   return port.spec.constant ? tensor.as_constant() : tensor;
 }
 
+/// A faster candidate loses if the timings leave its lead in doubt.
+std::string reason_for_winner(const Race& race) {
+  const double winner = race.entrants[0].seconds;
+  double fastest = winner;
+  for (const RaceEntrant& entrant : race.entrants) {
+    if (entrant.seconds > 0) fastest = std::min(fastest, entrant.seconds);
+  }
+  if (fastest == winner) return "";
+  return detail::cat("  the winner is kept although another was ",
+                     formatted("%.1f%%", 100 * (1 - fastest / winner)),
+                     " faster: to replace it takes a lead of 3% beyond the noise\n");
+}
+
 void show_race(const Race& race) {
   std::string text;
   for (const RaceEntrant& entrant : race.entrants) {
@@ -106,8 +120,9 @@ void show_race(const Race& race) {
     text += std::string(entrant.rejection.empty() ? time : "rejected").insert(0, "  ");
     for (const StepInfo& step : entrant.steps)
       text += (&step == entrant.steps.data() ? "  " : "; ") + describe(step);
-    text += '\n';
+    text += &entrant == race.entrants.data() && entrant.rejection.empty() ? "  <- winner\n" : "\n";
   }
+  text += reason_for_winner(race);
   std::fprintf(stderr, "kbay: tuning, %.0f%%: %s\n%s", race.progress * 100, race.op.c_str(),
                text.c_str());
 }
@@ -158,17 +173,21 @@ const Part& Workload::main_part() const {
       parts, {}, [](const Part& part) { return detail::estimate_of(part.plan).least_seconds; });
 }
 
-std::string graph_text(const std::string& argument, const Options& options) {
-  if (!has_ending(argument, ".onnx"))
-    return has_ending(argument, ".kb") ? read_graph_file(argument) : argument;
+Part largest_part_of_model(const std::string& path, const Options& options) {
   Options on_cpu;
-  on_cpu.graph = argument;
+  on_cpu.graph = path;
   on_cpu.sizes = options.sizes;
   on_cpu.precision = options.precision;
   InputFiles none;
-  const Workload work = model_workload(runtime_for(options).backend("cpu"), on_cpu,
-                                       Inputs::random_where_missing, none);
-  return with_usual_alignment(work.main_part().plan).to_text();
+  return model_workload(runtime_for(options).backend("cpu"), on_cpu, Inputs::random_where_missing,
+                        none)
+      .main_part();
+}
+
+std::string graph_text(const std::string& argument, const Options& options) {
+  if (has_ending(argument, ".onnx"))
+    return with_usual_alignment(largest_part_of_model(argument, options).plan).to_text();
+  return has_ending(argument, ".kb") ? read_graph_file(argument) : argument;
 }
 
 bool has_ending(std::string_view path, std::string_view ending) {

@@ -34,6 +34,8 @@ enum class Inputs { from_files, random_where_missing, none };
 Backend backend_for(const Runtime& runtime, const Options& options);
 Workload load_workload(const Runtime& runtime, Options options, Inputs wanted);
 
+/// Planned on cpu, with the model's weights and random inputs.
+Part largest_part_of_model(const std::string& path, const Options& options);
 /// The graph text of a GRAPH argument: the text itself, a .kb file, or a model's largest plan.
 std::string graph_text(const std::string& argument, const Options& options);
 

@@ -43,7 +43,7 @@ void require_known(const std::string& name) {
 }  // namespace
 
 RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options,
-                          const IsOffered& is_offered) {
+                          const IsOffered& is_offered, const AfterPass& after_pass) {
   std::ranges::for_each(options.skip_passes, require_known);
   const auto is_skipped = [&](std::string_view name) {
     return std::ranges::count(options.skip_passes, name) > 0;
@@ -61,8 +61,10 @@ RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options,
     return result;
   }
   for (const Pass& pass : kPasses) {
-    if (const int count = is_skipped(pass.name) ? 0 : pass.run(rewriter); count > 0)
-      result.rewrites[std::string(pass.name)] += count;
+    const int count = is_skipped(pass.name) ? 0 : pass.run(rewriter);
+    if (count == 0) continue;
+    result.rewrites[std::string(pass.name)] += count;
+    if (after_pass) after_pass(pass.name, *result.graph);
   }
   return result;
 }

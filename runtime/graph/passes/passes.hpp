@@ -23,9 +23,12 @@ struct RewrittenGraph {
 /// Whether the backend has an engine for the op that produces a value, and need not decompose it.
 using IsOffered = std::function<bool(const Value&)>;
 
+/// Receives the graph after each pass that has changed it.
+using AfterPass = std::function<void(std::string_view pass, const GraphData&)>;
+
 /// Runs every pass that `options` do not skip.
 RewrittenGraph run_passes(const GraphData& graph, const PlanOptions& options,
-                          const IsOffered& is_offered);
+                          const IsOffered& is_offered, const AfterPass& after_pass = {});
 
 class Rewriter;
 

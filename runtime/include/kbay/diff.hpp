@@ -25,6 +25,9 @@ struct Difference {
 /// Runs `plan` step by step, and has `other` compute each step from that step's actual inputs. Two
 /// results differ if they are further apart than rounding can explain. Like any run, this updates
 /// the inputs that the graph overwrites.
+///
+/// If `other` is the plan's own backend, the steps of third-party plugins, and of engines that are
+/// named in PlanOptions::engines, are compared with the backend's stock engines.
 KBAY_API std::optional<Difference> diff(const Plan& plan, std::span<const Tensor> inputs,
                                         const Backend& other);
 

@@ -499,6 +499,16 @@ typedef struct kbay_inspect_api {
                                 kbay_error* error);
 } kbay_inspect_api;
 
+/* ---- Test cases ---- */
+
+/* The extension "cases/1", since revision 1. `kbay conform` runs these graphs besides its own, and
+ * sweeps their sizes. An engine that takes only an unusual fusion needs one to be tested at all. */
+#define KBAY_CASES_EXTENSION "cases/1"
+typedef struct kbay_cases_api {
+  uint32_t size;
+  const char* const* graphs; /* a NULL-terminated list of graph texts, with static lifetime */
+} kbay_cases_api;
+
 /* ---- The plugin ---- */
 
 typedef struct kbay_plugin {

@@ -59,10 +59,10 @@ TestTarget open_subject(const Request& request) {
 
   TestTarget subject{backend, oracle, {}, plugins, {}, warnings};
   if (!request.against.empty()) subject.against = runtime.backend(request.against);
-  if (subject.against && subject.against->name() == backend.name())
+  const bool is_device = !is_file || extension_of(plugins[0], KBAY_DEVICE_EXTENSION) != nullptr;
+  if (is_device && subject.against && subject.against->name() == backend.name())
     refuse("both sides are ", backend.name(), ": a backend cannot be compared with itself");
-  if (!is_file || extension_of(plugins[0], KBAY_DEVICE_EXTENSION) != nullptr)
-    subject.coverage = coverage_of(backend);
+  if (is_device) subject.coverage = coverage_of(backend);
   return subject;
 }
 
@@ -85,6 +85,11 @@ Kit::Kit(const Request& request) : subject(open_subject(request)) {
     if (extension_of(plugin, KBAY_DEVICE_EXTENSION) != nullptr)
       add_device_items(items, subject, plugin);
     add_op_items(items, subject, plugin);
+    const auto* const own =
+        static_cast<const kbay_cases_api*>(extension_of(plugin, KBAY_CASES_EXTENSION));
+    for (int i = 0; own != nullptr && own->graphs[i] != nullptr; ++i)
+      add_own_graph_items(items, subject, detail::cat(plugin.name, "-", i + 1), own->graphs[i],
+                          request.seed);
   }
   add_graph_items(items, subject, "edge", edge_cases());
   add_graph_items(items, subject, "table", cases());

@@ -4,6 +4,8 @@
 #include <deque>
 
 #include "base/message.hpp"
+#include "explore/step_advice.hpp"
+#include "explore/step_table.hpp"
 #include "explore/variants.hpp"
 #include "print.hpp"
 #include "workload.hpp"
@@ -58,12 +60,20 @@ class Variant {
     repeats_ = static_cast<int>(std::clamp(kTurn / run(1, true), 1.0, 1e4));
   }
 
-  void lock_collectives() {
+  void time_one_round() {
     run(1, true);  // warm the caches, which another variant has just used
     latencies.push_back(run(repeats_, true));
     periods.push_back(run(repeats_, false));
   }
 
+  [[nodiscard]] Json profile(double seconds, Roofs& roofs) const {
+    return profile_steps(plan_, inputs_, seconds, roofs);
+  }
+  [[nodiscard]] std::string steps() const {
+    std::string text;
+    for (const StepInfo& step : plan_.steps()) text += describe(step);
+    return text;
+  }
   [[nodiscard]] std::int64_t bytes() const { return detail::bytes_in_use(plan_); }
 
   [[nodiscard]] Json to_json() const {
@@ -94,6 +104,18 @@ class Variant {
   int repeats_ = 1;
 };
 
+/// Whether two series of times, paired by round, differ by more than their noise and by over 3%.
+bool differ_clearly(const std::vector<double>& a, const std::vector<double>& b) {
+  constexpr double kLeastGain = 1.03;
+  constexpr double kDeviations = 2;  // a sign test, at about 95% confidence
+  const double gain = median(a) / median(b);
+  double agreeing = 0;
+  for (std::size_t round = 0; round < a.size(); ++round)
+    agreeing += (a[round] > b[round]) == (gain > 1) ? 1 : -1;
+  return std::max(gain, 1 / gain) > kLeastGain &&
+         agreeing > kDeviations * std::sqrt(static_cast<double>(a.size()));
+}
+
 struct Technique {
   std::string name;
   std::string how;
@@ -101,18 +123,18 @@ struct Technique {
   const Variant* with;
 
   [[nodiscard]] Json to_json(const std::string& aim) const {
-    const auto gain = [&](std::vector<double> Variant::* times) {
-      std::vector<double> ratios;
-      for (std::size_t round = 0; round < (with->*times).size(); ++round)
-        ratios.push_back((without->*times)[round] / (with->*times)[round]);
-      return median(ratios);
-    };
-    const Json gains{{"latency", gain(&Variant::latencies)},
-                     {"throughput", gain(&Variant::periods)},
+    const Json gains{{"latency", median(without->latencies) / median(with->latencies)},
+                     {"throughput", median(without->periods) / median(with->periods)},
                      {"memory", static_cast<double>(without->bytes() + 1) /
                                     static_cast<double>(with->bytes() + 1)}};
+    const auto times = aim == "latency" ? &Variant::latencies : &Variant::periods;
+    const bool is_same_plan = name == "tuning" && without->steps() == with->steps();
+    const bool is_clear = aim == "memory"
+                              ? std::abs(gains[aim].get<double>() - 1) >= 0.005
+                              : !is_same_plan && differ_clearly(without->*times, with->*times);
     return {{"name", name},
             {"gain", gains[aim]},
+            {"within_noise", !is_clear},
             {"gains", gains},
             {"without", without->to_json()},
             {"with", with->to_json()},
@@ -167,11 +189,14 @@ void print_advice(const Json& report) {
     return cat(show(row["without"][key]), " -> ", show(row["with"][key]));
   };
   const auto bytes = [](const Json& value) { return detail::describe_bytes(value); };
-  Rows rows{{"Technique", "Gain", "Latency, us", "Memory", "Error", "How"}};
+  const bool is_for_throughput = report["aim"] == "throughput";
+  Rows rows{{"Technique", "Gain", is_for_throughput ? "Runs per second" : "Latency, us", "Memory",
+             "Error", "How"}};
   for (const Json& row : report["advice"]) {
     rows.push_back(
-        {row["name"], formatted("%.2fx", row["gain"]),
-         change(row, "latency_us", [](const Json& value) { return formatted("%.1f", value); }),
+        {row["name"], row["within_noise"] ? "none" : formatted("%.2fx", row["gain"]),
+         change(row, is_for_throughput ? "runs_per_second" : "latency_us",
+                [](const Json& value) { return formatted(value < 100 ? "%.3f" : "%.1f", value); }),
          change(row, "bytes", bytes),
          change(row, "error",
                 [](const Json& value) {
@@ -179,8 +204,14 @@ void print_advice(const Json& report) {
                 }),
          row["how"]});
   }
-  std::string text = cat(report["backend"].get<std::string>(), ", ranked for ",
-                         report["aim"].get<std::string>(), "\n\n", as_table(rows));
+  std::string text = cat("The slowest steps on ", report["backend"].get<std::string>(), "\n");
+  for (const Json& step : report["slowest_steps"]) {
+    text += cat("  ", formatted("%.0f%%", 100 * step["share"].get<double>()),
+                " of the time: ", step["what"].get<std::string>(), "\n    ",
+                step["advice"].get<std::string>(), "\n");
+  }
+  text += cat("\nFor the whole graph, ranked for ", report["aim"].get<std::string>(), "\n",
+              as_table(rows));
   for (const auto& [name, reason] : report["unmeasured"].items())
     text += cat(name, " is not measured: ", reason.get<std::string>(), "\n");
   Rows memory{{"Training memory", "Parameters", "Gradients", "Activations", "Optimizer state"}};
@@ -227,18 +258,21 @@ int advise(const Options& options) {
   const auto as_is = [](PlanOptions&) {};
   const Variant* const usual = variant(backend, graph, as_is);
   std::vector<Technique> techniques{
-      {"fusion", "on by default",
-       variant(backend, graph, [](PlanOptions& planning) { planning.fuse = false; }), usual},
       {"tuning", "--tune", usual,
        variant(backend, graph, [](PlanOptions& planning) { planning.tune = true; })}};
-  if (backend.name() == "cpu") {
+  // What is on by default is no advice, but scripts may read its gain.
+  if (options.json)
+    techniques.push_back(
+        {"fusion", "on by default",
+         variant(backend, graph, [](PlanOptions& planning) { planning.fuse = false; }), usual});
+  if (options.json && backend.name() == "cpu") {
     const auto own_kernels = [](PlanOptions& planning) {
       planning.exclude.insert(planning.exclude.end(),
                               {"onednn/matmul", "onednn/eltwise", "onednn/convolution"});
     };
     techniques.push_back({"vectorization", "on by default",
                           variant(on_narrowest_vectors(options), graph, own_kernels), usual});
-  } else {
+  } else if (options.json) {
     report["unmeasured"]["vectorization"] = "only cpu can run with narrower vectors";
   }
   const auto add_memory = [&](const std::string& precision, const detail::AnalyzedGraph& which) {
@@ -258,7 +292,8 @@ int advise(const Options& options) {
       continue;
     }
     techniques.push_back(
-        {name, cat("autocast(..., dtype=", low, ")"), usual, variant(backend, mixed.graph, as_is)});
+        {name, loaded.run_model ? cat("--precision ", low) : cat("autocast(..., dtype=", low, ")"),
+         usual, variant(backend, mixed.graph, as_is)});
     add_memory(name, mixed);
   }
 
@@ -267,16 +302,21 @@ int advise(const Options& options) {
   const std::vector<Tensor> exact =
       detail::exact_outputs(graph, inputs, runtime.backend("reference"));
   for (Variant& each : variants) each.measure_error(exact);
-  constexpr int kFewestRounds = 5;
+  Roofs roofs(backend, options.plan);
+  report["busy"] = roofs.is_busy();
+  if (report["busy"]) std::fprintf(stderr, "kbay: warning: %s\n", kBusyWarning);
+  report["slowest_steps"] =
+      advice_for_slowest(usual->profile(options.seconds / 4, roofs), !loaded.run_model);
+  constexpr int kFewestRounds = 7;
   const auto deadline = Clock::now() + std::chrono::duration<double>(options.seconds);
   for (int round = 0; round < kFewestRounds || Clock::now() < deadline; ++round) {
-    for (Variant& each : variants) each.lock_collectives();
+    for (Variant& each : variants) each.time_one_round();
   }
 
   std::vector<Json> rows;
   for (const Technique& technique : techniques) rows.push_back(technique.to_json(options.aim));
-  std::ranges::stable_sort(rows, std::greater(),
-                           [](const Json& row) { return row["gain"].get<double>(); });
+  std::ranges::sort(rows, std::greater(),
+                    [](const Json& row) { return row["gain"].get<double>(); });
   report["advice"] = rows;
   options.json ? print_json(report) : print_advice(report);
   return 0;

@@ -1,174 +1,142 @@
 #include "explore/disassembly.hpp"
 
-#include <capstone/capstone.h>
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <ucontext.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #include <unwind.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
-#include <chrono>
-#include <csignal>
-#include <filesystem>
-#include <map>
-#include <memory>
 
-#include "base/message.hpp"
+#include "base/file.hpp"
+#include "explore/listing.hpp"
+#include "program.hpp"
 
 namespace kbay::cli {
 namespace {
 
 using detail::cat;
-using Address = std::uintptr_t;
-using Samples = std::map<Address, int>;
 
-constexpr std::size_t kMostSamples = 4096;
-Address sampled[kMostSamples];
-std::atomic<std::size_t> sample_count;
-
-#if defined(__x86_64__)
-constexpr cs_arch kArchitecture = CS_ARCH_X86;
-constexpr cs_mode kMode = CS_MODE_64;
-Address place_of(const ucontext_t& context) { return context.uc_mcontext.gregs[REG_RIP]; }
-#else
-constexpr cs_arch kArchitecture = CS_ARCH_ARM64;
-constexpr cs_mode kMode = CS_MODE_ARM;
-Address place_of(const ucontext_t& context) { return context.uc_mcontext.pc; }
-#endif
-
-Samples sample(const std::function<void()>& run) {
-  struct sigaction action{};
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  action.sa_sigaction = [](int, siginfo_t*, void* context) {
-    if (sample_count < kMostSamples)
-      sampled[sample_count++] = place_of(*static_cast<ucontext_t*>(context));
-  };
-  sigaction(SIGPROF, &action, nullptr);
-  sigevent event{};
-  event.sigev_notify = SIGEV_THREAD_ID;
-  event.sigev_signo = SIGPROF;
-  event._sigev_un._tid = gettid();
-  timer_t timer = nullptr;
-  if (timer_create(CLOCK_MONOTONIC, &event, &timer) != 0) return {};
-  sample_count = 0;
-  {
-    const std::shared_ptr<void> stop(nullptr, [&](void*) { timer_delete(timer); });
-    constexpr timespec kPeriod{0, 97'000};
-    const itimerspec schedule{kPeriod, kPeriod};
-    timer_settime(timer, 0, &schedule, nullptr);
-    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
-    do {
-      run();
-    } while (std::chrono::steady_clock::now() < end);
-  }
-  Samples samples;
-  for (std::size_t i = 0; i < sample_count; ++i) ++samples[sampled[i]];
-  return samples;
-}
-
-/// A hot spot: the samples in one function, or close together in code without unwind tables.
+/// One function, or one block of JIT-compiled code, with the samples in it.
 struct HotSpot {
-  void* function;
-  std::string library;
-  Address base;
+  std::string library{};  ///< empty for JIT-compiled code
+  Address base = 0;
+  Address start = 0;
+  Address end = 0;
   Samples samples{};
   int count = 0;
 };
 
+Address function_around(Address address) {
+  return std::bit_cast<Address>(_Unwind_FindEnclosingFunction(std::bit_cast<void*>(address + 1)));
+}
+
+/// Searches the unwind tables for the first address that belongs to another function.
+Address end_of_function(Address start) {
+  Address last = start;
+  for (Address step = 1 << 20; step > 0; step /= 2) {
+    if (function_around(last + step) == start) last += step;
+  }
+  return last + 1;
+}
+
+/// Whether the 64 bytes at `address` can be read, and are not all zero.
+bool may_be_code(Address address) {
+  char bytes[64];
+  const iovec to{bytes, sizeof bytes};
+  const iovec from{std::bit_cast<void*>(address), sizeof bytes};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == sizeof bytes &&
+         std::ranges::count(bytes, 0) < std::ssize(bytes);
+}
+
+/// Its bounds do not depend on the samples, so that equal code gives an equal listing.
+HotSpot spot_around(Address address) {
+  Dl_info home{};
+  const Address function = function_around(address);
+  if (dladdr(std::bit_cast<void*>(address), &home) != 0) {
+    const Address start = function != 0 ? function : address;
+    return {home.dli_fname, std::bit_cast<Address>(home.dli_fbase), start,
+            function != 0 ? end_of_function(function) : address + 256};
+  }
+  // A JIT compiler writes each kernel at the start of a zeroed buffer.
+  constexpr Address kLongest = 1 << 18;
+  HotSpot spot{.start = address / 64 * 64, .end = address / 64 * 64 + 64};
+  while (address - spot.start < kLongest && may_be_code(spot.start - 64)) spot.start -= 64;
+  while (spot.end - address < kLongest && may_be_code(spot.end)) spot.end += 64;
+  return spot;
+}
+
 std::vector<HotSpot> spots_in(const Samples& samples) {
-  constexpr Address kWidestGap = 2048;
   std::vector<HotSpot> spots;
   for (const auto& [address, count] : samples) {
-    Dl_info home{};
-    const bool is_known = dladdr(std::bit_cast<void*>(address), &home) != 0;
-    void* const function = _Unwind_FindEnclosingFunction(std::bit_cast<void*>(address + 1));
-    if (spots.empty() || spots.back().function != function ||
-        address - spots.back().samples.rbegin()->first > kWidestGap) {
-      spots.push_back({function,
-                       is_known ? std::filesystem::path(home.dli_fname).filename().string()
-                                : "code compiled at run time",
-                       is_known ? std::bit_cast<Address>(home.dli_fbase) : address});
-    }
-    spots.back().samples[address] = count;
+    if (spots.empty() || address >= spots.back().end) spots.push_back(spot_around(address));
+    spots.back().samples[address - spots.back().start] = count;
     spots.back().count += count;
   }
   // Drop the samples in the runtime itself, which are mostly waits for other threads.
   std::erase_if(spots, [](const HotSpot& spot) {
-    return spot.library.starts_with("libkbay") || spot.library.starts_with("linux-");
+    const std::string file = std::filesystem::path(spot.library).filename();
+    return file.starts_with("libkbay") || file.starts_with("linux-");
   });
-  std::ranges::stable_sort(spots, std::greater(), &HotSpot::count);
+  std::ranges::sort(spots, {},
+                    [](const HotSpot& spot) { return std::pair(-spot.count, spot.start); });
   return spots;
 }
 
-/// Disassembles from the first sample to the last, skipping long stretches without samples.
-std::string listing_of(const HotSpot& spot, int total, csh decoder) {
-  constexpr Address kLongestGap = 96;
-  constexpr std::size_t kLongestInstruction = 15;
-  constexpr int kMostLines = 400;
-  std::string text =
-      cat("; ", spot.library, ": ", 100 * spot.count / total, "% of ", total, " samples\n");
-  Address at = spot.samples.begin()->first;
-  for (int lines = 0; lines < kMostLines; ++lines) {
-    const auto next = spot.samples.lower_bound(at);
-    if (next == spot.samples.end()) return text;
-    cs_insn* found = nullptr;
-    if (next->first - at > kLongestGap ||
-        cs_disasm(decoder, std::bit_cast<const std::uint8_t*>(at), kLongestInstruction,
-                  at - spot.base, 1, &found) == 0) {
-      text += "        ...\n";
-      at = next->first + (next->first == at ? 1 : 0);
-      if (const auto later = spot.samples.lower_bound(at); later != spot.samples.end())
-        at = later->first;
-      continue;
-    }
-    char share[16] = "";
-    if (next->first == at)
-      std::snprintf(share, sizeof share, "%.1f%%", 100.0 * next->second / total);
-    char line[256];
-    std::snprintf(line, sizeof line, "%6s  %7llx  %-12s %s\n", share,
-                  static_cast<unsigned long long>(found->address), found->mnemonic, found->op_str);
-    text += line;
-    at += found->size;
-    cs_free(found, 1);
+Routine routine_of(const HotSpot& spot) {
+  if (!spot.library.empty()) {
+    Routine routine =
+        disassemble({"--disassemble", cat("--start-address=", spot.start - spot.base),
+                     cat("--stop-address=", spot.end - spot.base), "--", spot.library})
+            .at(0);
+    // In a stripped library, objdump counts from the nearest symbol that is left.
+    const bool is_unnamed = routine.name.find("+0x") != std::string::npos ||
+                            routine.name.find("-0x") != std::string::npos;
+    routine.name = cat(is_unnamed ? cat("the function at ", routine.start) : routine.name, " in ",
+                       std::filesystem::path(spot.library).filename().string());
+    return routine;
   }
-  return text + "        ...\n";
+#if defined(__x86_64__)
+  constexpr const char* kMachine = "i386:x86-64";
+#else
+  constexpr const char* kMachine = "aarch64";
+#endif
+  const TemporaryFolder folder;
+  const std::string path = folder.path / "code";
+  detail::replace_file(path, {std::bit_cast<const char*>(spot.start), spot.end - spot.start});
+  Routine routine = disassemble({"--disassemble-all", "-b", "binary", "-m", kMachine, path}).at(0);
+  routine.name = "code compiled at run time";
+  return routine;
 }
 
 }  // namespace
 
-std::string disassemble_running(const std::function<void()>& run) {
+std::string disassemble_running(const std::function<void()>& run) try {
   constexpr std::size_t kMostSpots = 4;
+  static std::map<Address, Routine> seen;  // many engines run the same few functions
   const std::vector<HotSpot> spots = spots_in(sample(run));
   int total = 0;
   for (const HotSpot& spot : spots) total += spot.count;
-  csh decoder = 0;
-  if (cs_open(kArchitecture, kMode, &decoder) != CS_ERR_OK) return "";
   std::string text;
   for (std::size_t i = 0;
-       i < std::min(spots.size(), kMostSpots) && (i == 0 || 20 * spots[i].count >= total); ++i)
-    text += cat(i == 0 ? "" : "\n", listing_of(spots[i], total, decoder));
-  cs_close(&decoder);
+       i < std::min(spots.size(), kMostSpots) && (i == 0 || 20 * spots[i].count >= total); ++i) {
+    const HotSpot& spot = spots[i];
+    if (spot.library.empty() || !seen.contains(spot.start)) seen[spot.start] = routine_of(spot);
+    text += cat(i == 0 ? "" : "\n", listing_of(seen[spot.start], spot.samples, total, true));
+  }
   return text;
+} catch (const std::exception& error) {
+  return cat("; ", std::string_view(error.what()), "\n");
 }
 
-std::string disassemble_cubin(const std::string& cubin) {
-  const int file = memfd_create("cubin", 0);
-  std::string text;
-  if (write(file, cubin.data(), cubin.size()) == std::ssize(cubin)) {
-    const std::string command = cat("nvdisasm -c /proc/self/fd/", file, " 2>/dev/null");
-    // NOLINTNEXTLINE(bugprone-command-processor): it holds nothing of the user's
-    if (std::FILE* const output = popen(command.c_str(), "r")) {
-      char block[4096];
-      for (std::size_t count = 0; (count = std::fread(block, 1, sizeof block, output)) > 0;)
-        text.append(block, count);
-      if (pclose(output) != 0) text.clear();
-    }
-  }
-  close(file);
-  return text;
+std::string disassemble_cubin(const std::string& cubin, bool with_lines) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path / "kernel.cubin";
+  detail::replace_file(path, cubin);
+  std::vector<std::string> arguments{"nvdisasm", "-c", path};
+  if (with_lines) arguments.emplace_back("--print-line-info");
+  const ProgramResult result = run_program(arguments);
+  return result.succeeded ? result.output : "";
 }
 
 }  // namespace kbay::cli

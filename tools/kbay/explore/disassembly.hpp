@@ -5,11 +5,10 @@
 
 namespace kbay::cli {
 
-/// A sampling profiler: repeats `run` on this thread, and disassembles the hot instructions. It
-/// needs no support from the plugin, and also finds JIT-compiled code.
+/// Repeats `run` on this thread, and lists the functions that took its time, JIT-compiled ones too.
 std::string disassemble_running(const std::function<void()>& run);
 
-/// SASS from nvdisasm, or "" where that is not on PATH.
-std::string disassemble_cubin(const std::string& cubin);
+/// SASS from nvdisasm, or "" where that is not installed.
+std::string disassemble_cubin(const std::string& cubin, bool with_lines = false);
 
 }  // namespace kbay::cli

@@ -4,8 +4,9 @@
 #include "child.hpp"
 #include "explore/disassembly.hpp"
 #include "explore/engine_report.hpp"
-#include "explore/limits.hpp"
+#include "explore/step_table.hpp"
 #include "loader/absent.hpp"
+#include "workload.hpp"
 
 namespace kbay::cli {
 namespace {
@@ -24,10 +25,10 @@ std::string translate(std::string& language, std::string bytes) {
 }
 
 /// Runs in a child process. Returns the graph's parse error, or the backends to show.
-Json find_panes(const std::string& text, const Options& options) {
+Json find_panes(const Subject& subject, const Options& options) {
   const Runtime runtime = quiet_runtime(options);
   try {
-    (void)Graph::parse(text, {}, {}, options.sizes);
+    (void)Graph::parse(subject.text, {}, {}, options.sizes);
   } catch (const Error& error) {
     const std::string message = error.what();
     const auto number_after = [&](std::string_view word) {
@@ -51,6 +52,10 @@ Json find_panes(const std::string& text, const Options& options) {
   }
   if (!options.arch.empty())
     panes.push_back({{"name", options.arch}, {"problem", ""}, {"arch", options.arch}});
+  for (Json variant : subject.variants) {
+    variant["problem"] = "";
+    panes.push_back(variant);
+  }
   return {{"panes", panes}};
 }
 
@@ -58,46 +63,95 @@ Json find_panes(const std::string& text, const Options& options) {
 /// first use.
 class Explorer {
  public:
-  Explorer(std::string text, const Options& options, const Json& pane)
-      : text_(std::move(text)),
-        options_(options),
+  Explorer(const Subject& subject, Options options, const Json& pane, const Json& known_roofs)
+      : subject_(subject),
+        options_(std::move(options)),
         name_(pane["name"]),
-        arch_(pane.value("arch", "")) {}
+        arch_(pane.value("arch", "")),
+        known_roofs_(known_roofs) {
+    const Json settings = pane.value("settings", Json::object());
+    options_.threads = settings.value("threads", options_.threads);
+    options_.plan.tune = settings.value("tune", options_.plan.tune);
+    isa_ = settings.value("isa", "");
+  }
 
   Json operator()(const Json& request) {
     if (!engine_report_) open();
     if (request.contains("code"))
       return {{"code", engine_report_->code(request["code"], translate)}};
-    if (request.contains("measure"))
-      return {{"results",
-               engine_report_->measure(request["measure"], options_.seconds, disassemble_running)}};
-    if (request.contains("limits")) {
-      const Limits limits = measure_limits(*backend_, request["limits"], options_.plan);
-      return {{"flops_per_second", limits.flops_per_second},
-              {"bytes_per_second", limits.bytes_per_second}};
+    if (request.empty()) {
+      Json outline{{"name", backend_->name()},
+                   {"description", backend_->description()},
+                   {"threads", detail::host_threads(*backend_)}};
+      outline.update(engine_report_->outline());
+      return outline;
     }
-    const Plan& plan = engine_report_->plan();
-    if (request.contains("whole"))
-      return {{"median_us",
-               1e6 * plan.median_seconds(random_inputs_for(*backend_, plan), options_.seconds)}};
-    Json outline{{"name", backend_->name()}, {"description", backend_->description()}};
-    outline.update(engine_report_->outline());
-    return outline;
+    Json reply = request.contains("measure") ? measure(request["measure"]) : profile();
+    reply["roofs"] = {{roofs_key(), roofs_->known}};
+    return reply;
   }
 
  private:
-  void open() {
-    const Runtime runtime = quiet_runtime(options_);
-    backend_ = arch_.empty() ? runtime.backend(name_) : detail::absent_backend(runtime, arch_);
-    engine_report_ = std::make_shared<detail::EngineReport>(
-        *backend_, Graph::parse(text_, {}, {}, options_.sizes), options_.plan);
+  [[nodiscard]] std::string roofs_key() const {
+    return cat(backend_->name(), " ", detail::host_threads(*backend_));
   }
 
-  std::string text_;
-  const Options& options_;
+  void open() {
+    if (!isa_.empty()) {
+      setenv("KBAY_CPU_ISA", isa_.c_str(), 1);
+      if (isa_ == "baseline" || isa_ == "avx2")
+        setenv("ONEDNN_MAX_CPU_ISA", isa_ == "avx2" ? "AVX2" : "SSE41", 1);
+    }
+    const Runtime runtime = quiet_runtime(options_);
+    backend_ = arch_.empty() ? runtime.backend(name_) : detail::absent_backend(runtime, arch_);
+    roofs_.emplace(*backend_, options_.plan, known_roofs_.value(roofs_key(), Json::object()));
+    engine_report_ = std::make_shared<detail::EngineReport>(
+        *backend_, Graph::parse(subject_.text, {}, {}, options_.sizes), options_.plan);
+  }
+
+  /// A model's own weights, because random ones may be bad indices.
+  [[nodiscard]] std::vector<Tensor> inputs_for(const Plan& plan) const {
+    if (!subject_.is_model) return random_inputs_for(*backend_, plan);
+    const Part part = largest_part_of_model(options_.graph, options_);
+    std::vector<Tensor> inputs;
+    for (const Port& port : plan.inputs())
+      inputs.push_back(backend_->upload(part.inputs.at(inputs.size()), port.spec));
+    return inputs;
+  }
+
+  Json profile() {
+    const Plan& plan = engine_report_->plan();
+    const std::vector<Tensor> inputs = inputs_for(plan);
+    Json reply{{"busy", roofs_->is_busy()},
+               {"median_us", 1e6 * plan.median_seconds(inputs, options_.seconds)}};
+    roofs_->bytes_per_second(Roofs::kMemoryBytes);
+    reply["steps"] = profile_steps(plan, inputs, options_.seconds, *roofs_);
+    return reply;
+  }
+
+  Json measure(const std::vector<std::size_t>& engines) {
+    Json reply{
+        {"results", engine_report_->measure(engines, options_.seconds, disassemble_running)}};
+    const double memory = roofs_->bytes_per_second(Roofs::kMemoryBytes);
+    for (std::size_t i = 0; i < engines.size(); ++i) {
+      Json& result = reply["results"][i];
+      const double seconds = result.value("median_us", 0.0) / 1e6;
+      const detail::Work work = engine_report_->work(engines[i]);
+      if (seconds > 0) result.update(place_on(roofs_->over(work, seconds), seconds));
+      reply["limits"][to_string(work.dtype)] = {
+          {"flops_per_second", roofs_->flops_per_second(work.dtype)}, {"bytes_per_second", memory}};
+    }
+    return reply;
+  }
+
+  const Subject& subject_;
+  Options options_;
   std::string name_;
   std::string arch_;
+  std::string isa_;
+  const Json& known_roofs_;
   std::optional<Backend> backend_;
+  std::optional<Roofs> roofs_;
   std::shared_ptr<detail::EngineReport> engine_report_;
 };
 
@@ -106,12 +160,15 @@ std::string problem_in(const Json& reply) { return reply.value("died", reply.val
 /// One backend's part of the report.
 class Pane {
  public:
-  Pane(const std::string& text, const Options& options, Json& pane)
-      : options_(options), explorer_(text, options, pane), pane_(pane) {}
+  Pane(const Subject& subject, const Options& options, Json& pane, Json& roofs)
+      : options_(options), explorer_(subject, options, pane, roofs), pane_(pane), roofs_(roofs) {}
 
   void outline() {
-    pane_.update(
-        {{"runs", !pane_.contains("arch")}, {"median_us", nullptr}, {"engines", Json::array()}});
+    pane_.update({{"runs", !pane_.contains("arch")},
+                  {"median_us", nullptr},
+                  {"busy", false},
+                  {"limits", Json::object()},
+                  {"engines", Json::array()}});
     if (!pane_["problem"].get<std::string>().empty()) return;
     const Json reply = ask(Json::object());
     reply.contains("engines") ? pane_.update(reply) : void(pane_["problem"] = problem_in(reply));
@@ -127,39 +184,62 @@ class Pane {
     }
   }
 
-  void add_times(Json& limits, const std::function<void()>& grown) {
-    if (!pane_["runs"] || !pane_.contains("contests")) return;
-    bool is_sound = true;
-    auto shown = std::chrono::steady_clock::now();
-    for (std::size_t contest = 0; contest < pane_["contests"].size(); ++contest) {
+  void add_profile() {
+    if (!can_run() ||
+        std::ranges::any_of(pane_["contests"], std::bind_front(&Pane::is_too_large, this)))
+      return;
+    const Json reply = ask({{"profile", true}});
+    if (!reply.contains("steps")) return void(pane_["unmeasured"] = problem_in(reply));
+    pane_.update({{"median_us", reply["median_us"]}, {"busy", reply["busy"]}});
+    for (std::size_t i = 0; i < reply["steps"].size(); ++i)
+      pane_["steps"][i].update(reply["steps"][i]);
+  }
+
+  /// Times each contest's engines, starting with the contests that take most of the plan's time.
+  void add_times(const std::function<void()>& grown) {
+    if (!can_run()) return;
+    std::vector<std::pair<double, std::size_t>> order;
+    while (order.size() < pane_["contests"].size()) order.emplace_back(0, order.size());
+    for (const Json& step : pane_["steps"]) {
+      if (step["contest"] >= 0) order[step["contest"]].first -= step.value("median_us", 0.0);
+    }
+    std::ranges::sort(order);
+    Clock::time_point shown = Clock::now();
+    for (const auto& [time, contest] : order) {
       std::vector<std::size_t> rivals;
       for (std::size_t i = 0; i < pane_["engines"].size(); ++i) {
         if (pane_["engines"][i]["contest"] == contest && !pane_["engines"][i]["steps"].empty())
           rivals.push_back(i);
       }
-      if (pane_["contests"][contest]["bytes"] > options_.most_bytes) {
+      if (is_too_large(pane_["contests"][contest])) {
         for (const std::size_t i : rivals)
           pane_["engines"][i]["reason"] = "its tensors are past the limit, so it is not run";
-        is_sound = false;
-        continue;
+      } else if (!rivals.empty()) {
+        measure(rivals);
       }
-      if (!rivals.empty()) measure(rivals);
-      add_shares(rivals, pane_["contests"][contest], limits);
-      if (std::chrono::steady_clock::now() - shown < std::chrono::seconds(1)) continue;
+      // A large report takes the browser a while to show.
+      if (seconds_since(shown) < 1 + static_cast<double>(pane_["steps"].size()) / 100) continue;
       grown();
-      shown = std::chrono::steady_clock::now();
+      shown = Clock::now();
     }
-    if (is_sound) pane_["median_us"] = ask({{"whole", true}}).value("median_us", Json());
     child_.reset();
     grown();
   }
 
  private:
+  [[nodiscard]] bool can_run() const { return pane_["runs"] && pane_.contains("contests"); }
+  [[nodiscard]] bool is_too_large(const Json& contest) const {
+    return contest["bytes"] > options_.most_bytes;
+  }
+
   Json ask(const Json& request) {
     if (!child_) child_ = std::make_unique<Child>(explorer_);
     child_->ask(request, options_.timeout);
     Json reply = child_->reply();
     if (reply.contains("died")) child_.reset();
+    if (reply.contains("roofs") && !reply.value("busy", pane_["busy"].get<bool>()))
+      roofs_.update(reply["roofs"]);
+    if (reply.contains("limits")) pane_["limits"].update(reply["limits"]);
     return reply;
   }
 
@@ -177,35 +257,22 @@ class Pane {
     }
   }
 
-  void add_shares(const std::vector<std::size_t>& rivals, const Json& contest, Json& known) {
-    Json& found =
-        known[cat(pane_["name"].get<std::string>(), " ", contest["dtype"].get<std::string>())];
-    if (!found.contains("flops_per_second")) found = ask({{"limits", contest["dtype"]}});
-    if (!found.contains("flops_per_second")) return;
-    pane_["limits"][contest["dtype"].get<std::string>()] = found;
-    const double least = Limits{found["flops_per_second"], found["bytes_per_second"]}.seconds(
-        contest["flops"], contest["bytes"]);
-    for (const std::size_t i : rivals) {
-      Json& engine = pane_["engines"][i];
-      if (!engine["median_us"].is_null())
-        engine["roofline"] = least * 1e6 / engine["median_us"].get<double>();
-    }
-  }
-
   const Options& options_;
   Explorer explorer_;
   Json& pane_;
+  Json& roofs_;
   std::unique_ptr<Child> child_;
 };
 
 }  // namespace
 
-Json explore_graph(const std::string& text, const Options& options, Json& limits,
+Json explore_graph(const Subject& subject, const Options& options, Json& roofs,
                    const std::function<void(const Json&)>& show) {
-  Json report{{"graph", text}, {"done", false}, {"error", nullptr}, {"backends", Json::array()}};
+  Json report{
+      {"graph", subject.text}, {"done", false}, {"error", nullptr}, {"backends", Json::array()}};
   const auto grown = [&] { show(report); };
   {
-    Child scout([&](const Json&) { return find_panes(text, options); });
+    Child scout([&](const Json&) { return find_panes(subject, options); });
     scout.ask(nullptr, options.timeout);
     const Json found = scout.reply();
     if (found.contains("panes")) report["backends"] = found["panes"];
@@ -214,13 +281,15 @@ Json explore_graph(const std::string& text, const Options& options, Json& limits
           found.value("fault", Json{{"message", problem_in(found)}, {"line", 0}, {"column", 0}});
   }
   std::vector<Pane> panes;
-  for (Json& pane : report["backends"]) panes.emplace_back(text, options, pane).outline();
+  for (Json& pane : report["backends"]) panes.emplace_back(subject, options, pane, roofs).outline();
+  grown();
+  for (Pane& pane : panes) pane.add_profile();
   grown();
   for (Pane& pane : panes) {
     pane.add_code();
     grown();
   }
-  for (Pane& pane : panes) pane.add_times(limits, grown);
+  for (Pane& pane : panes) pane.add_times(grown);
   report["done"] = true;
   grown();
   return report;

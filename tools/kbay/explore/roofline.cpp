@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/file.hpp"
-#include "explore/limits.hpp"
-#include "explore/variants.hpp"
+#include "explore/chart.hpp"
+#include "explore/roofs.hpp"
 #include "print.hpp"
 #include "workload.hpp"
 
@@ -32,24 +32,6 @@ std::vector<TestTarget> usual_subjects() {
   return subjects;
 }
 
-/// A logarithmic plot axis that spans whole powers of ten.
-struct Axis {
-  int first;
-  int last;
-  double start;  ///< pixels
-  double end;
-
-  Axis(const std::vector<double>& values, double from, double to)
-      : first(static_cast<int>(std::floor(std::log10(std::ranges::min(values))))),
-        last(static_cast<int>(std::floor(std::log10(std::ranges::max(values)))) + 1),
-        start(from),
-        end(to) {}
-  [[nodiscard]] std::string at(double value, double shift = 0) const {
-    return formatted("%.1f",
-                     start + (end - start) * (std::log10(value) - first) / (last - first) + shift);
-  }
-};
-
 std::string as_svg(const Json& report) {
   const double bandwidth = report["gb_per_second"];
   std::vector<Json> points;
@@ -66,52 +48,40 @@ std::string as_svg(const Json& report) {
     up.push_back(point["gflops"]);
   }
   up.push_back(bandwidth * std::pow(10, std::floor(std::log10(std::ranges::min(across)))));
-  const Axis x(across, 70, 620);
-  const Axis y(up, 410, 50);
-  const auto text = [](const std::string& left, const std::string& top, const char* anchor,
-                       const std::string& words) {
-    return cat("<text x='", left, "' y='", top, "' text-anchor='", anchor, "'>", as_markup(words),
-               "</text>\n");
-  };
-  std::string svg =
-      cat("<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 860 ",
-          std::max<std::size_t>(470, 80 + 22 * points.size()),
-          "' font-family='sans-serif' font-size='13'>\n",
-          "<rect width='100%' height='100%' fill='white'/>\n",
-          text("70", "28", "start",
-               cat(report["backend"].get<std::string>(), ": ",
-                   report["description"].get<std::string>())),
-          text("345", "455", "middle", "Arithmetic intensity, FLOP per byte"),
-          "<g transform='rotate(-90)'>", text("-230", "20", "middle", "GFLOP/s"), "</g>\n");
-  for (int power = x.first; power <= x.last; ++power) {
-    const double value = std::pow(10, power);
-    svg += cat("<path d='M", x.at(value), " 50V410' stroke='#ddd'/>",
-               text(x.at(value), "430", "middle", formatted("%g", value)));
-  }
-  for (int power = y.first; power <= y.last; ++power) {
-    const double value = std::pow(10, power);
-    svg += cat("<path d='M70 ", y.at(value), "H620' stroke='#ddd'/>",
-               text("62", y.at(value, 4), "end", formatted("%g", value)));
-  }
+  const Chart chart(across, up);
+  const auto& [x, y] = chart;
+  std::string svg = chart.frame(
+      cat(report["backend"].get<std::string>(), ": ", report["description"].get<std::string>()),
+      "Arithmetic intensity, FLOP per byte", "GFLOP/s", points.size());
   const double least = std::pow(10, x.first);
+  const double highest = std::ranges::max(report["peak_gflops"]);
+  for (const auto& [level, rate] : report["cache_gb_per_second"].items()) {
+    const double from = std::min(least, highest / rate.get<double>());
+    svg += cat("<path d='M", x.at(from), " ", y.at(rate.get<double>() * from), "L",
+               x.at(highest / rate.get<double>()), " ", y.at(highest),
+               "H620' fill='none' stroke='#888' stroke-dasharray='5 4'/>",
+               svg_text(x.at(from, 4), y.at(rate.get<double>() * from, 12), "start", level));
+  }
   for (const auto& [dtype, peak] : report["peak_gflops"].items()) {
     svg += cat("<path d='M70 ", y.at(bandwidth * least), "L", x.at(peak.get<double>() / bandwidth),
                " ", y.at(peak), "H620' fill='none' stroke='#222' stroke-width='2'/>",
-               text("616", y.at(peak, -8), "end",
-                    cat(dtype, ": ", formatted("%.0f GFLOP/s", peak), ", ",
-                        formatted("%.1f GB/s", bandwidth))));
+               svg_text("616", y.at(peak, -8), "end",
+                        cat(dtype, ": ", formatted("%.0f GFLOP/s", peak), ", ",
+                            formatted("%.1f GB/s", bandwidth))));
   }
   for (std::size_t i = 0; i < points.size(); ++i) {
-    const auto dot = [&](const std::string& left, const std::string& top) {
+    const auto dot = [i](const std::string& left, const std::string& top) {
       return cat("<g transform='translate(", left, " ", top,
                  ")'><circle r='8' fill='#0b6bcb' stroke='white'/><g fill='white' font-size='10'>",
-                 text("0", "3.5", "middle", cat(i + 1)), "</g></g>");
+                 svg_text("0", "3.5", "middle", cat(i + 1)), "</g></g>");
     };
     const std::size_t top = 58 + 22 * i;
-    svg += cat(dot(x.at(points[i]["intensity"]), y.at(points[i]["gflops"])), dot("650", cat(top)),
-               text("664", cat(top + 4), "start",
-                    cat(points[i]["name"].get<std::string>().substr(0, 22), ", ",
-                        formatted("%.0f%%", points[i]["percent"]))));
+    svg += cat(
+        dot(x.at(points[i]["intensity"]), y.at(points[i]["gflops"])), dot("650", cat(top)),
+        svg_text(
+            "664", cat(top + 4), "start",
+            cat(points[i]["name"].get<std::string>().substr(0, 22), ", ",
+                points[i]["percent"].is_null() ? "-" : formatted("%.0f%%", points[i]["percent"]))));
   }
   return svg + "</svg>\n";
 }
@@ -128,49 +98,65 @@ int roofline(const Options& options) {
     (void)Graph::parse(subject.text, {}, {}, options.sizes);
   const Backend backend = backend_for(runtime, options);
 
+  Roofs roofs(backend, options.plan);
   Json report{{"backend", backend.name()},
               {"description", backend.description()},
+              {"busy", roofs.is_busy()},
               {"gb_per_second", 0},
+              {"cache_gb_per_second", Json::object()},
               {"peak_gflops", Json::object()},
               {"ops", Json::array()}};
-  std::map<std::string, Limits> limits;
-  Rows rows{{"Graph", "FLOP/byte", "Time", "GFLOP/s", "GB/s", "Of the limit", "Bound by"}};
+  if (report["busy"]) std::fprintf(stderr, "kbay: warning: %s\n", kBusyWarning);
+  roofs.bytes_per_second(Roofs::kMemoryBytes);
+  Rows rows{{"Graph", "FLOP/byte", "Time", "GFLOP/s", "GB/s", "Of the roof", "Bound by"}};
+  std::map<std::string, DType> dtypes;
   for (const TestTarget& subject : subjects) {
     PlanOptions planning = options.plan;
     planning.fuse = planning.fuse && subject.fuse;
     const Plan plan = backend.plan(Graph::parse(subject.text, {}, {}, options.sizes), planning);
-    const auto [flops, bytes, type] = detail::work_of(plan);
+    const std::vector<detail::Work> steps = detail::work_by_step(plan);
+    const auto [flops, bytes, dtype, depends_on_data] = detail::total_of(steps);
     if (bytes == 0)
       throw Error(ErrorCode::invalid_argument,
                   cat(detail::quote(subject.name), " has no elements to work on"));
-    const std::string dtype = to_string(type);
-    if (!limits.contains(dtype)) {
-      limits[dtype] = measure_limits(backend, dtype, options.plan);
-      if (limits.size() == 1) report["gb_per_second"] = limits[dtype].bytes_per_second / 1e9;
-      limits[dtype].bytes_per_second = report["gb_per_second"].get<double>() * 1e9;
-      report["peak_gflops"][dtype] = limits[dtype].flops_per_second / 1e9;
-    }
-    const Limits& limit = limits[dtype];
+    dtypes[to_string(dtype)] = dtype;
     const double seconds = plan.median_seconds(random_inputs_for(backend, plan), options.seconds);
-    const char* const bound =
-        limit.seconds(flops, 0) > limit.seconds(0, bytes) ? "arithmetic" : "memory";
-    const Json& op =
-        report["ops"].emplace_back(Json{{"name", subject.name},
-                                        {"dtype", dtype},
-                                        {"intensity", flops / bytes},
-                                        {"median_us", seconds * 1e6},
-                                        {"gflops", flops / seconds / 1e9},
-                                        {"gb_per_second", bytes / seconds / 1e9},
-                                        {"percent", 100 * limit.seconds(flops, bytes) / seconds},
-                                        {"bound", bound}});
+    double least = 0;
+    Roof longest;
+    for (const detail::Work& step : steps) {
+      const Roof roof = roofs.over(step, seconds);
+      least += roof.seconds;
+      if (roof.seconds >= longest.seconds) longest = roof;
+    }
+    const Json& op = report["ops"].emplace_back(
+        Json{{"name", subject.name},
+             {"dtype", to_string(dtype)},
+             {"intensity", flops / bytes},
+             {"median_us", seconds * 1e6},
+             {"gflops", flops / seconds / 1e9},
+             {"gb_per_second", bytes / seconds / 1e9},
+             {"percent", depends_on_data ? Json() : Json(100 * least / seconds)},
+             {"bound", longest.bound == "arithmetic" ? "arithmetic" : "memory"},
+             {"roof", longest.bound}});
     rows.push_back({subject.name, formatted("%.3g", op["intensity"]),
-                    formatted("%.1f us", op["median_us"]), formatted("%.1f", op["gflops"]),
-                    formatted("%.1f", op["gb_per_second"]), formatted("%.0f%%", op["percent"]),
-                    bound});
+                    describe_time(op["median_us"]), formatted("%.1f", op["gflops"]),
+                    formatted("%.1f", op["gb_per_second"]),
+                    depends_on_data ? "-" : formatted("%.0f%%", op["percent"]), longest.bound});
+  }
+  for (const auto& [name, dtype] : dtypes)
+    report["peak_gflops"][name] = roofs.flops_per_second(dtype) / 1e9;
+  report["gb_per_second"] = roofs.bytes_per_second(Roofs::kMemoryBytes) / 1e9;
+  for (std::int64_t bytes = 16 << 10; bytes < Roofs::kMemoryBytes; bytes *= 4) {
+    const double rate = roofs.bytes_per_second(static_cast<double>(bytes)) / 1e9;
+    const std::string level = roofs.level_of(static_cast<double>(bytes));
+    Json& caches = report["cache_gb_per_second"];
+    if (level != "memory") caches[level] = std::max(rate, caches.value(level, 0.0));
   }
 
-  std::string heading = cat(backend.name(), ": ", backend.description(),
-                            "\nMeasured limits: ", formatted("%.1f GB/s", report["gb_per_second"]));
+  std::string heading = cat(backend.name(), ": ", backend.description(), "\nMeasured limits: ");
+  for (const auto& [level, rate] : report["cache_gb_per_second"].items())
+    heading += cat(level, formatted(" %.0f GB/s, ", rate));
+  heading += formatted("memory %.1f GB/s", report["gb_per_second"]);
   for (const auto& [dtype, peak] : report["peak_gflops"].items())
     heading += cat(", ", formatted("%.0f GFLOP/s", peak), " in ", dtype);
   options.json ? print_json(report)

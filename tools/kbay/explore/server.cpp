@@ -6,16 +6,22 @@
 
 #include "base/message.hpp"
 #include "explore/exploration.hpp"
+#include "program.hpp"
+#include "texts.hpp"
 #include "workload.hpp"
 
 namespace kbay::cli {
 namespace {
 
 using detail::cat;
-using Clock = std::chrono::steady_clock;
 
 constexpr const char* kLoopback = "127.0.0.1";
-constexpr std::size_t kMostRequestBytes = 64 << 10;
+constexpr std::size_t kMostRequestBytes = 4 << 20;
+#if defined(__x86_64__)
+constexpr std::array kInstructionSets{"baseline", "avx2", "avx512"};
+#else
+constexpr std::array kInstructionSets{"neon"};
+#endif
 constexpr rlim_t kMostMemory = rlim_t{4} << 30;
 
 /// `kbay explore --stream`, with its children.
@@ -25,6 +31,12 @@ class Worker {
     std::vector<char*> pointers;
     for (std::string& argument : arguments) pointers.push_back(argument.data());
     pointers.push_back(nullptr);
+    std::string own_folder = "TMPDIR=" + folder_.path.string();
+    std::vector<char*> variables{own_folder.data()};
+    for (char** variable = environ; *variable != nullptr; ++variable) {
+      if (!std::string_view(*variable).starts_with("TMPDIR=")) variables.push_back(*variable);
+    }
+    variables.push_back(nullptr);
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) process_ = fork();
     if (process_ < 0)
@@ -33,22 +45,24 @@ class Worker {
       const rlimit memory{kMostMemory, kMostMemory};
       setrlimit(RLIMIT_DATA, &memory);
       prctl(PR_SET_PDEATHSIG, SIGKILL);
+      setpgid(0, 0);
       dup2(ends[1], STDIN_FILENO);
       dup2(ends[1], STDOUT_FILENO);
       close_range(STDERR_FILENO + 1, ~0U, 0);
-      execv("/proc/self/exe", pointers.data());
+      execve("/proc/self/exe", pointers.data(), variables.data());
       _exit(1);
     }
     close(ends[1]);
     socket_ = ends[0];
-    const std::string text = request.dump();
+    const std::string text = request.dump(-1, ' ', false, Json::error_handler_t::replace);
     send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
     shutdown(socket_, SHUT_WR);
   }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker() {
-    kill(process_, SIGKILL);  // its children die with it
+    kill(process_, SIGKILL);
+    kill(-process_, SIGKILL);  // its children, and any compiler
     waitpid(process_, nullptr, 0);
     close(socket_);
   }
@@ -62,6 +76,7 @@ class Worker {
     const ssize_t count = read(socket_, block.data(), block.size());
     if (count <= 0) return std::nullopt;
     received_.append(block.data(), count);
+    if (std::ranges::count(std::span(block).first(count), '\n') == 0) return "";
     const std::size_t end = received_.rfind('\n') + 1;
     const std::size_t start = end < 2 ? 0 : received_.rfind('\n', end - 2) + 1;
     std::string line = received_.substr(start, end - start);
@@ -70,6 +85,7 @@ class Worker {
   }
 
  private:
+  TemporaryFolder folder_;  // removed here, since a killed worker cannot clean up
   pid_t process_ = -1;
   int socket_ = -1;
   std::string received_;
@@ -80,6 +96,49 @@ std::string new_token() {
   std::string token;
   for (int i = 0; i < 32; ++i) token += "0123456789abcdef"[random() % 16];
   return token;
+}
+
+Json example_kernels() {
+  return {{"naive", texts::matmul_1_naive},
+          {"loop order", texts::matmul_2_loop_order},
+          {"register tiles", texts::matmul_3_register_tiles},
+          {"packing", texts::matmul_4_packing},
+          {"in CUDA", texts::matmul_naive}};
+}
+
+/// Copies the known keys of a request. Throws if one has the wrong type or is out of range.
+Json job_from(const Json& asked, bool has_kernel) {
+  constexpr std::size_t kMostVariants = 2;
+  const auto require = [](bool holds) {
+    if (!holds) throw std::invalid_argument("request");
+  };
+  const auto copy_threads = [&](const Json& from, Json& to) {
+    if (!from.contains("threads")) return;
+    require(from["threads"].is_number_integer() && from["threads"] >= 1 && from["threads"] <= 1024);
+    to["threads"] = from["threads"];
+  };
+  Json job{{"graph", asked.at("graph").get<std::string>()},
+           {"arch", asked.value("arch", "")},
+           {"variants", Json::array()}};
+  if (asked.contains("sizes")) job["sizes"] = asked["sizes"].get<std::string>();
+  if (has_kernel) {
+    job.update({{"kernel", asked.at("kernel").get<std::string>()},
+                {"language", asked.value("language", "c")},
+                {"flags", asked.value("flags", "")}});
+    require(job["language"] == "c" || job["language"] == "cpp" || job["language"] == "cu");
+    copy_threads(asked, job);
+  }
+  for (const Json& variant : asked.value("variants", Json::array())) {
+    const Json& given = variant.at("settings");
+    Json settings = Json::object();
+    copy_threads(given, settings);
+    if (given.contains("isa")) settings["isa"] = given["isa"].get<std::string>();
+    if (given.contains("tune")) settings["tune"] = given["tune"].get<bool>();
+    job["variants"].push_back(
+        {{"name", variant.at("name").get<std::string>()}, {"settings", settings}});
+    require(job["variants"].size() <= kMostVariants);
+  }
+  return job;
 }
 
 class Server {
@@ -105,12 +164,20 @@ class Server {
           return httplib::Server::HandlerResponse::Handled;
         });
     http_.Get("/", [this](const httplib::Request&, httplib::Response& response) {
-      response.set_content(page_with({{"graph", first_graph_}, {"arch", options_.arch}}),
-                           "text/html; charset=utf-8");
+      response.set_content(
+          page_with({{"graph", first_graph_},
+                     {"sizes", sizes_text(options_)},
+                     {"arch", options_.arch},
+                     {"isas", kInstructionSets},
+                     {"kernels", options_.allows_kernels ? example_kernels() : Json()}}),
+          "text/html; charset=utf-8");
     });
-    http_.Post("/explore", [this](const httplib::Request& request, httplib::Response& response) {
-      accept(request, response);
-    });
+    for (const bool has_kernel : {false, true}) {
+      http_.Post(has_kernel ? "/try" : "/explore",
+                 [this, has_kernel](const httplib::Request& request, httplib::Response& response) {
+                   accept(request, response, has_kernel);
+                 });
+    }
   }
 
   int run() {
@@ -141,18 +208,26 @@ class Server {
     int difference = given.size() == token_.size() ? 0 : 1;
     for (std::size_t i = 0; i < std::min(given.size(), token_.size()); ++i)
       difference |= given[i] ^ token_[i];
-    return difference == 0 ? nullptr : "Open the address that kbay printed, with its token.";
+    return difference == 0 ? nullptr
+                           : "Open the address that kbay printed, with its token. To see a shared "
+                             "link, paste it there under Open.";
   }
 
-  void accept(const httplib::Request& request, httplib::Response& response) {
-    // Limit the nesting, since copying a deep document would overflow the stack.
-    const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 2; };
-    const Json asked = Json::parse(request.body, is_shallow, false);
-    if (!asked.is_object() || !asked.value("graph", Json()).is_string() ||
-        !asked.value("arch", Json("")).is_string())
+  void accept(const httplib::Request& request, httplib::Response& response, bool has_kernel) {
+    if (has_kernel && !options_.allows_kernels)
+      return refuse(response, 403,
+                    "Kernels run only if the server was started with --allow-kernels.");
+    Json job;
+    try {
+      // Limit the nesting, since copying a deep document would overflow the stack.
+      const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth < 5; };
+      job = job_from(Json::parse(request.body, is_shallow), has_kernel);
+    } catch (const std::exception&) {
       return refuse(response, 400,
-                    "The body has to be JSON with the text of `graph`, and perhaps `arch`.");
-    const Json job{{"graph", asked["graph"]}, {"arch", asked.value("arch", "")}};
+                    "The body has to be JSON with the text of `graph`, and the keys that "
+                    "docs/explore.md lists.");
+    }
+    job["is_model"] = has_ending(options_.graph, ".onnx") && job["graph"] == first_graph_;
     response.set_chunked_content_provider("application/x-ndjson",
                                           [this, job](std::size_t, httplib::DataSink& sink) {
                                             relay(job, sink);
@@ -170,33 +245,31 @@ class Server {
 
   void relay(Json job, httplib::DataSink& sink) {
     const std::scoped_lock lock(one_at_a_time_);  // concurrent jobs would disturb the timings
-    job["limits"] = limits_;
+    job["roofs"] = roofs_;
     Worker worker(arguments(), job);
     const auto deadline = Clock::now() + std::chrono::duration<double>(options_.timeout);
-    Json report{{"done", false}, {"backends", Json::array()}};
+    Json report{{"done", false}};
     while (Clock::now() < deadline) {
       const std::optional<std::string> line = worker.newest_line();
       if (!line) break;
       if (!sink.is_writable() || (!line->empty() && !sink.write(line->data(), line->size())))
         return;
       if (line->empty()) continue;
-      remember_limits(report = Json::parse(*line));
+      report = Json::parse(*line);
+      roofs_ = report["roofs"];
     }
     if (report["done"]) return;
     const std::string cause = Clock::now() < deadline
                                   ? "the work ended early, perhaps at the limit of 4 GiB"
                                   : cat("the work is past the limit of ", options_.timeout, " s");
-    report.update({{"done", true}, {"error", {{"message", cause}, {"line", 0}, {"column", 0}}}});
+    // The results so far are kept.
+    const Json failure = report_of_failure(job, cause);
+    for (const auto& [key, value] : failure.items()) {
+      if (!report.contains(key) || !(value.is_array() || key == "code" || key == "messages"))
+        report[key] = value;
+    }
     const std::string last = report.dump() + "\n";
     sink.write(last.data(), last.size());
-  }
-
-  void remember_limits(const Json& report) {
-    for (const Json& pane : report["backends"]) {
-      const Json known = pane.value("limits", Json::object());
-      for (const auto& [dtype, limits] : known.items())
-        limits_[cat(pane["name"].get<std::string>(), " ", dtype)] = limits;
-    }
   }
 
   const Options& options_;
@@ -205,7 +278,7 @@ class Server {
   int port_ = 0;
   httplib::Server http_;
   std::mutex one_at_a_time_;
-  Json limits_ = Json::object();
+  Json roofs_ = Json::object();
 };
 
 }  // namespace

@@ -1,11 +1,11 @@
-// DOM helpers, highlighting and diffs. Text is only inserted as text nodes, never parsed as HTML.
+// DOM helpers, number formats and highlighting. Text is only inserted as text nodes, never parsed as HTML.
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat()) element.append(child);
+  for (const child of children.flat(2)) element.append(child);
   return element;
 }
 const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
@@ -13,8 +13,8 @@ const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const byId = (id) => document.getElementById(id);
 
-const TYPES = /\b(?:[fiu](?:8|16|32|64)|bf16|bool|const|return|typedef|struct|enum|void|char|int|if|else|for|[A-Z][A-Z_]{3,})\b/;
-const REGISTERS = /%[a-z]+\d*|\b(?:[xyz]mm\d+|[re][a-ds][xip]|r\d+d?|U?[RP]\d+|[vxwq]\d+)\b/;
+const TYPES = /\b(?:[fiu](?:8|16|32|64)|bf16|bool|const|return|typedef|struct|enum|void|char|int|u?int\d+_t|float|double|static|extern|if|else|for|while|[A-Z][A-Z_]{3,})\b/;
+const REGISTERS = /%[a-z]+\d*|\b(?:[txyz]mm\d+|[re][a-ds][xip]|r\d+d?|U?[RP]\d+|[vxwq]\d+)\b/;
 const NUMBERS = /\b(?:0[xf][\da-fA-F]+|\d+(?:\.\d+)?(?:e-?\d+)?[f%]?)/;
 const CALLS = /[A-Za-z_][\w.]*(?=\()/;
 const GRAMMARS = {
@@ -25,13 +25,16 @@ const GRAMMARS = {
   asm: { comment: /^;.*|(?<=^.{8} *)[\da-f]+(?=  [a-z])/, call: /(?<=^.{17})[a-z]\w*/, type: REGISTERS, number: NUMBERS },
 };
 
+const PATTERNS = new Map(Object.entries(GRAMMARS).map(([language, rules]) =>
+  [language, new RegExp(Object.values(rules).map((rule) => `(${rule.source})`).join("|"), "g")]));
+
 function painted(line, language) {
-  const rules = Object.entries(GRAMMARS[Object.hasOwn(GRAMMARS, language) ? language : "source"]);
-  const pattern = new RegExp(rules.map(([, rule]) => `(${rule.source})`).join("|"), "g");
+  if (!PATTERNS.has(language)) language = "source";
+  const kinds = Object.keys(GRAMMARS[language]);
   const parts = [];
   let done = 0;
-  for (const match of line.matchAll(pattern)) {
-    const kind = rules[match.slice(1).findIndex((group) => group !== undefined)][0];
+  for (const match of line.matchAll(PATTERNS.get(language))) {
+    const kind = kinds[match.slice(1).findIndex((group) => group !== undefined)];
     parts.push(line.slice(done, match.index), html("span", { class: kind }, match[0]));
     done = match.index + match[0].length;
   }
@@ -44,19 +47,44 @@ function linesOf(text) {
   return lines.length > MOST_LINES ? [...lines.slice(0, MOST_LINES), `... ${lines.length - MOST_LINES} more lines`] : lines;
 }
 
-// Rows of [mark, line], by the longest common subsequence of the lines' keys.
-function difference(left, right, keyOf) {
-  const [a, b] = [left.map(keyOf), right.map(keyOf)];
-  const common = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
-  for (let i = a.length - 1; i >= 0; i--) {
-    for (let j = b.length - 1; j >= 0; j--)
-      common[i][j] = a[i] === b[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
-  }
-  const rows = [];
-  for (let i = 0, j = 0; i < a.length || j < b.length; ) {
-    if (i < a.length && a[i] === b[j]) rows.push([" ", left[i++], j++]);
-    else if (i < a.length && (j === b.length || common[i + 1][j] >= common[i][j + 1])) rows.push(["-", left[i++]]);
-    else rows.push(["+", right[j++]]);
-  }
-  return rows;
+function duration(us) {
+  if (us === null) return "–";
+  return us < 1000 ? `${us.toPrecision(3).replace("1.00e+3", "1000")} µs` : `${(us / 1000).toFixed(2)} ms`;
+}
+
+function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+function metric(value) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(value, 1)) / 3));
+  return `${+(value / 1000 ** power).toPrecision(3)}${["", " k", " M", " G", " T"][power]}`;
+}
+
+// A cell with a bar behind its text.
+const shareCell = (share, text) => html("td", { class: "share", style: `--share: ${Math.min(100, 100 * (share ?? 0))}%` }, text);
+const roofCell = ({ roofline, bound }, isBrief) => filled(
+  shareCell(roofline, roofline == null ? "–" : `${Math.round(100 * roofline)}%${isBrief ? "" : ` of ${bound}`}`),
+  { title: roofline == null ? "" : `of the ${bound} roof` }, []);
+const headings = (...names) => html("tr", {}, names.map((name) => html("th", { scope: "col" }, name)));
+const note = (...text) => html("p", { class: "note" }, ...text);
+const busyNote = (holder) => (holder?.busy ? html("p", { class: "note warning" }, "The machine was busy, so times and roofs are unreliable.") : []);
+
+// Replaces a part's contents. New results must not move the focus or the scroll.
+function refill(part, contents) {
+  const key = part.contains(document.activeElement) ? document.activeElement.dataset.key : null;
+  const scrolled = [".code", ".steps", ".rows"].map((name) => [name, part.querySelector(name)?.scrollTop]);
+  part.replaceChildren(...contents.flat(2));
+  for (const [name, top] of scrolled) part.querySelector(name)?.scrollTo(0, top);
+  [...part.querySelectorAll("[data-key]")].find((element) => element.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+// Scrolls `box` so that `element` is in its middle, unless it can be seen already.
+function reveal(box, element) {
+  if (!element) return;
+  const [outer, inner] = [box.getBoundingClientRect(), element.getBoundingClientRect()];
+  if (inner.top < outer.top + 24 || inner.bottom > outer.bottom) box.scrollTop += inner.top - outer.top - outer.height / 2;
+  if (inner.width < outer.width && (inner.left < outer.left || inner.right > outer.right))
+    box.scrollLeft += inner.left + inner.width / 2 - outer.left - outer.width / 2;
 }

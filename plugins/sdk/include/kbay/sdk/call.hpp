@@ -1,6 +1,7 @@
 // Writing a kernel as a single function, for a device whose memory the host can address.
 #pragma once
 
+#include <charconv>
 #include <deque>
 #include <kbay/sdk/engine.hpp>
 #include <kbay/sdk/view.hpp>
@@ -12,6 +13,29 @@ struct Call {
   Graph graph;
   const kbay_buffer* buffers;
   kbay_buffer fault{};  ///< as in kbay_run
+  /// Uninitialized scratch memory for this call, of the offer's `workspace_bytes`.
+  kbay_buffer workspace{};
+  std::string_view knobs{};         ///< those of the offer: "name=value,name=value"
+  const kbay_host* host = nullptr;  ///< null in an op's `reference`
+
+  [[nodiscard]] int threads() const { return host == nullptr ? 1 : host->threads; }
+  /// Calls `body(index, worker)`, which must not throw, for each index below `count`, on the
+  /// runtime's threads. `worker` is below threads(), and can index scratch memory.
+  template <class Body>
+  void parallel_for(std::int64_t count, Body body) const {
+    if (host != nullptr) return sdk::parallel_for(*host, count, body);
+    for (std::int64_t index = 0; index < count; ++index) body(index, 0);
+  }
+  /// The value of an integer knob, or `fallback` if the offer has none of that name.
+  [[nodiscard]] std::int64_t knob(std::string_view name, std::int64_t fallback = 0) const {
+    for (std::string_view rest = knobs; !rest.empty();) {
+      const std::string_view pair = rest.substr(0, rest.find(','));
+      if (pair.starts_with(name) && pair.substr(name.size()).starts_with('='))
+        std::from_chars(pair.data() + name.size() + 1, pair.data() + pair.size(), fallback);
+      rest.remove_prefix(std::min(pair.size() + 1, rest.size()));
+    }
+    return fallback;
+  }
 
   template <class T>
   [[nodiscard]] View<const T> input(int which = 0, int node = 0) const {
@@ -85,11 +109,17 @@ class GraphCopy {
 template <void (*Run)(const Call&)>
 class Function : public Kernel {
  public:
-  explicit Function(const kbay_step& step) : graph_(*step.graph) {}
-  void run(const kbay_run& run) const override { Run({graph_.get(), run.buffers, run.fault}); }
+  explicit Function(const kbay_step& step)
+      : graph_(*step.graph), knobs_(step.knobs), host_(step.target->host) {}
+  void run(const kbay_run& run) const override {
+    Run({graph_.get(), run.buffers, run.fault, run.workspace, knobs_, host_});
+  }
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return kAsOffered; }
 
  private:
   internal::GraphCopy graph_;
+  std::string knobs_;
+  const kbay_host* host_;
 };
 
 }  // namespace kbay::sdk

@@ -97,6 +97,9 @@ struct Proposal {
 /// A built step. Several threads may run it at once.
 class Kernel {
  public:
+  /// A result of workspace_bytes() that keeps the offer's value.
+  static constexpr std::int64_t kAsOffered = -1;
+
   virtual ~Kernel() = default;
   virtual void run(const kbay_run& run) const = 0;
   [[nodiscard]] virtual std::int64_t workspace_bytes() const { return 0; }
@@ -166,7 +169,8 @@ constexpr kbay_plugin make_plugin(const char* name, const char* version, const c
               for (const Engine* engine : Engines) {
                 if (std::string_view(engine->name) != step->engine) continue;
                 std::unique_ptr<Kernel> made = Wrap(engine->build(*step), *step);
-                *workspace_bytes = made->workspace_bytes();
+                if (made->workspace_bytes() != Kernel::kAsOffered)
+                  *workspace_bytes = made->workspace_bytes();
                 *kernel = reinterpret_cast<kbay_kernel*>(made.release());
                 return;
               }

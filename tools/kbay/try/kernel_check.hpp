@@ -1,0 +1,31 @@
+// Checks a kernel at one set of sizes, as the conformance kit checks an engine.
+#pragma once
+
+#include "check/graph_checker.hpp"
+#include "try/loaded_kernel.hpp"
+
+namespace kbay::cli {
+
+/// Random inputs for the graph at some sizes, with the results that they should give.
+struct TestData {
+  /// `plants_nan` puts a NaN into each floating-point input.
+  TestData(Graph at_sizes, Sizes values, const Backend& oracle, std::uint64_t seed,
+           bool plants_nan = false);
+
+  /// Why these results are wrong, or "". `error` receives the largest relative error.
+  std::string judge(const std::vector<Tensor>& outputs, double* error = nullptr) const;
+
+  Graph graph;
+  Sizes sizes;
+  std::vector<Tensor> inputs;
+  detail::GraphChecker checker;
+};
+
+/// Runs it with each end of every tensor against a guard page, and with garbage in the outputs.
+/// Returns why it fails, or "". A stray access ends the process.
+std::string check_kernel(const LoadedKernel& kernel, const TestData& data, double* error = nullptr);
+
+/// Whether two threads that call it at once, on different data, both get right results.
+bool is_reentrant(const LoadedKernel& kernel, const TestData& first, const TestData& second);
+
+}  // namespace kbay::cli
