@@ -36,7 +36,10 @@ Work work_of(const Region& region) {
   double most = -1;
   for (std::size_t index = 0; index < region.nodes.size(); ++index) {
     const Node& node = region.nodes[index];
-    const double flops = region.flops(index) * visible_share(region, node);
+    // A power by a plain number may be a single multiplication.
+    const bool is_plain_power = node.op->name == "pow" && region.tensors[node.inputs[1]].literal;
+    const double flops = region.flops(index) * visible_share(region, node) /
+                         (is_plain_power ? node.op->flops_per_term : 1);
     if (flops > most) work.dtype = region.tensors[node.inputs[0]].spec.dtype;
     most = std::max(most, flops);
     work.flops += flops;

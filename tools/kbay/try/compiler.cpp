@@ -21,10 +21,9 @@ struct Language {
   const char* flags;
 };
 
-constexpr const char* kCppFlags =
-    "-x c++ -std=c++20 -O3 -march=native -g -Wall -fPIC -pipe -Wl,-z,defs";
+constexpr const char* kCppFlags = "-x c++ -std=c++20 -O3 -march=native";
 constexpr Language kLanguages[] = {
-    {".c", "CC", "cc", "-x c -O3 -march=native -g -Wall -fPIC -pipe -Wl,-z,defs"},
+    {".c", "CC", "cc", "-x c -O3 -march=native"},
     {".cpp", "CXX", "c++", kCppFlags},
     {".cc", "CXX", "c++", kCppFlags},
     {".cxx", "CXX", "c++", kCppFlags},
@@ -147,7 +146,9 @@ CompiledKernel compile_kernel(const KernelSource& source, const std::string& fol
   if (kernel.uses_openmp) command.emplace_back("-fopenmp");
   command.insert(command.end(), {"-shared", "-o", kernel.library,
                                  source.path.starts_with('-') ? "./" + source.path : source.path});
-  if (!source.is_cuda()) add_words("-x none");
+  // Without tail calls, a crash in memcpy can be traced to its line.
+  if (!source.is_cuda())
+    add_words("-x none -g -Wall -fPIC -pipe -Wl,-z,defs -fno-optimize-sibling-calls");
   add_words(source.flags);
   command.emplace_back("-lm");
 

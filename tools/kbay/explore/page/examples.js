@@ -26,7 +26,7 @@ y = h + gelu_tanh(layer_norm(h, g2) @ w1) @ w2
 
 // By name, the fields of the page that each example sets. `kernels` is null without --allow-kernels.
 function examples(kernels) {
-  const matmul = { graph: "x: f32[M,K]\nw: f32[K,N]\ny = x @ w\n", sizes: "M=256 K=256 N=256" };
+  const matmul = { graph: "x: f32[M,K]\nw: f32[K,N]\ny = x @ w\n", sizes: "M=256 K=512 N=512" };
   return new Map([
     ...Object.entries(GRAPHS).map(([name, graph]) => [name, { graph, sizes: "" }]),
     ...Object.entries(kernels ?? {}).map(([name, kernel], i) => {
