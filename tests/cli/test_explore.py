@@ -1,7 +1,10 @@
 import json
 import os
+import shlex
+import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 LAYER = "x: f16[64,96]; w: const f16[96,128]; y = softmax(gelu_tanh(x @ w))"
@@ -44,10 +47,11 @@ def test_explore_shows_timings_or_a_decline_reason_for_every_engine(kbay):
     )
     limits, cost = pane["limits"]["f32"], pane["contests"][0]
     assert cost["bytes"] == 2 * 4 * 200**2
-    least = max(
-        cost["flops"] / limits["flops_per_second"], cost["bytes"] / limits["bytes_per_second"]
-    )
+    assert gemm["bound"] == "arithmetic"
+    least = cost["flops"] / limits["flops_per_second"]
     assert gemm["roofline"] == pytest.approx(1e6 * least / gemm["median_us"])
+    assert [(step["lines"], step["median_us"] > 0) for step in pane["steps"]] == [([1], True)] * 2
+    assert "; kbay::cpu::" in gemm["code"]["asm"]
     assert "kbay-cpu.so" in gemm["code"]["asm"]
     assert any(name in gemm["code"]["asm"] for name in ("vfmadd", "mulps", "fmla"))
     assert engines[1, "decomposition"]["median_us"] > 0
@@ -120,6 +124,8 @@ def test_roofline_reports_intensities_and_writes_an_svg(kbay):
     assert ops["add"]["intensity"] == pytest.approx(1 / 12)
     assert ops["matmul 2048"]["intensity"] == pytest.approx(2048 / 6)
     assert ops["GELU, fused"]["intensity"] > 5 * ops["GELU, unfused"]["intensity"]
+    assert (ops["add"]["roof"], ops["matmul 2048"]["roof"]) == ("memory", "arithmetic")
+    assert "L1" in report["cache_gb_per_second"]
     assert ops["add"]["percent"] == pytest.approx(
         100 * ops["add"]["gb_per_second"] / report["gb_per_second"]
     )
@@ -142,6 +148,14 @@ def test_advise_ranks_inference_options_by_gain(kbay):
     errors = [rows[name]["with"]["error"] for name in ("fusion", "mixed f16", "mixed bf16")]
     assert 0 < errors[0] < 1e-6 < errors[1] < 1e-3 < errors[2] < 2e-2
     assert report["training_memory"] == {}
+    for row in rows.values():
+        assert row["gains"]["latency"] == pytest.approx(
+            row["without"]["latency_us"] / row["with"]["latency_us"]
+        )
+    printed = kbay("advise", "x: f32[999]\ny = exp(x)", "--backend", "cpu", "--seconds", "0").stdout
+    assert "100% of the time: step 1, at line 2, cpu/pointwise: exp" in printed
+    assert printed.partition("\ntuning")[2].split()[0] == "none"
+    assert "on by default" not in printed
     assert "autocast changes nothing" in kbay("advise", "x: f32[9]; -x", "--seconds", "0").stdout
 
 
@@ -170,3 +184,60 @@ def test_advise_breaks_down_training_memory(kbay):
 
 def test_advise_rejects_a_graph_without_outputs(kbay):
     assert "there is none" in kbay("advise", "a: f32[4]; overwrite(a, a + 1)", status=2).stderr
+
+
+def test_the_profile_counts_only_the_work_that_a_step_has_to_do(kbay):
+    graph = """q: f32[1,2,64,8]; t: f32[9000,8]; i: i64[4]; n: i64[]
+        a = attention(q, q, q, causal=true); b = embedding(t, i); c = pow(t, 2)
+        d = attention(q, q, q, length=n)"""
+    steps = json.loads(kbay("bench", "--profile", graph, "--backend", "cpu", *QUICK).stdout)[
+        "steps"
+    ]
+    a, b, c, d = steps
+    assert a["flops"] == 4 * 2 * 8 * (64 * 65 / 2)
+    assert b["bytes"] == 2 * 4 * 8 * 4 + 4 * 8
+    assert (c["flops"], c["bound"] in ("L1", "L2", "L3")) == (9000 * 8, True)
+    assert (d["roofline"], d["lines"]) == (None, [3])
+
+
+def test_bench_prints_the_profile_and_never_takes_an_input_for_its_file(kbay):
+    np.save("x.npy", np.ones((64, 64), np.float32))
+    printed = kbay("bench", "y = softmax(x @ x)", "--profile", "x.npy", "--seconds", "0").stdout
+    assert printed.splitlines()[1].split()[:5] == ["Step", "Time", "Share", "FLOPs", "Bytes"]
+    assert np.load("x.npy").shape == (64, 64)
+
+
+def test_a_busy_machine_is_reported(kbay):
+    one_core = {min(os.sched_getaffinity(0))}
+    pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, one_core)}
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"], **pinned) as load:
+        try:
+            result = kbay(
+                "bench", "x: f32[9]; -x", "--profile", "--backend", "cpu", *QUICK, **pinned
+            )
+        finally:
+            load.kill()
+    assert "the machine is busy" in result.stderr
+
+
+def test_a_race_marks_its_winner(kbay):
+    lines = kbay(
+        "plan",
+        "x: f32[64,64]; softmax(x)",
+        "--backend",
+        "cpu",
+        "--tune",
+        env=os.environ | {"KBAY_CACHE_DIR": "cache"},
+    ).stderr.splitlines()
+    assert [line.endswith("<- winner") for line in lines[1:3]] == [True, False]
+
+
+def test_diff_compares_a_plugin_with_the_stock_engines_of_its_backend(kbay, build):
+    sides = ["x: f32[9999]; relu(x)", "--backend", "cpu", "--against", "cpu"]
+    environment = with_plugins(build, "wrong", "good")
+    assert "stock cpu agree" in kbay("diff", *sides, "--engine", "good", env=environment).stdout
+    printed = kbay("diff", *sides, "--engine", "wrong", env=environment, status=1).stdout
+    assert "wrong/relu_wrong is wrong" in printed
+    assert "stock cpu is right" in printed
+    kbay(*shlex.split(printed.splitlines()[-1])[1:], env=environment, status=1)
+    assert "name an engine" in kbay("diff", *sides, status=1).stderr

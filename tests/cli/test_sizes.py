@@ -50,7 +50,7 @@ def test_bench_sweeps_sizes(kbay):
 def test_explore_and_advise_accept_dim(kbay):
     sizes = ["--dim", "M=2", "--dim", "K=4", "--dim", "N=2", "--backend", "cpu", "--seconds", "0"]
     assert "rewrites: sink_views" in kbay("explore", GRAPH, *sizes).stdout
-    assert "fusion" in kbay("advise", GRAPH, *sizes).stdout
+    assert "cpu/gemm: matmul add div" in kbay("advise", GRAPH, *sizes).stdout
 
 
 def test_a_memory_mapped_file_works_as_weights_and_as_mutable_state(kbay):

@@ -147,7 +147,7 @@ def test_diff_names_the_bad_step_and_saves_a_reproducer(kbay, report, build):
     again = subprocess.run(
         found["command"], shell=True, env=variables, capture_output=True, check=False
     )
-    assert (again.returncode, b"wrong/relu_wrong on cpu parts" in again.stdout) == (1, True)
+    assert (again.returncode, b"wrong/relu_wrong on cpu differs" in again.stdout) == (1, True)
     text = kbay("diff", *flags, status=1).stdout
     assert "at line 3" in text
     assert "kbay-reproducer-2/step.kb" in text

@@ -39,3 +39,8 @@ def serve(kbay, environment):
 @pytest.fixture(scope="session")
 def address(serve):
     return serve()
+
+
+@pytest.fixture(scope="session")
+def kernel_address(serve):
+    return serve("--allow-kernels")

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import pytest
 
 
-def ask(address, body=None, query=None, **headers):
+def ask(address, body=None, query=None, route="/explore", **headers):
     place = urlsplit(address)
     connection = HTTPConnection(place.hostname, place.port, timeout=100)
-    path = ("/?" if body is None else "/explore?") + (place.query if query is None else query)
+    path = ("/?" if body is None else route + "?") + (place.query if query is None else query)
     connection.request(
         "GET" if body is None else "POST",
         path,
@@ -54,7 +54,10 @@ def test_a_wrong_token_host_or_origin_is_refused(address, body):
 def test_malformed_or_oversized_bodies_are_refused(address):
     for body in ("", "[]", '{"graph": 1}', '{"graph": "", "arch": 1}', "[" * 30000 + "]" * 30000):
         assert ask(address, body)[0] == 400
-    assert ask(address, json.dumps({"graph": "#" * 70000}))[0] == 413
+    for settings in ({"threads": 0}, {"threads": "2"}, {"isa": 1}, {"tune": "yes"}):
+        variants = [{"name": "cpu", "settings": settings}]
+        assert ask(address, json.dumps({"graph": "", "variants": variants}))[0] == 400
+    assert ask(address, json.dumps({"graph": "#" * (4 << 20)}))[0] == 413
 
 
 def test_graph_text_is_never_opened_as_a_file_path(address, tmp_path):
@@ -89,3 +92,21 @@ def test_a_port_in_use_is_an_error(address, kbay):
     command = [kbay, "explore", "--serve", "--port", str(urlsplit(address).port)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
     assert (result.returncode, "cannot listen" in result.stderr) == (1, True)
+
+
+def test_a_kernel_runs_only_with_the_flag_the_token_and_the_right_origin(
+    address, kernel_address, tmp_path
+):
+    marker = tmp_path / "ran"
+    kernel = f'#include <stdio.h>\nvoid kernel(void) {{ fclose(fopen("{marker}", "w")); }}'
+    request = {"graph": "x: f32[1]; -x", "kernel": kernel}
+    body = json.dumps(request)
+    assert ask(address, body, route="/try")[0] == 403
+    assert ask(address, body)[0] == 200
+    assert ask(kernel_address, body, "token=", route="/try")[0] == 403
+    assert ask(kernel_address, body, route="/try", Origin="http://example.org")[0] == 403
+    assert ask(kernel_address, json.dumps(request | {"language": "../x"}), route="/try")[0] == 400
+    assert not marker.exists()
+    status, text = ask(kernel_address, body, route="/try")
+    assert (status, marker.exists()) == (200, True)
+    assert "never writes" in json.loads(text.splitlines()[-1])["reason"]

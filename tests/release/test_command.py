@@ -1,6 +1,8 @@
 """Flags and JSON keys that scripts may rely on."""
 
 import json
+import os
+from pathlib import Path
 
 import onnx.parser
 
@@ -32,3 +34,13 @@ def test_onnx(kbay):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     flags = ["--dim", "x:0=3", "--precision", "bf16", "--fallback", "cpu", "--json"]
     assert json.loads(kbay("plan", "model.onnx", *flags))["parts"] == 1
+
+
+def test_try_and_the_profile(kbay):
+    Path("k.c").write_text("void kernel(const float* x, float* y) { *y = -*x; }")
+    flags = ["--seconds", "0", "--timeout", "60", "--cflags=-O1", "--asm", "--json"]
+    report = json.loads(kbay("try", "k.c", "x: f32[1]; -x", *flags, PATH=os.environ["PATH"]))
+    assert set(report) >= {"passed", "reason", "status", "median_us", "best_us", "messages", "code"}
+    assert set(report["runs"][0]) >= {"median_us", "spread", "roofline", "bound", "engines"}
+    (step,) = json.loads(kbay("bench", GRAPH, "--profile", "--seconds", "0", "--json"))["steps"]
+    assert set(step) >= {"median_us", "flops", "bytes", "roofline", "bound", "lines"}

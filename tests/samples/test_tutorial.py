@@ -14,9 +14,11 @@ PAGE = (SOURCE / "docs/plugins.md").read_text()
 def test_the_tutorial_commands_work(shell, flags):
     commands = "\n".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
     printed = shell(commands.replace("kbay conform", f"kbay conform {flags}"))
-    assert len(re.findall(r" [1-9]\d+ passed, 0 failed", printed)) == 4
+    assert len(re.findall(r" [1-9]\d+ passed, 0 failed", printed)) == 6
     assert re.search(r"us  silu/plain: silu", printed), "it was timed in a race"
     assert "rotary/one_pass: rotary.embed: ok" in printed
+    assert "stock cpu agree" in printed
+    assert re.search(r"us  blas/sgemm \(parts=2\)", printed)
 
 
 def test_the_minimal_plugins_stay_short_and_match_the_tutorial():
@@ -75,3 +77,29 @@ def test_new_plugin_refuses_bad_names_and_nonempty_folders(shell, name, cause, s
     shell("mkdir full; echo mine > full/plugin.cpp")
     assert cause in shell(f"kbay new-plugin {name}", status=status)
     assert shell("ls; cat full/*") == "full\nmine\n"
+
+
+def test_an_emitted_plugin_serves_a_fusion_that_the_kit_has_no_case_for(shell):
+    Path("k.c").write_text(
+        """#include <stdint.h>
+        void linear(const float* x, const float* w, const float* b, float* y, int64_t K, int64_t N) {
+          for (int64_t i = 0; i < 4 * N; ++i) {
+            double sum = b[i % N];
+            for (int64_t k = 0; k < K; ++k) sum += (double)x[i / N * K + k] * w[i % N * K + k];
+            y[i] = sum > 0 ? SCALE * sum : 0;
+          }
+        }"""
+    )
+    text = 'x: f32[4,K]; `w"*/`: const f32[N,K]; b: f32[N]; y = relu(x @ transpose(`w"*/`) + b) * 3'
+    Path("g.kb").write_text(text)
+    Path("other.kb").write_text(text.replace("* 3", "* 2"))
+    sizes = "--dim K=9 --dim N=70"
+    printed = shell(
+        f"kbay try k.c g.kb {sizes} --seconds 0 --cflags=-DSCALE=3 --emit-plugin fused\n"
+        'cmake -S fused -B b -DCMAKE_PREFIX_PATH="$PREFIX"; cmake --build b\n'
+        "kbay conform b/kbay-cpu-fused.so --every 50 --rounds 0"
+    )
+    assert re.search(r" [1-9]\d* passed, 0 failed", printed)
+    run = f"KBAY_PLUGIN_PATH=b kbay run {sizes} --backend cpu --random --check --engine fused -o y.npy"
+    assert "fused/kernel: matmul add relu mul: ok" in shell(f"{run} g.kb")
+    assert "serves no step" in shell(f"{run} other.kb", status=1)

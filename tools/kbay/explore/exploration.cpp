@@ -122,7 +122,10 @@ class Explorer {
   Json profile() {
     const Plan& plan = engine_report_->plan();
     const std::vector<Tensor> inputs = inputs_for(plan);
-    Json reply{{"busy", roofs_->is_busy()},
+    // The browser may still be drawing the last report, so it gets a second to finish.
+    bool is_busy = roofs_->is_busy();
+    for (int wait = 0; options_.stream && is_busy && wait < 12; ++wait) is_busy = roofs_->is_busy();
+    Json reply{{"busy", is_busy},
                {"median_us", 1e6 * plan.median_seconds(inputs, options_.seconds)}};
     roofs_->bytes_per_second(Roofs::kMemoryBytes);
     reply["steps"] = profile_steps(plan, inputs, options_.seconds, *roofs_);

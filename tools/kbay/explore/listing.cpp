@@ -24,6 +24,18 @@ std::string hexadecimal(Address number) {
   return {digits, std::to_chars(digits, digits + sizeof digits, number, 16).ptr};
 }
 
+/// A demangled name without what only makes it long.
+std::string short_name(std::string_view symbol) {
+  std::string name = filled(std::string(symbol), {{"(anonymous namespace)::", ""}});
+  if (name.starts_with("void ")) name.erase(0, 5);
+  int depth = 0;
+  for (std::size_t at = name.size(); name.ends_with(')') && at-- > 0;) {
+    depth += name[at] == ')' ? 1 : (name[at] == '(' ? -1 : 0);
+    if (depth == 0) return name.substr(0, at);
+  }
+  return name;
+}
+
 /// Aligns the operands, and writes a branch's target as an offset or as a function's name.
 std::string tidied(std::string_view text, const Routine& routine) {
   text = text.substr(0, text.find("  # "));
@@ -80,7 +92,7 @@ std::vector<Routine> disassemble(std::vector<std::string> arguments, const std::
                                ? 0
                                : leading_number<int>(text.substr(file + source.size() + 2), 10);
     if (const std::size_t label = text.find(" <"); text.starts_with('0') && text.ends_with(">:")) {
-      routines.push_back({std::string(text.substr(label + 2, text.size() - label - 4)),
+      routines.push_back({short_name(text.substr(label + 2, text.size() - label - 4)),
                           leading_number<Address>(text, 16)});
       line = 0;
     } else if (text.starts_with(kInlined)) {

@@ -108,7 +108,7 @@ std::string node_rows(const Json& nodes) {
         Probes::refuse("an attribute in it is not finite");
       attributes.push_back(cat("{", as_literal(name), ", ", braced(values), "}"));
     }
-    rows += cat("\n      {", as_literal(node["op"]), ", ", braced(node["inputs"]), ", ",
+    rows += cat("\n        {", as_literal(node["op"]), ", ", braced(node["inputs"]), ", ",
                 braced(node["outputs"]), ", {", join(attributes, ", "), "}},");
   }
   return rows;
@@ -134,7 +134,7 @@ KernelPlugin::KernelPlugin(const std::string& folder, KernelSource source, const
     for (char& letter : dtype) letter = static_cast<char>(std::toupper(letter));
     tensor_arguments += tensor.count("argument");
     tensor_rows += cat(
-        "\n      {KBAY_", dtype, ", {", join(shape, ", "), "}, {",
+        "\n        {KBAY_", dtype, ", {", join(shape, ", "), "}, {",
         tensor.contains("argument") ? join(probes.expressions(id, "strides"), ", ") : "", "}, ",
         tensor.value("argument", -1),
         tensor.contains("literal") ? cat(", ", tensor["literal"].get<std::uint64_t>(), "U") : "",
@@ -154,8 +154,8 @@ KernelPlugin::KernelPlugin(const std::string& folder, KernelSource source, const
     parameters.emplace_back("void*");
     arguments.emplace_back("stream");
   }
-  words_ = {{"/*NODES*/", node_rows(probes.steps[0]["nodes"])},
-            {"/*TENSORS*/", tensor_rows},
+  words_ = {{"/*NODES*/", node_rows(probes.steps[0]["nodes"]) + "\n    "},
+            {"/*TENSORS*/", tensor_rows + "\n      "},
             {"/*SIZES*/", join(size_places, ", ")},
             {"/*PARAMETERS*/", join(parameters, ", ")},
             {"/*ARGUMENTS*/", join(arguments, ", ")},

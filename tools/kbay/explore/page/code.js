@@ -74,7 +74,7 @@ const busyNote = (holder) => (holder?.busy ? html("p", { class: "note warning" }
 // Replaces a part's contents. New results must not move the focus or the scroll.
 function refill(part, contents) {
   const key = part.contains(document.activeElement) ? document.activeElement.dataset.key : null;
-  const scrolled = [".code", ".steps", ".rows"].map((name) => [name, part.querySelector(name)?.scrollTop]);
+  const scrolled = [".code", ".steps", ".rivals", ".rows"].map((name) => [name, part.querySelector(name)?.scrollTop]);
   part.replaceChildren(...contents.flat(2));
   for (const [name, top] of scrolled) part.querySelector(name)?.scrollTo(0, top);
   [...part.querySelectorAll("[data-key]")].find((element) => element.dataset.key === key)?.focus({ preventScroll: true });

@@ -43,10 +43,9 @@ function engineRow(engine, view, choose) {
       engine.status === "offered" ? [] : html("span", { class: engine.status }, ` ${engine.status}`),
       isFastest ? html("span", { class: "chosen" }, " fastest") : [],
       engine.steps.length > 1 ? html("span", { class: "faint" }, ` ${engine.steps.length} steps`) : []),
-    html("td", {}, view.backend.runs ? duration(engine.median_us) : "not run"),
-    roofCell(engine, true),
+    view.backend.runs ? [html("td", {}, duration(engine.median_us)), roofCell(engine, true)] : [],
     html("td", {}, size(engine.workspace_bytes)),
-    html("td", {}, engine.error === null ? "–" : engine.error === 0 ? "0" : engine.error.toExponential(1)));
+    view.backend.runs ? html("td", {}, engine.error === null ? "–" : engine.error === 0 ? "0" : engine.error.toExponential(1)) : []);
 }
 
 // The server's own settings, or these for one pane.
@@ -98,8 +97,8 @@ function paneContents(report, view, pick, update) {
     backend.runs ? [] : html("div", { class: "note" }, `Estimates: ${backend.launches} launch(es), `,
       `${+(backend.estimated_bytes / 1e6).toPrecision(4)} MB moved, at least ${+backend.estimated_least_us.toPrecision(4)} µs`),
     html("h2", {}, `Engines for ${backend.contests[view.contest].ops.join(" ")}`),
-    html("table", {}, headings("Engine", "Time", "Of the roof", "Workspace", "Error"),
-      view.rivals.map((engine) => engineRow(engine, view, choose))),
+    html("div", { class: "rivals" }, html("table", {}, backend.runs ? headings("Engine", "Time", "Of the roof", "Workspace", "Error") : headings("Engine", "Workspace"),
+      view.rivals.map((engine) => engineRow(engine, view, choose)))),
     ...view.engines.filter((engine) => engine.reason && !isQuiet(engine)).map(why), details,
     html("div", { class: "row" }, [...view.code.keys()].map((language) => choose({ language }, language === view.language, language))),
     html("pre", { class: "code", tabindex: 0, "data-key": "code", "aria-label": "Code" },
