@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(kbay VERSION 0.1.0 DESCRIPTION "A kernel runtime with backends as plugins" LANGUAGES C CXX)
+project(kbay VERSION 0.2.0 DESCRIPTION "A kernel runtime with backends as plugins" LANGUAGES C CXX)
 
 include(CMakeDependentOption)
 include(GNUInstallDirs)

@@ -17,7 +17,7 @@ CMAKE := "$(DEPS)/venv/bin/cmake"
 CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
-  gpu-bundle install package peers lint format bench \
+  gpu-bundle install package wheel test-python peers lint format bench \
   bench-cliffs bench-networks bench-models bench-llama bench-serving bench-sharding bench-tuning clean
 
 all: configure
@@ -105,6 +105,17 @@ fuzz:
 
 package: all
 	@$(CMAKE) --build $(BUILD) --target package
+
+# For PYTHON's version, from the build that is here. `pip install` builds everything by itself.
+WHEEL_PYTHON ?= $(DEPS)/venv/bin/python
+wheel: configure
+	@$(MAKE) install PREFIX="$(abspath $(BUILD))/prefix" > /dev/null
+	@$(NEED) wheel
+	@"$(WHEEL_PYTHON)" -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(BUILD)/dist . \
+	  -C build-dir="$(BUILD)/wheel/{cache_tag}" -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -C cmake.define.KBAY_PREFIX="$(abspath $(BUILD))/prefix" -C cmake.define.KBAY_DEPS="$(DEPS)" \
+	  $(if $(findstring AS_ERRORS=ON,$(CMAKE_FLAGS)),-C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON)
+	@ls $(BUILD)/dist/*.whl
 
 gpu-bundle: configure
 	@$(CMAKE) --build $(BUILD) --target gpu-bundle

@@ -1,6 +1,6 @@
 add_library(kbay SHARED
   base/abi.cpp base/digest.cpp base/dtype.cpp base/file.cpp base/fork.cpp base/layout.cpp base/message.cpp
-  graph/autocast.cpp graph/expression_parser.cpp graph/folding.cpp graph/gradient.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp
+  graph/autocast.cpp graph/call_function.cpp graph/expression_parser.cpp graph/folding.cpp graph/gradient.cpp graph/graph.cpp graph/lexer.cpp graph/op.cpp
   graph/abi_graph.cpp graph/error_context.cpp graph/defined_ops.cpp graph/parse.cpp graph/print.cpp graph/promotion.cpp
   graph/ops/assemble.cpp graph/ops/attention_blocks.cpp
   graph/ops/creation.cpp graph/ops/gather.cpp graph/ops/pointwise_shorthand.cpp graph/ops/rearrange.cpp

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 RATTLER = "py-rattler==0.30.0"
+WHEEL_TOOLS = ("nanobind==3.1.0", "patchelf==0.17.2.4", "scikit-build-core==1.2.1")
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ GROUPS = {
         )
     ),
     "clang": Group(binaries=("clangxx 21.*", "compiler-rt 21.*")),
+    "wheel": Group(pypi=WHEEL_TOOLS),
     "fetch": Group(pypi=("huggingface_hub==2.8.0",)),
     "test": Group(
         pypi=(
@@ -111,7 +113,14 @@ GROUPS = {
             "pytest 9.*",
             "scikit-image",  # for its photographs
         ),
-        own_pypi=("onnx==1.24.0", "onnxruntime==1.32.0", "onnxscript==0.7.2", "gguf==0.19.0"),
+        own_pypi=(
+            "onnx==1.24.0",
+            "onnxruntime==1.32.0",
+            "onnxscript==0.7.2",
+            "gguf==0.19.0",
+            "expecttest==0.3.0",
+            *WHEEL_TOOLS,
+        ),
         own_pypi_alone=("openvino==2026.5.1",),  # its one other dependency sends usage statistics
     ),
     # It comes as source, and so is built for this processor.

@@ -23,13 +23,6 @@ std::string_view comparison_op(const Token& token) {
   return {};
 }
 
-/// Whether a keyword in a call means this attribute. PyTorch has both spellings of each of these.
-bool names_attribute(std::string_view keyword, std::string_view attribute) {
-  constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
-      {"axis", "axes"}, {"axes", "axis"}, {"keepdim", "keepdims"}};
-  return keyword == attribute || std::ranges::count(kAliases, std::pair(keyword, attribute)) > 0;
-}
-
 }  // namespace
 
 std::vector<Value> ExpressionParser::results() { return comparison().values; }

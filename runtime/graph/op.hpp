@@ -72,6 +72,9 @@ struct AttributeDef {
   std::optional<Attribute> fallback{};
 };
 
+/// Whether a keyword in a call means this attribute. PyTorch has both spellings of each of these.
+bool names_attribute(std::string_view keyword, std::string_view attribute);
+
 struct Backward;
 struct OpDef;
 

@@ -58,7 +58,7 @@ def test_each_example_passes_and_is_timed_beside_the_engines(kbay, source):
         ("for (volatile int i = 0;; i = 0) {}", ["k.c:5: it hung"]),
         (
             "static int calls; if (N != 100 || ++calls < 9) {" + SQUARE + "} else y[0] = -1;",
-            ["many times"],
+            ["many calls"],
         ),
     ],
 )
@@ -68,6 +68,25 @@ def test_a_fault_gets_a_report_that_points_at_its_cause(kbay, body, expected):
     assert (report["passed"], report["median_us"]) == (False, None)
     for words in expected:
         assert words in report["reason"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "dtype", "value", "inputs"),
+    [
+        ("x: f32[N]; y = clamp(x, 0, 6)", "float", "x[i] < 0 ? 0 : x[i]", "large inputs"),
+        ("x: u8[N]; y = cast(x, f32)", "int8_t", "x[i]", "large inputs"),
+        (
+            "x: f32[N]; y = x / (abs(x) + 1e-12)",
+            "float",
+            "x[i] / (__builtin_fabsf(x[i]) + 1e-8f)",
+            "small inputs",
+        ),
+    ],
+)
+def test_a_mistake_that_ordinary_values_hide_is_found(kbay, graph, dtype, value, inputs):
+    loop = f"for (int64_t i = 0; i < N; ++i) y[i] = {value};"
+    Path("k.c").write_text(f"{HEAD}void kernel(const {dtype}* x, float* y, int64_t N) {{ {loop} }}")
+    assert inputs in report_of(kbay, "k.c", graph, "--dim", "N=64", status=1)["reason"]
 
 
 def test_sizes_come_in_the_order_of_their_first_use(kbay):
@@ -97,7 +116,7 @@ def test_a_sweep_is_plotted_and_openmp_gets_equal_threads(kbay):
 def test_lost_nan_and_shared_scratch_memory_are_warnings(kbay):
     body = "for (int64_t i = 0; i < N; ++i) y[i] = x[i] > 0 ? x[i] : 0;"
     assert (
-        "a NaN in an input"
+        "wrong on NaN"
         in kbay("try", write(body), "x: f32[N]; relu(x)", "--dim", "N=9", *QUICK).stdout
     )
     body = f"static const float* volatile kept; kept = x; usleep(100); x = kept; {SQUARE}"

@@ -20,6 +20,15 @@ KBAY_API std::vector<Value> call_op(const Graph& graph, std::string_view name,
                                     const std::vector<Value>& inputs,
                                     const std::map<std::string, AttributeValue>& attributes = {});
 
+/// A tensor or a plain number; a list of integers; or the name of a dtype, or other text.
+using Argument = std::variant<Value, Shape, std::string>;
+
+/// Like call_op, for a binding to another language: it takes the arguments as graph text does, so
+/// attributes may follow the operands in order, and optional operands go by keyword.
+KBAY_API std::vector<Value> call_function(const Graph& graph, std::string_view name,
+                                          const std::vector<Argument>& positional,
+                                          const std::map<std::string, Argument>& keywords);
+
 /// Registers a custom op for the whole process. `definition` must have static lifetime.
 KBAY_API void register_op(const kbay_op& definition);
 

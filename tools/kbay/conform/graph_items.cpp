@@ -4,6 +4,7 @@
 #include "base/message.hpp"
 #include "check/declines.hpp"
 #include "conform/kit.hpp"
+#include "explore/cost.hpp"
 #include "graph/ops/pointwise_table.hpp"
 
 namespace kbay::conform {
@@ -65,10 +66,14 @@ class CaseRunner {
 
     bool is_served = false;
     bool exact_specials = true;
-    for (const StepInfo& step : outcome.plan->steps()) {
+    const std::vector<detail::Work> works = detail::work_by_step(*outcome.plan);
+    for (std::size_t i = 0; const StepInfo& step : outcome.plan->steps()) {
+      const DType dtype = works[i++].dtype;
       exact_specials = exact_specials && step.exact_specials;
       if (!subject_.owns(step.engine)) continue;
       is_served = true;
+      // A cast may come between the graph's inputs and the plugin's step.
+      if (!subject_.coverage && dtype != DType::boolean) type_ = to_string(dtype);
       served_.insert(selector_of(step));
       ops_.insert(step.ops.begin(), step.ops.end());
     }

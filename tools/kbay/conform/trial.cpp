@@ -29,23 +29,6 @@ Strides strides_for(const Shape& shape, Layout layout, bool input) {
   return strides;
 }
 
-Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
-  const TensorSpec& spec = port.spec;
-  Tensor noise = detail::random_for(port, seed);
-  if (data != Data::special || port.index_limit > 0 || port.format != BlockFormat::none)
-    return noise;
-  constexpr double kSpecials[] = {HUGE_VAL, -HUGE_VAL, NAN,  0.0,   -0.0,    1,       -1,   20,
-                                  -20,      88.5,      -100, 300,   -300,    65504,   1e20, -1e20,
-                                  3e9,      -3e9,      1e-7, 1e-40, FLT_MAX, -FLT_MAX};
-  std::vector<double> values = noise.to_vector<double>();
-  std::mt19937_64 random(seed);
-  for (double& value : values) {
-    if (random() % (spec.shape.size() > 2 ? 40 : 3) == 0)
-      value = kSpecials[random() % std::size(kSpecials)];
-  }
-  return Tensor::from(values, spec.shape).to_host(spec.dtype);
-}
-
 /// Injects one NaN or infinity, preferably at the end of an axis, where a kernel may read on into
 /// the next row.
 Tensor with_special_element(const Tensor& input, std::mt19937_64& random) {
@@ -284,6 +267,23 @@ class Attempt {
 };
 
 }  // namespace
+
+Tensor data_for(const Port& port, Data data, std::uint64_t seed) {
+  const TensorSpec& spec = port.spec;
+  Tensor noise = detail::random_for(port, seed);
+  if (data != Data::special || port.index_limit > 0 || port.format != BlockFormat::none)
+    return noise;
+  constexpr double kSpecials[] = {HUGE_VAL, -HUGE_VAL, NAN,  0.0,   -0.0,    1,       -1,   20,
+                                  -20,      88.5,      -100, 300,   -300,    65504,   1e20, -1e20,
+                                  3e9,      -3e9,      1e-7, 1e-40, FLT_MAX, -FLT_MAX};
+  std::vector<double> values = noise.to_vector<double>();
+  std::mt19937_64 random(seed);
+  for (double& value : values) {
+    if (random() % (spec.shape.size() > 2 ? 40 : 3) == 0)
+      value = kSpecials[random() % std::size(kSpecials)];
+  }
+  return Tensor::from(values, spec.shape).to_host(spec.dtype);
+}
 
 const char* name_of(Layout layout) {
   constexpr const char* kNames[] = {"dense",     "reversed", "padded",

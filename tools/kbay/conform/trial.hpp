@@ -25,6 +25,8 @@ inline std::span<const Layout> layouts_of(const Case& row) {
   return std::span(kLayouts).first(row.large ? 2 : std::size(kLayouts) - 1);
 }
 Graph graph_of(const Case& row);
+/// Random values for an input. Those of Data::planted are still to be planted.
+Tensor data_for(const Port& port, Data data, std::uint64_t seed);
 
 struct Trial {
   Backend backend;

@@ -26,6 +26,7 @@ using Floats16 [[gnu::vector_size(64)]] = float;
 
 constexpr int kRounds = 20'000;
 constexpr std::size_t kStreams = 6;
+constexpr std::size_t kPage = 4096;
 
 /// Runs independent multiply-adds in registers, and returns the FLOP count.
 template <class Vector, int Chains>
@@ -61,8 +62,14 @@ template <class Vector>
         const Vector loaded = data[part * count + i];
     }
   } else if (traffic == Traffic::two_loads_and_a_store) {
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < 2 * count; ++i) data[4 * count + i] = data[i] + data[2 * count + i];
+    // Whole pages apart, so that no load looks like one of the stores just before it.
+    const std::size_t third = bytes / 3 / kPage * (kPage / sizeof(Vector));
+    for (auto *a = data, *b = a + third, *sum = b + third; a != data + third;
+         a += 8, b += 8, sum += 8) {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < 8; ++i) sum[i] = a[i] + b[i];
+    }
+    return static_cast<double>(3 * third * sizeof(Vector));
   } else {
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < kStreams * count; ++i) data[i] = -data[i];
@@ -196,8 +203,7 @@ double peak_flops(DType dtype, int threads) {
 }
 
 double peak_bandwidth(std::int64_t bytes, int threads) {
-  constexpr std::size_t kPage = 4096;
-  const std::size_t slice = std::max<std::size_t>(bytes / threads / kPage, 2) * kPage;
+  const std::size_t slice = std::max<std::size_t>(bytes / threads / kPage, 3) * kPage;
   // Enough passes that reading the clock does not count.
   const std::size_t passes = std::max<std::size_t>((1 << 20) / slice, 1);
   const std::unique_ptr<char, void (*)(void*)> memory(

@@ -26,24 +26,33 @@ struct Probes {
     // In a child, because this process must not open a device before it forks again.
     Child planner([&](const Json&) {
       const Backend cpu = Runtime({.log_level = LogLevel::off}).backend("cpu");
-      return Json{{"steps",
-                   {detail::step_pattern(cpu, graph.at(sizes[0])),
-                    detail::step_pattern(cpu, graph.at(sizes[1]))}}};
+      Json found{{"steps",
+                  {detail::step_pattern(cpu, graph.at(sizes[0])),
+                   detail::step_pattern(cpu, graph.at(sizes[1]))}}};
+      for (const std::string& name : graph.size_names()) {
+        Sizes changed = sizes[0];
+        changed[name] = sizes[1].at(name);
+        if (outline(detail::step_pattern(cpu, graph.at(changed))) != outline(found["steps"][0]))
+          detail::refuse("a number in it depends on ", name,
+                         ", as the default scale of attention does; write a number in place of ",
+                         name);
+      }
+      return found;
     });
     planner.ask(nullptr, 60);
     const Json reply = planner.reply();
     if (!reply.contains("steps")) refuse(reply.value("died", reply.value("error", "")));
     steps = reply["steps"];
-    const auto outline = [](Json step) {
-      for (Json& tensor : step["tensors"])
-        tensor.update({{"shape", tensor["shape"].size()}, {"strides", 0}});
-      for (Json& node : step["nodes"]) {
-        if (node["op"] == "broadcast") node["attributes"] = 0;
-      }
-      return step;
-    };
-    if (outline(steps[0]) != outline(steps[1]))
-      refuse("a number or an attribute in it depends on a named size");
+  }
+
+  /// What has to be the same at all sizes.
+  static Json outline(Json step) {
+    for (Json& tensor : step["tensors"])
+      tensor.update({{"shape", tensor["shape"].size()}, {"strides", 0}});
+    for (Json& node : step["nodes"]) {
+      if (node["op"] == "broadcast") node["attributes"] = 0;
+    }
+    return step;
   }
 
   [[noreturn]] static void refuse(const std::string& reason) {

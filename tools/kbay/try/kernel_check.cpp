@@ -2,10 +2,12 @@
 
 #include <barrier>
 #include <future>
+#include <random>
 
 #include "base/message.hpp"
 #include "check/guarded_tensor.hpp"
 #include "conform/guard_pages.hpp"
+#include "conform/trial.hpp"
 #include "tensor/random.hpp"
 
 namespace kbay::cli {
@@ -18,18 +20,40 @@ using detail::GuardedTensor;
 constexpr char kNanBytes = '\xff';
 constexpr char kLargeBytes = '\x55';  // shows a stale read that NaN may not, as in a maximum
 
-std::vector<Tensor> test_inputs(const Graph& graph, std::uint64_t seed, bool plants_nan) {
-  std::vector<Tensor> inputs;
-  for (const Port& port : graph.inputs()) {
-    Tensor& tensor =
-        inputs.emplace_back(detail::random_for(port, seed * 1'000'003 + inputs.size()));
-    if (!plants_nan || tensor.size() == 0 ||
-        to_string(tensor.dtype()).find('f') == std::string::npos)
-      continue;
-    std::vector<double> values = tensor.to_vector<double>();
-    values[values.size() / 3] = NAN;
-    tensor = Tensor::from(values, tensor.shape()).to_host(tensor.dtype());
+/// Indices, quantized blocks and bools keep their usual values.
+Tensor test_input(const Port& port, std::uint64_t seed, InputKind kind) {
+  using enum InputKind;
+  const DType dtype = port.spec.dtype;
+  if (kind == extreme) return conform::data_for(port, conform::Data::special, seed);
+  Tensor tensor = detail::random_for(port, seed);
+  if (kind == normal || port.index_limit > 0 || port.format != BlockFormat::none ||
+      dtype == DType::boolean || tensor.size() == 0)
+    return tensor;
+  if (to_string(dtype).find('f') == std::string::npos) {
+    if (kind != large) return tensor;
+    // Any value of the dtype, to which the conversion wraps. An i64 is more likely a count or a
+    // position.
+    std::vector<std::int64_t> values(tensor.size());
+    std::ranges::generate(values, [random = std::mt19937(seed)]() mutable {
+      return static_cast<std::int32_t>(random());
+    });
+    return dtype == DType::i64 ? tensor : Tensor::from(values, tensor.shape()).to_host(dtype);
   }
+  std::vector<double> values = tensor.to_vector<double>();
+  for (double& value : values) {
+    if (kind == large || kind == small) value *= kind == large ? 50 : 1e-3;
+    if (kind == negative) value = -1 - std::round(2 * std::abs(value));
+  }
+  if (kind == with_nan || kind == with_infinity)
+    values[values.size() / 3] = kind == with_nan ? NAN : HUGE_VAL;
+  if (kind == with_infinity) values[0] = -HUGE_VAL;
+  return Tensor::from(values, tensor.shape()).to_host(dtype);
+}
+
+std::vector<Tensor> test_inputs(const Graph& graph, std::uint64_t seed, InputKind kind) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : graph.inputs())
+    inputs.push_back(test_input(port, seed * 1'000'003 + inputs.size(), kind));
   return inputs;
 }
 
@@ -135,10 +159,10 @@ std::string diagnosis(const LoadedKernel& kernel, const TestData& data) {
 }  // namespace
 
 TestData::TestData(Graph at_sizes, Sizes values, const Backend& oracle, std::uint64_t seed,
-                   bool plants_nan)
+                   InputKind kind)
     : graph(std::move(at_sizes)),
       sizes(std::move(values)),
-      inputs(test_inputs(graph, seed, plants_nan)),
+      inputs(test_inputs(graph, seed, kind)),
       checker(graph, inputs, oracle) {}
 
 std::string TestData::judge(const std::vector<Tensor>& outputs, double* error) const {

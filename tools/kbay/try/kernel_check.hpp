@@ -6,11 +6,12 @@
 
 namespace kbay::cli {
 
+/// Standard normal floats and small integers hide some mistakes, which the other kinds show.
+enum class InputKind { normal, large, small, negative, with_nan, with_infinity, extreme };
+
 /// Random inputs for the graph at some sizes, with the results that they should give.
 struct TestData {
-  /// `plants_nan` puts a NaN into each floating-point input.
-  TestData(Graph at_sizes, Sizes values, const Backend& oracle, std::uint64_t seed,
-           bool plants_nan = false);
+  TestData(Graph at_sizes, Sizes values, const Backend& oracle, std::uint64_t seed, InputKind kind);
 
   /// Why these results are wrong, or "". `error` receives the largest relative error.
   std::string judge(const std::vector<Tensor>& outputs, double* error = nullptr) const;

@@ -1,6 +1,7 @@
 #include "try/kernel_race.hpp"
 
 #include <set>
+#include <thread>
 
 #include "base/message.hpp"
 #include "workload.hpp"
@@ -18,10 +19,11 @@ class Contender {
     while ((last_ = run_(repeats_)) < kShortestSample && repeats_ < kMostRepeats) repeats_ *= 2;
   }
 
+  [[nodiscard]] bool is_quick() const { return last_ < kLongRun; }
+
   void time_once() {
     // Warm the caches, which another contender has just used. For a long run that changes nothing.
-    constexpr double kLongRun = 5e-3;
-    if (last_ < kLongRun) run_(1);
+    if (is_quick()) run_(1);
     last_ = run_(repeats_);
     times_.insert(last_ / static_cast<double>(repeats_));
   }
@@ -41,6 +43,8 @@ class Contender {
   }
 
  private:
+  static constexpr double kLongRun = 5e-3;
+
   std::function<double(std::int64_t)> run_;
   std::int64_t repeats_ = 1;
   double last_ = 0;
@@ -129,16 +133,22 @@ Json race_kernel(const LoadedKernel& kernel, const TestData& data, const Options
     engines.push_back({{"name", name_of(plan)}, {"reason", fault}, {"median_us", nullptr}});
   }
 
-  constexpr int kFewestRounds = 3;
+  constexpr int kCheckedRounds = 20;
+  constexpr std::chrono::milliseconds kUntilThreadsSleep(2);
+  const int fewest_rounds = own.is_quick() ? 7 : 3;
   const Clock::time_point start = Clock::now();
-  for (int round = 0; round < kFewestRounds || seconds_since(start) < options.seconds; ++round) {
+  for (int round = 0; round < fewest_rounds || seconds_since(start) < options.seconds; ++round) {
     own.time_once();
+    // A data race, or state that is kept between calls, shows only now and then.
+    if (round < kCheckedRounds && (round == 0 || own.is_quick() || kernel.uses_threads)) {
+      if (const std::string fault = data.judge(outputs); !fault.empty())
+        return {{"reason",
+                 "it was right at first, and is wrong after many calls: is there a data race?\n" +
+                     fault}};
+    }
+    if (kernel.uses_threads) std::this_thread::sleep_for(kUntilThreadsSleep);
     for (auto& [index, rival] : rivals) rival.time_once();
   }
-  // A kernel might be right only in its first call.
-  (void)kernel.run(arguments);
-  if (const std::string fault = data.judge(outputs); !fault.empty())
-    return {{"reason", "after it had been called many times, " + fault}};
 
   Json result = own.result(least_work(plans[0]), roofs);
   result["best_us"] = nullptr;

@@ -103,7 +103,7 @@ void call_with_words(void* function, const Arguments& words, std::int64_t repeat
 
 LoadedKernel::LoadedKernel(const CompiledKernel& compiled, const KernelSource& source,
                            const KernelGraph& kernel_graph, Backend on)
-    : backend(std::move(on)), graph(kernel_graph) {
+    : backend(std::move(on)), graph(kernel_graph), uses_threads(compiled.uses_threads) {
   void* const library = dlopen(compiled.library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library != nullptr) function_ = dlsym(library, compiled.function.c_str());
   if (function_ == nullptr)

@@ -26,6 +26,7 @@ class LoadedKernel {
 
   const Backend backend;
   const KernelGraph& graph;
+  const bool uses_threads;
   double timeout = 0;  ///< seconds for one `run`
 
  private:

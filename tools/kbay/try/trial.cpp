@@ -32,12 +32,10 @@ class KernelTester {
   Json operator()(const Json& request) {
     if (request.contains("start")) return start();
     const Sizes sizes = request["sizes"];
-    if (request.contains("nan"))
-      return {{"reason", check_kernel(kernel_, data_for(sizes, 0, true))}};
     if (request.contains("threads"))
       return {
           {"reason", is_reentrant(kernel_, data_for(sizes, 0), data_for(sizes, 1)) ? "" : "wrong"}};
-    const TestData data = data_for(sizes, 0);
+    const TestData data = data_for(sizes, 0, request.value("inputs", InputKind::normal));
     double error = 0;
     Json reply{{"reason", check_kernel(kernel_, data, &error)}, {"error", error}};
     if (!request.contains("race") || !reply["reason"].get<std::string>().empty()) return reply;
@@ -52,8 +50,10 @@ class KernelTester {
  private:
   static Backend with_equal_openmp_threads(Backend cpu) {
     setenv("OMP_NUM_THREADS", cat(detail::host_threads(cpu)).c_str(), 1);
-    // Idle OpenMP threads would otherwise spin for milliseconds, on the engines' time.
-    setenv("GOMP_SPINCOUNT", "2000", 0);
+    // Idle OpenMP threads spin for about a millisecond: long enough to start the next call
+    // together, which is what shows a data race, and short enough to wait for before an engine's
+    // turn.
+    setenv("GOMP_SPINCOUNT", "20000", 0);
     return cpu;
   }
 
@@ -66,7 +66,7 @@ class KernelTester {
     return work.flops + 10 * work.bytes;
   }
 
-  TestData data_for(const Sizes& sizes, std::uint64_t variant, bool plants_nan = false) {
+  TestData data_for(const Sizes& sizes, std::uint64_t variant, InputKind kind = InputKind::normal) {
     constexpr double kMostForReference = 3e7;
     constexpr double kSlowestRate = 2e7;  // operations in a second
     constexpr double kLeastTimeout = 3;
@@ -75,7 +75,7 @@ class KernelTester {
     kernel_.timeout = options_.call_timeout.value_or(kLeastTimeout + cost / kSlowestRate);
     // The reference engines would take minutes for a large product, so cpu's own compute it in f64.
     return {graph, sizes, cost <= kMostForReference ? runtime_.backend("reference") : cpu_,
-            2 * options_.seed + variant, plants_nan};
+            2 * options_.seed + variant, kind};
   }
 
   [[nodiscard]] Json start() const {
@@ -123,11 +123,15 @@ class KernelTrial {
     for (const Sizes& sizes : awkward) {
       if (const std::string reason = ask({{"sizes", sizes}})["reason"]; !reason.empty())
         return failure_at(sizes, reason);
+      if (const std::string reason = check_other_inputs(sizes); !reason.empty())
+        return failure_at(sizes, reason);
       passed_.push_back(sizes);
     }
     for (const Sizes& sizes : swept_combinations(options_)) {
       Json run = ask({{"sizes", sizes}, {"race", true}});
       if (const std::string reason = run["reason"]; !reason.empty())
+        return failure_at(sizes, reason);
+      if (const std::string reason = check_other_inputs(sizes); !reason.empty())
         return failure_at(sizes, reason);
       passed_.push_back(sizes);
       add_run(sizes, std::move(run));
@@ -148,6 +152,24 @@ class KernelTrial {
     if (reply.contains("died")) child_.reset();
     if (!reply.contains("reason")) reply["reason"] = reply.value("died", reply.value("error", ""));
     return reply;
+  }
+
+  std::string reason_on(const Sizes& sizes, InputKind kind) {
+    return ask({{"sizes", sizes}, {"inputs", kind}})["reason"];
+  }
+
+  /// Only the first sizes get these.
+  std::string check_other_inputs(const Sizes& sizes) {
+    constexpr std::pair<InputKind, const char*> kKinds[] = {
+        {InputKind::large, "large inputs (floats times 50, and integers of any value)"},
+        {InputKind::small, "small inputs (floats times 0.001)"},
+        {InputKind::negative, "negative inputs, many of them equal"}};
+    for (const auto& [kind, description] : kKinds) {
+      if (const std::string reason = passed_.empty() ? reason_on(sizes, kind) : ""; !reason.empty())
+        return cat("it is right on standard normal inputs, and wrong on ", description, "\n",
+                   reason);
+    }
+    return "";
   }
 
   /// Names the sizes, and the one that makes the difference from sizes that passed.
@@ -178,14 +200,15 @@ class KernelTrial {
   /// Neither makes a kernel wrong as a function, but a plugin has to allow for them.
   void add_warnings(const Sizes& sizes) {
     constexpr double kLongCallMicroseconds = 2e3;
-    const auto passes = [&](const char* test) {
-      return ask({{"sizes", sizes}, {test, true}})["reason"].get<std::string>().empty();
-    };
-    report_["keeps_nan"] = passes("nan");
+    report_["keeps_nan"] = std::ranges::all_of(
+        std::array{InputKind::with_nan, InputKind::with_infinity, InputKind::extreme},
+        [&](InputKind kind) { return reason_on(sizes, kind).empty(); });
     // With fixed sizes there are no small ones, and many calls would take too long.
     const bool is_quick =
         !graph_.size_names().empty() || report_["median_us"] < kLongCallMicroseconds;
-    if (is_quick && report_["backend"] == "cpu") report_["reentrant"] = passes("threads");
+    if (is_quick && report_["backend"] == "cpu")
+      report_["reentrant"] =
+          ask({{"sizes", sizes}, {"threads", true}})["reason"].get<std::string>().empty();
   }
 
   const KernelGraph& graph_;

@@ -111,7 +111,7 @@ std::string trial_as_text(const Json& report, bool shows_code) {
               formatted("%.1e", report["error"]), "; on ", report["backend"].get<std::string>(),
               threads > 0 ? cat(", ", threads, " thread(s)") : "", "\n");
   if (report["keeps_nan"] == false)
-    text += "warning: a NaN in an input does not reach exactly the results that depend on it\n";
+    text += "warning: it is wrong on NaN, infinities or values near overflow\n";
   if (report["reentrant"] == false)
     text += "warning: it fails when two threads call it at once; does it have a static buffer?\n";
   if (report["busy"]) text += cat("warning: ", kBusyWarning, "\n");

@@ -22,7 +22,7 @@ const GRAMMARS = {
   source: { comment: /\/\/.*/, type: TYPES, call: CALLS, number: NUMBERS },
   ptx: { comment: /\/\/.*/, call: /(?<=^\s*(?:@!?%p\d+ )?)[a-z][\w.]*/, type: REGISTERS, number: NUMBERS },
   sass: { comment: /\/\/.*|\/\*.*?\*\//, type: REGISTERS, call: /\b[A-Z][A-Z\d.]{2,}/, number: NUMBERS },
-  asm: { comment: /^;.*|(?<=^.{8} *)[\da-f]+(?=  [a-z])/, call: /(?<=^.{17})[a-z]\w*/, type: REGISTERS, number: NUMBERS },
+  asm: { comment: /^;.*|(?<=^.{8} *)[\da-f]+(?=  [a-z])/, call: /(?<=^.{17})[a-z]\w*/, type: REGISTERS, number: /\b(?:0x)?[\da-f]+(?:\.\d%|\b)/ },
 };
 
 const PATTERNS = new Map(Object.entries(GRAMMARS).map(([language, rules]) =>

@@ -52,7 +52,7 @@ function trialContents(trial) {
   return [
     html("p", { id: "verdict", role: "status", class: `note ${{ passed: "chosen", failed: "failed", "not run": "warning" }[trial.status] ?? ""}` }, verdict),
     trial.status === "failed" && trial.backend ? note(`It is called as ${trial.signature}`) : [],
-    warning(trial.keeps_nan === false, "A NaN in an input does not reach exactly the results that depend on it."),
+    warning(trial.keeps_nan === false, "It is wrong on NaN, infinities or values near overflow."),
     warning(trial.reentrant === false, "It fails when two threads call it at once. Does it have a static buffer?"), busyNote(trial),
     trial.status !== "failed" && trial.runs.length ? html("div", { class: "race" }, raceTable(trial.runs.at(-1)), trial.runs.length > 1 ? speedChart(trial.runs) : []) : [],
     trial.messages ? html("pre", { class: "messages" }, linesOf(trial.messages).slice(0, 100).join("\n")) : [],
