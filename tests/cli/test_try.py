@@ -58,7 +58,7 @@ def test_each_example_passes_and_is_timed_beside_the_engines(kbay, source):
         ("for (volatile int i = 0;; i = 0) {}", ["k.c:5: it hung"]),
         (
             "static int calls; if (N != 100 || ++calls < 9) {" + SQUARE + "} else y[0] = -1;",
-            ["many calls"],
+            ["changes from call to call"],
         ),
     ],
 )

@@ -263,6 +263,8 @@ void bind_arrays(nb::module_& module) {
       });
   module.def("cuda_index_of", [](nb::handle arrays) {
     for (const nb::handle array : arrays) {
+      if (std::string_view(Py_TYPE(array.ptr())->tp_name) == "numpy.ndarray")
+        continue;  // asking is slow
       const DLPackExchangeAPI* const api = exchange_api_of(array);
       DLTensor view{};
       if (api == nullptr || api->dltensor_from_py_object_no_sync == nullptr) {

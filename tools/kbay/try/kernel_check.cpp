@@ -3,6 +3,7 @@
 #include <barrier>
 #include <future>
 #include <random>
+#include <set>
 
 #include "base/message.hpp"
 #include "check/guarded_tensor.hpp"
@@ -142,6 +143,15 @@ class GuardedCall {
 
 /// Looks for one of the usual causes of a wrong result.
 std::string diagnosis(const LoadedKernel& kernel, const TestData& data) {
+  constexpr int kRepeats = 8;
+  std::set<std::string> results;
+  for (int repeat = 0; repeat < (kernel.uses_threads ? kRepeats : 0); ++repeat) {
+    const GuardedCall call(kernel, data, Edge::end, kLargeBytes);
+    call.run();
+    results.insert(data.judge(call.outputs()));
+  }
+  // It has just failed once, so one success shows a race too.
+  if (results.size() > 1 || results.contains("")) return kDataRace;
   const GuardedCall zeroed(kernel, data, Edge::end, 0);
   zeroed.run();
   const GuardedCall dirty(kernel, data, Edge::end, kLargeBytes);

@@ -6,6 +6,8 @@
 
 namespace kbay::cli {
 
+constexpr const char* kDataRace = "its result changes from call to call: is there a data race?";
+
 /// Standard normal floats and small integers hide some mistakes, which the other kinds show.
 enum class InputKind { normal, large, small, negative, with_nan, with_infinity, extreme };
 

@@ -142,9 +142,7 @@ Json race_kernel(const LoadedKernel& kernel, const TestData& data, const Options
     // A data race, or state that is kept between calls, shows only now and then.
     if (round < kCheckedRounds && (round == 0 || own.is_quick() || kernel.uses_threads)) {
       if (const std::string fault = data.judge(outputs); !fault.empty())
-        return {{"reason",
-                 "it was right at first, and is wrong after many calls: is there a data race?\n" +
-                     fault}};
+        return {{"reason", detail::cat(kDataRace, "\n", fault)}};
     }
     if (kernel.uses_threads) std::this_thread::sleep_for(kUntilThreadsSleep);
     for (auto& [index, rival] : rivals) rival.time_once();

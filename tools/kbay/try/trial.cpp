@@ -36,6 +36,9 @@ class KernelTester {
       return {
           {"reason", is_reentrant(kernel_, data_for(sizes, 0), data_for(sizes, 1)) ? "" : "wrong"}};
     const TestData data = data_for(sizes, 0, request.value("inputs", InputKind::normal));
+    // Where infinities meet sums that overflow, there is no single right result.
+    if (request.value("inputs", InputKind::normal) == InputKind::extreme && !passes_on_cpu(data))
+      return {{"reason", ""}};
     double error = 0;
     Json reply{{"reason", check_kernel(kernel_, data, &error)}, {"error", error}};
     if (!request.contains("race") || !reply["reason"].get<std::string>().empty()) return reply;
@@ -76,6 +79,18 @@ class KernelTester {
     // The reference engines would take minutes for a large product, so cpu's own compute it in f64.
     return {graph, sizes, cost <= kMostForReference ? runtime_.backend("reference") : cpu_,
             2 * options_.seed + variant, kind};
+  }
+
+  [[nodiscard]] bool passes_on_cpu(const TestData& data) const {
+    const Plan plan = cpu_.plan(data.graph);
+    std::vector<Tensor> inputs;
+    for (const Port& port : plan.inputs())
+      inputs.push_back(cpu_.upload(data.inputs[inputs.size()], port.spec));
+    const std::vector<Tensor> outputs = plan.make_outputs(inputs);
+    Context context(plan);
+    plan.run(context, inputs, outputs);
+    context.synchronize();
+    return data.judge(outputs).empty();
   }
 
   [[nodiscard]] Json start() const {
@@ -166,8 +181,10 @@ class KernelTrial {
         {InputKind::negative, "negative inputs, many of them equal"}};
     for (const auto& [kind, description] : kKinds) {
       if (const std::string reason = passed_.empty() ? reason_on(sizes, kind) : ""; !reason.empty())
-        return cat("it is right on standard normal inputs, and wrong on ", description, "\n",
-                   reason);
+        return reason.starts_with(kDataRace)
+                   ? reason
+                   : cat("it is right on standard normal inputs, and wrong on ", description, "\n",
+                         reason);
     }
     return "";
   }
