@@ -26,6 +26,7 @@ NAMES = """abs acos acosh add addmm all amax amin any arange argmax argmin asin 
 FUNCTIONAL = """adaptive_avg_pool2d avg_pool2d batch_norm conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d cross_entropy embedding gelu group_norm hardtanh layer_norm
     leaky_relu linear max_pool2d nll_loss relu rms_norm scaled_dot_product_attention silu"""
+REACHED_ELSEWHERE = ""
 OPS = {op.full_name: op for op in op_db}
 TESTED = [*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
 # The largest error, relative to the largest element: a few roundings of the dtype, as a long sum may need.
@@ -128,8 +129,8 @@ def compare(op, dtype, most_samples, ran):
 
 
 def is_as_accurate(call, place, ours, theirs):
-    """PyTorch rounds to bf16 after each op, so there both are held against its result in float64."""
-    if theirs.dtype != torch.bfloat16 or ours.dtype != theirs.dtype or ours.shape != theirs.shape:
+    """Eager's own rounding may be the larger, so a result may also match eager's in float64."""
+    if not theirs.is_floating_point() or ours.dtype != theirs.dtype or ours.shape != theirs.shape:
         return False
     exact = call.results(call.eager, torch.float64)[place]
     return not difference(ours, exact.to(ours.dtype))
@@ -183,3 +184,21 @@ def test_every_sample_matches_eager(name, dtype, ran):
     )
     assert not differences
     assert count > 0
+
+
+def test_values_alone_are_sorted_by_kernelbay(ran):
+    def extremes(x):
+        return x.topk(3, 0, largest=False).values, x.sort(1, descending=True).values
+
+    x = torch.randint(5, (6, 7))
+    found = aot_function(extremes, **_torch.aot_arguments(Settings(strict=True)))(x)
+    torch.testing.assert_close(found, extremes(x))
+
+
+@pytest.mark.slow
+def test_the_samples_reach_every_lowering(ran):
+    for name in TESTED:
+        compare(OPS[name], usual_dtype(OPS[name]), 12, ran)
+    assert {str(op) for op in lowering.LOWERINGS.keys() - ran["ops"]} <= set(
+        REACHED_ELSEWHERE.split()
+    )

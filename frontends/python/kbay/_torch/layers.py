@@ -234,6 +234,8 @@ def layer_norm_backward(
 ) -> Any:
     dy = _as_rows(dy, shape)
     dx, terms = ops.layer_norm_grad(dy, _as_rows(x, shape), _norm_scale(weight, x, shape), eps=eps)
+    if dy.shape[-1] == 1:
+        dx = dx * 0  # it is exactly that, and 1 / sqrt(eps) would magnify the rounding
     sums = (
         ops.sum(each, axes=list(range(dy.ndim - 1))) if dy.ndim > 1 else each
         for each in (terms, widened(dy))

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import ops
 from .._core import Value
-from .lowering import Call, at_least_1d, aten, lowers, widened
+from .lowering import Call, at_least_1d, aten, lowers, require, widened
 
 Axes = Sequence[int] | int | None
 
@@ -87,14 +87,19 @@ def cumsum(call: Call, x: Value, dim: int, dtype: Any = None) -> Any:
 def sort(
     call: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> Any:
-    return [ops.reshape(result, x.shape) for result in ops.sort(at_least_1d(x), dim, descending)]
+    values, indices = (
+        ops.reshape(result, x.shape) for result in ops.sort(at_least_1d(x), dim, descending)
+    )
+    # Only a stable sort fixes the order of equal values, so other indices are left to PyTorch.
+    return values, indices if stable else None
 
 
 @lowers(aten.topk.default)
 def topk(
     call: Call, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
-    return ops.topk(x, k, dim, largest) if x.ndim else (x, ops.zeros([], "i64"))
+    require(sorted, "values in no particular order")
+    return ops.topk(x, k, dim, largest)[0] if x.ndim else x, None
 
 
 @lowers(aten._softmax.default, aten._log_softmax.default)
