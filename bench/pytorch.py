@@ -22,6 +22,10 @@ SHAPES = {"inference": (1, 128), "training": (4, 64)}
 
 def make_step(task: Any, mode: str) -> Callable[[Any], None]:
     """Returns what runs one step of a model, compiled or not. All share the weights and the optimizer."""
+    for weight in task.parameters():
+        weight.data = (
+            weight.data.clone()
+        )  # a mapped file may leave it misaligned, which slows everyone
     given = task.inputs(*SHAPES[mode], has_labels=mode == "training")
     task.train(mode == "training")
     optimizer = torch.optim.AdamW(task.parameters(), lr=1e-6, fused=True)

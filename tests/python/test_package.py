@@ -46,6 +46,11 @@ def test_graph_text_takes_any_strides_and_copies_nothing():
         kbay.run("overwrite(state, state + 1)", state=state)
 
 
+def test_a_misaligned_array_is_read_from_a_copy():
+    x = np.frombuffer(b"?" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
+    assert_close(kbay.run("y = -x", x=x[::-1, 1::2])["y"], -X[::-1, 1::2])
+
+
 def test_an_array_is_held_only_while_it_is_needed():
     x = X.copy()
     held = weakref.ref(x)

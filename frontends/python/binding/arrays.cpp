@@ -1,6 +1,7 @@
 #include "arrays.hpp"
 
 #include <bit>
+#include <cstring>
 #include <kbay/dlpack.hpp>
 
 namespace kbay::python {
@@ -60,6 +61,43 @@ DLManagedTensorVersioned* through_capsule(nb::handle array, std::optional<void*>
   PyCapsule_SetName(capsule.ptr(), is_legacy ? "used_dltensor" : "used_dltensor_versioned");
   return is_legacy ? versioned(static_cast<DLManagedTensor*>(managed))
                    : static_cast<DLManagedTensorVersioned*>(managed);
+}
+
+/// Weights that are mapped from a file may lie at any address. Those are copied.
+DLManagedTensorVersioned* aligned(DLManagedTensorVersioned* managed) {
+  DLTensor& tensor = managed->dl_tensor;
+  const std::int64_t element = std::max(tensor.dtype.bits / 8, 1);
+  const char* const first = static_cast<const char*>(tensor.data) + tensor.byte_offset;
+  if (std::bit_cast<std::intptr_t>(first) % element == 0) return managed;
+  std::int64_t before = 0;
+  std::int64_t after = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] == 0) return managed;
+    const std::int64_t stride = tensor.strides == nullptr ? after : tensor.strides[axis];
+    (stride < 0 ? before : after) += (tensor.shape[axis] - 1) * std::abs(stride);
+  }
+  struct Copy {
+    DLManagedTensorVersioned managed;
+    std::shared_ptr<DLManagedTensorVersioned> original;  // it owns the shape and the strides
+    Tensor memory;
+  };
+  const std::shared_ptr<DLManagedTensorVersioned> original(managed,
+                                                           [](DLManagedTensorVersioned* self) {
+                                                             if (self->deleter != nullptr)
+                                                               self->deleter(self);
+                                                           });
+  auto* const copy =
+      new Copy{*managed, original, Tensor::empty(DType::u8, {(before + after) * element})};
+  std::memcpy(copy->memory.mutable_data(), first - before * element, copy->memory.size());
+  copy->managed.manager_ctx = copy;
+  copy->managed.deleter = [](DLManagedTensorVersioned* self) {
+    delete static_cast<Copy*>(self->manager_ctx);
+  };
+  copy->managed.flags |=
+      DLPACK_FLAG_BITMASK_READ_ONLY;  // a write would not reach the caller's array
+  copy->managed.dl_tensor.data = copy->memory.mutable_data();
+  copy->managed.dl_tensor.byte_offset = before * element;
+  return &copy->managed;
 }
 
 template <class Managed>
@@ -210,7 +248,7 @@ Tensor Arguments::import_one(const DevicePointer& device, nb::handle array) {
     has_own_memory = has_own_memory || is_on_gpu;
   }
   const DLDeviceType place = managed->dl_tensor.device.device_type;
-  return place == kDLCPU || place == kDLCUDAHost ? from_dlpack(managed)
+  return place == kDLCPU || place == kDLCUDAHost ? from_dlpack(aligned(managed))
                                                  : from_dlpack(managed, device->backend);
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 from .. import ops
 from .._core import Value
 from . import fusion
-from .lowering import Call, aten, count_of, lowers, pulled_back, require, widened, zeros_like
+from .lowering import Call, aten, cast, count_of, lowers, pulled_back, require, widened, zeros_like
 
 Sizes = Sequence[int]
 NO_REDUCTION, MEAN = 0, 1
@@ -301,7 +301,7 @@ def attention_backward(
 def _loss_weights(ids: Value, weight: Value | None, ignore_index: int, dtype: str) -> Any:
     is_counted = ids != ignore_index
     if weight is None:
-        return widened(ops.cast(is_counted, dtype))
+        return widened(cast(is_counted, dtype))
     return ops.where(
         is_counted, widened(ops.index_select(weight, ops.where(is_counted, ids, 0))), 0
     )

@@ -81,9 +81,9 @@ def lowered(call: Call) -> Any:
     node = call.node
     results = LOWERINGS[node.target](call, *call.value_of(node.args), **call.value_of(node.kwargs))
     if isinstance(results, Value):
-        return ops.cast(results, call.dtype)
+        return cast(results, call.dtype)
     return [
-        ops.cast(result, dtype) if result is not None and dtype else None
+        cast(result, dtype) if result is not None and dtype else None
         for result, dtype in zip(results, call.dtypes, strict=False)
     ]
 
@@ -115,9 +115,14 @@ def is_float(dtype: str) -> bool:
     return "f" in dtype
 
 
+def cast(x: Value, dtype: str) -> Any:
+    """A cast to the same dtype would still be an op, and would hide patterns from the passes."""
+    return x if x.dtype == dtype else ops.cast(x, dtype)
+
+
 def widened(x: Value) -> Value:
     """PyTorch computes an op on a half dtype in f32, and rounds once."""
-    return ops.cast(x, "f32") if x.dtype in ("f16", "bf16") else x  # type: ignore[no-any-return]
+    return cast(x, "f32") if x.dtype in ("f16", "bf16") else x  # type: ignore[no-any-return]
 
 
 def count_of(x: Value) -> int:

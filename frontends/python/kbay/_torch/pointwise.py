@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import ops
 from .._core import Value
-from .lowering import RANDOM, Call, Operand, aten, is_float, lowers, require, widened
+from .lowering import RANDOM, Call, Operand, aten, cast, is_float, lowers, require, widened
 
 UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp expm1 floor log log1p neg
     relu round rsqrt sigmoid sign silu sin sinh sqrt tan tanh trunc"""
@@ -25,7 +25,7 @@ def promoted(call: Call, x: Operand) -> Any:
         x.ndim == 0 and call.dtype in ("f16", "bf16") and call.node.meta["val"].ndim
     ):
         return x
-    return ops.cast(x, call.dtype)
+    return cast(x, call.dtype)
 
 
 def _add_same_named(names: str, overload: str, promotes: bool) -> None:
@@ -90,7 +90,7 @@ def rounded_quotient(
         return _divided(call, "floor_divide", a, b)
     if not is_float(call.dtype):
         return _divided(call, "trunc_divide", a, b)
-    quotient = ops.cast(_divided(call, "div", a, b), call.dtype)
+    quotient = cast(_divided(call, "div", a, b), call.dtype)
     return ops.trunc(quotient) if rounding_mode else quotient
 
 
@@ -142,7 +142,7 @@ def hardtanh(call: Call, x: Value, min_val: float = -1, max_val: float = 1) -> A
 
 @lowers(aten.where.self)
 def where(call: Call, condition: Value, a: Value, b: Value) -> Any:
-    return ops.where(ops.cast(condition, "bool"), ops.cast(a, call.dtype), ops.cast(b, call.dtype))
+    return ops.where(cast(condition, "bool"), cast(a, call.dtype), cast(b, call.dtype))
 
 
 @lowers(aten.native_dropout.default, into=RANDOM)

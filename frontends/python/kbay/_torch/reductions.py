@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import ops
 from .._core import Value
-from .lowering import Call, at_least_1d, aten, lowers, require, widened
+from .lowering import Call, at_least_1d, aten, cast, lowers, require, widened
 
 Axes = Sequence[int] | int | None
 
@@ -24,7 +24,7 @@ def _add_reduction(name: str, *targets: Any) -> None:
     def rule(
         call: Call, x: Value, dim: Axes = None, keepdim: bool = False, dtype: Any = None
     ) -> Any:
-        return reduced(name, x if dtype is None else ops.cast(x, call.dtype), dim, keepdim)
+        return reduced(name, x if dtype is None else cast(x, call.dtype), dim, keepdim)
 
 
 _add_reduction("sum", aten.sum.default, aten.sum.dim_IntList)
@@ -80,7 +80,7 @@ def variance(
 
 @lowers(aten.cumsum.default)
 def cumsum(call: Call, x: Value, dim: int, dtype: Any = None) -> Any:
-    return ops.reshape(ops.cumsum(at_least_1d(ops.cast(x, call.dtype)), axis=dim), x.shape)
+    return ops.reshape(ops.cumsum(at_least_1d(cast(x, call.dtype)), axis=dim), x.shape)
 
 
 @lowers(aten.sort.default, aten.sort.stable)
@@ -105,13 +105,13 @@ def topk(
 @lowers(aten._softmax.default, aten._log_softmax.default)
 def softmax(call: Call, x: Value, dim: int, half_to_float: bool) -> Any:
     name = "softmax" if call.node.target is aten._softmax.default else "log_softmax"
-    return ops.reshape(ops.call(name, at_least_1d(ops.cast(x, call.dtype)), axis=dim), x.shape)
+    return ops.reshape(ops.call(name, at_least_1d(cast(x, call.dtype)), axis=dim), x.shape)
 
 
 @lowers(aten._safe_softmax.default)
 def safe_softmax(call: Call, x: Value, dim: int, dtype: Any = None) -> Any:
     """A row that is all masked gives zeros."""
-    x = ops.cast(x, call.dtype)
+    x = cast(x, call.dtype)
     return ops.where(
         reduced("max", x, dim, True) == -math.inf,
         0,

@@ -13,6 +13,7 @@ from .lowering import (
     Call,
     at_least_1d,
     aten,
+    cast,
     count_of,
     is_float,
     lowers,
@@ -138,7 +139,7 @@ def arange(call: Call, start: float, end: float, step: float = 1, **_: Any) -> A
 @lowers(aten.cat.default)
 def cat(call: Call, parts: Sequence[Value], dim: int = 0) -> Any:
     # PyTorch skips a tensor of the shape [0], whatever the rank of the others.
-    kept = [ops.cast(part, call.dtype) for part in parts if part.shape != (0,)] or parts[:1]
+    kept = [cast(part, call.dtype) for part in parts if part.shape != (0,)] or parts[:1]
     return ops.concat(*kept, axis=dim) if len(kept) > 1 else kept[0]
 
 
@@ -187,7 +188,7 @@ def slice_scatter(
     step: int = 1,
 ) -> Any:
     taken = _range(x.shape[dim], start, end, step)
-    values = ops.cast(values, x.dtype)
+    values = cast(values, x.dtype)
     if len(taken) in (0, x.shape[dim]):
         return values if taken else x
     if step != 1:
@@ -220,7 +221,7 @@ def embedding_backward(
     ids, dy = ops.reshape(ids, [count_of(ids)]), ops.reshape(dy, [count_of(ids), dy.shape[-1]])
     if scale_grad_by_freq:
         uses = ops.index_add(ops.zeros([rows]), ids, ops.ones(ids.shape))
-        dy = ops.cast(dy / ops.unsqueeze(ops.index_select(uses, ids), 1), dy.dtype)
+        dy = cast(dy / ops.unsqueeze(ops.index_select(uses, ids), 1), dy.dtype)
     if padding_idx >= 0:
         dy = ops.where(ops.unsqueeze(ids, 1) == padding_idx, 0, dy)
     return ops.index_add(zeros_like(dy, [rows, dy.shape[1]]), ids, dy)
@@ -270,7 +271,7 @@ class _AdvancedIndex:
         is_valid: Any = True
         for axis, index in given.items():
             size = x.shape[axis]
-            flat = flat * size + ops.where(index < 0, ops.cast(index, "i64") + size, index)
+            flat = flat * size + ops.where(index < 0, cast(index, "i64") + size, index)
             is_valid = is_valid & (index >= -size) & (index < size)
         # -1 is out of range, so the kernel reports it.
         self.index = ops.reshape(ops.where(is_valid, flat, -1), [count_of(flat)])
@@ -294,7 +295,7 @@ def index_put(
 ) -> Any:
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype == "bool" and count_of(values) == 1:
-        value = ops.cast(ops.reshape(values, []), x.dtype)
+        value = cast(ops.reshape(values, []), x.dtype)
         return ops.where(
             ops.reshape(mask, [*mask.shape, *[1] * (x.ndim - mask.ndim)]),
             x + value if accumulate else value,
@@ -302,7 +303,7 @@ def index_put(
         )
     at = _AdvancedIndex(x, indices)
     values = ops.reshape(values, values.shape[max(values.ndim - len(at.result), 0) :])
-    values = ops.reshape(ops.broadcast(ops.cast(values, x.dtype), at.result), at.merged_result)
+    values = ops.reshape(ops.broadcast(cast(values, x.dtype), at.result), at.merged_result)
     written = ops.call(
         "index_add" if accumulate else "index_copy", at.merged, at.index, values, axis=at.axis
     )
