@@ -17,8 +17,8 @@ CMAKE := "$(DEPS)/venv/bin/cmake"
 CTEST := ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 
 .PHONY: all configure demo model plugins test test-all test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz sanitized \
-  gpu-bundle install package wheel test-python peers lint format bench \
-  bench-cliffs bench-networks bench-models bench-llama bench-serving bench-sharding bench-tuning clean
+  gpu-bundle install package wheel models-wheel test-python test-pypi-torch peers lint format bench \
+  bench-cliffs bench-networks bench-models bench-llama bench-pytorch bench-serving bench-sharding bench-tuning clean
 
 all: configure
 	@$(CMAKE) --build $(BUILD)
@@ -49,7 +49,7 @@ test: all plugins
 test-all: all plugins
 	@$(NEED) test browser operator-tests
 	@$(CTEST) --label-exclude sample
-	@$(MAKE) MODEL_TESTS= test-models test-cuda12 test-aarch64 test-asan test-tsan fuzz
+	@$(MAKE) MODEL_TESTS= test-models test-python test-pypi-torch test-cuda12 test-aarch64 test-asan test-tsan fuzz
 
 model:
 	@$(NEED) fetch
@@ -59,6 +59,25 @@ test-models: all plugins
 	@$(MAKE) model MODEL="openai-community/gpt2 timm/resnet18.a1_in1k timm/resnet50.a1_in1k HuggingFaceTB/SmolLM2-135M-Instruct"
 	@$(NEED) models
 	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/models $(MODEL_TESTS)
+
+# The wheel is tested as installed: in a plain virtual environment, and then beside PyTorch.
+test-python: all wheel models-wheel
+	@$(NEED) plain
+	@$(call install_wheel,plain)
+	@KBAY_BUILD=$(BUILD) "$(DEPS)/plain/bin/python" -m pytest -q -rs -p no:cacheprovider tests/python
+	@KBAY_BUILD=$(BUILD) "$(DEPS)/models/bin/python" -m pytest -q -rs -p no:cacheprovider tests/pytorch $(MODEL_TESTS)
+
+# PyPI's PyTorch has its own OpenMP and brings NVIDIA's libraries. It takes 6 GB.
+test-pypi-torch: all wheel
+	@$(NEED) pypi-torch
+	@$(call install_wheel,pypi-torch)
+	@KBAY_BUILD=$(BUILD) "$(DEPS)/pypi-torch/bin/python" -m pytest -q -rs -p no:cacheprovider tests/pytorch -m "not slow"
+
+install_wheel = "$(DEPS)/$(1)/bin/python" -m pip install --quiet --force-reinstall --no-deps --no-index --find-links $(BUILD)/dist kbay
+models-wheel:
+	@$(NEED) models
+	@$(MAKE) wheel WHEEL_PYTHON="$(DEPS)/models/bin/python"
+	@$(call install_wheel,models)
 
 # The simulator's tests against CUDA 12, whichever toolkit the main build has found.
 test-cuda12:
@@ -106,18 +125,20 @@ fuzz:
 package: all
 	@$(CMAKE) --build $(BUILD) --target package
 
-# For PYTHON's version, from the build that is here. `pip install` builds everything by itself.
+# From the build that is here, where `pip install` would build everything by itself. The Pythons
+# in .deps have the wheel's build tools already.
 WHEEL_PYTHON ?= $(DEPS)/venv/bin/python
 wheel: configure
 	@$(MAKE) install PREFIX="$(abspath $(BUILD))/prefix" > /dev/null
 	@$(NEED) wheel
-	@"$(WHEEL_PYTHON)" -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(BUILD)/dist . \
+	@"$(WHEEL_PYTHON)" -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/dist . \
+	  $(if $(findstring $(DEPS),$(WHEEL_PYTHON)),--no-build-isolation) \
 	  -C build-dir="$(BUILD)/wheel/{cache_tag}" -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -C cmake.define.KBAY_PREFIX="$(abspath $(BUILD))/prefix" -C cmake.define.KBAY_DEPS="$(DEPS)" \
 	  $(if $(findstring AS_ERRORS=ON,$(CMAKE_FLAGS)),-C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON)
 	@ls $(BUILD)/dist/*.whl
 
-gpu-bundle: configure
+gpu-bundle: wheel
 	@$(CMAKE) --build $(BUILD) --target gpu-bundle
 
 install: configure
@@ -129,7 +150,7 @@ peers: configure
 	@$(CMAKE) -S bench/peers -B $(BUILD)/peers -G Ninja --log-level=NOTICE -DPEERS="$(DEPS)/peers" \
 	  -DCMAKE_PREFIX_PATH="$(DEPS)/libraries"
 
-lint: peers plugins
+lint: peers plugins wheel
 	@$(NEED) lint
 	@scripts/lint.sh $(BUILD)
 
@@ -142,7 +163,7 @@ bench: peers
 	@$(CMAKE) --build $(BUILD)/peers
 	@$(NEED) models
 	@OPENBLAS_NUM_THREADS=1 "$(DEPS)/venv/bin/python" bench/run.py $(BUILD) "$(DEPS)/models/bin/python" $(BENCH_FLAGS)
-	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-cliffs bench-networks bench-models bench-llama bench-serving bench-sharding bench-tuning
+	@test -n "$(BENCH_FLAGS)" || $(MAKE) bench-cliffs bench-networks bench-models bench-llama bench-pytorch bench-serving bench-sharding bench-tuning
 
 bench-networks: configure
 	@$(CMAKE) --build $(BUILD) --target bench-networks kbay-gpt2
@@ -165,6 +186,9 @@ bench-llama: configure
 	@$(MAKE) model MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 	@CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(NEED) models llama
 	@PYTHONPATH=tests/models "$(DEPS)/models/bin/python" bench/llama.py $(BUILD) "$(DEPS)/venv/bin/python" $(BENCH_FLAGS)
+
+bench-pytorch: models-wheel
+	@PYTHONPATH=tests/pytorch "$(DEPS)/models/bin/python" bench/pytorch.py $(BENCH_FLAGS)
 
 bench-serving: configure
 	@$(CMAKE) --build $(BUILD) --target bench-serving

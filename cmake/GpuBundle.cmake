@@ -5,6 +5,7 @@ set_target_properties(parity-tests cuda-tests ranks-tests bench-gpu PROPERTIES K
 set(only_there COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
 install(TARGETS parity-tests cuda-tests ranks-tests DESTINATION tests ${only_there})
 install(PROGRAMS tests/ranks/launch.sh DESTINATION tests ${only_there})
+install(FILES tests/pytorch/test_device.py DESTINATION tests ${only_there})
 install(TARGETS folder_plugin DESTINATION tests/plugins/folder ${only_there})
 if(rapidcheck_FOUND)
   install(FILES $<TARGET_FILE:rapidcheck> DESTINATION lib ${only_there})
@@ -20,6 +21,8 @@ add_custom_target(gpu-bundle
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${stage}
   COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${stage} --strip > /dev/null
   COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${stage} --strip --component gpu-bundle > /dev/null
+  COMMAND ${CMAKE_COMMAND} -DWHEELS=${PROJECT_BINARY_DIR}/dist -DVERSION=${PROJECT_VERSION} -DBUNDLE=${stage}
+    -P ${CMAKE_CURRENT_LIST_DIR}/UnpackWheels.cmake
   # oneDNN would be most of the archive, and cpu does without it.
   COMMAND tar --create --gzip --file ${PROJECT_BINARY_DIR}/kbay-gpu.tar.gz --directory ${stage}/..
     --exclude=*dnnl* --exclude=*onednn* --exclude=*-mpi-* --exclude=include --exclude=cmake --exclude=pkgconfig --owner=0 --group=0 kbay-gpu

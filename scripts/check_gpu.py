@@ -13,6 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from functools import partial
 from pathlib import Path
@@ -65,6 +66,10 @@ def stages(options: argparse.Namespace) -> list[Stage]:
     no_torch = "" if importlib.util.find_spec("torch") else f"{sys.executable} has no PyTorch"
     no_driver = "" if shutil.which("nvidia-smi") else "nvidia-smi is not installed"
     not_cuda = "" if options.backend == "cuda" else "it is for cuda alone"
+    module = ROOT / f"python/kbay/_core{sysconfig.get_config_var('EXT_SUFFIX')}"
+    no_wheel = "" if module.exists() else f"the bundle has no wheel for Python {sysconfig.get_python_version()}"
+    python = [sys.executable, str(ROOT / "tests/test_device.py"), "--verbose"]
+    search = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
     gpus = count_gpus()
     ranks = [str(ROOT / "tests/launch.sh"), str(gpus), str(ROOT / "tests/ranks-tests")]
     no_gpu = not_cuda or ("" if gpus else "there is no GPU")
@@ -95,17 +100,18 @@ def stages(options: argparse.Namespace) -> list[Stage]:
         Stage("host", ["nvidia-smi"], 5, lacks=no_driver),
         Stage("backends", [str(ROOT / "bin/kbay"), "backends"], 15),
         tests("engines", [*plugin, "--test-case=each CUDA engine*"], 40, lacks=not_cuda),
-        tests("parity", [*parity, "--test-case-exclude=*oneDNN*"], 70, {"KBAY_TEST_GRAPHS": "50"}),
+        tests("parity", [*parity, "--test-case-exclude=*oneDNN*"], 60, {"KBAY_TEST_GRAPHS": "50"}),
         tests("plugin", [*plugin, "--test-case-exclude=each CUDA engine*"], 50, lacks=not_cuda),
         *(sweep(op, f"sweep-{op}", 10) for op in ("matmul", "conv2d", "attention")),
         sweep("sweep", "sweep-", 380),
         Stage("nccl", [*ranks, "--duration", "--test-suite-exclude=host"], 20, lacks=no_gpu),
+        Stage("python", python, 30, {"PYTHONPATH": search}, lacks=no_torch or no_wheel),
         tests("large", [*parity, "--no-skip", "--test-case=over 2^31*"], 15),
         # Freeing GPU resources at exit causes API errors, which the plugin expects.
         sanitized("memcheck", 37, "--report-api-errors", "no", "--padding", "256"),
         sanitized("racecheck", 73, "--kernel-name", "kns=kbay_"),
-        bench("bench", 90, ""),
-        bench("gpt2", 70, "forward", "--networks"),
+        bench("bench", 80, ""),
+        bench("gpt2", 60, "forward", "--networks"),
         bench("networks", 0, "", "--networks"),
     ]
 

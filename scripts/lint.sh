@@ -14,4 +14,4 @@ sources '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' '*.cl' '*.inc' | xargs -0 cla
 ruff format --check --quiet
 ruff check --quiet
 mypy
-python scripts/tidy.py "$1" "$1/peers" "$1/samples"
+python scripts/tidy.py "$1" "$1/peers" "$1/samples" "$1/wheel/$(python -c 'import sys; print(sys.implementation.cache_tag)')"

@@ -20,8 +20,14 @@ double dense_bytes(const RegionTensor& tensor) {
   return static_cast<double>(element_count(tensor.spec.shape) * size_of(tensor.spec.dtype));
 }
 
-/// The share of attention's scores that a causal mask leaves.
-double visible_share(const Region& region, const Node& node) {
+/// The share of an op's terms that are not known to be zero, as those are that a causal mask hides
+/// or that fall between the windows of a strided convolution.
+double nonzero_share(const Region& region, const Node& node) {
+  if (node.op->name == "conv2d_input_grad") {
+    const Shape& dy = region.tensors[node.inputs[0]].spec.shape;
+    const Shape& dx = region.tensors[node.outputs[0]].spec.shape;
+    return std::min(static_cast<double>(dy[2] * dy[3]) / static_cast<double>(std::max<std::int64_t>(dx[2] * dx[3], 1)), 1.0);
+  }
   if (!has_flag(node, "causal")) return 1;
   const std::size_t query = node.op->name.starts_with("attention_grad") ? 1 : 0;
   const auto queries = static_cast<double>(region.tensors[node.inputs[query]].spec.shape[2]);
@@ -38,7 +44,7 @@ Work work_of(const Region& region) {
     const Node& node = region.nodes[index];
     // A power by a plain number may be a single multiplication.
     const bool is_plain_power = node.op->name == "pow" && region.tensors[node.inputs[1]].literal;
-    const double flops = region.flops(index) * visible_share(region, node) /
+    const double flops = region.flops(index) * nonzero_share(region, node) /
                          (is_plain_power ? node.op->flops_per_term : 1);
     if (flops > most) work.dtype = region.tensors[node.inputs[0]].spec.dtype;
     most = std::max(most, flops);

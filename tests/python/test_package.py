@@ -64,6 +64,25 @@ def test_an_array_is_held_only_while_it_is_needed():
     assert_close(y, -X)
 
 
+def test_a_large_result_is_reused_only_after_its_last_view_is_gone():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    def plus(number):
+        return np.from_dlpack(kbay.run(f"y = x + {number}", x=x)["y"])
+
+    x = np.ones(16 << 20, np.float32)
+    view, second = plus(1)[:3], plus(2)
+    assert view.tolist() == [2, 2, 2]
+    address = view.ctypes.data
+    del view
+    assert plus(3).ctypes.data == address
+    before = resident_bytes()
+    kbay.empty_cache()
+    assert before - resident_bytes() > 0.9 * x.nbytes
+    assert (second == 3).all()
+
+
 def test_a_library_from_before_dlpack_1_works_in_both_directions():
     class Legacy:
         def __init__(self, array):

@@ -31,11 +31,6 @@ def steps_in(folder):
     ]
 
 
-def test_the_entry_point_is_found_without_importing_kbay():
-    code = "import torch; print(torch.compile(torch.neg, backend='kbay')(torch.ones(1)).item())"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "-1.0\n"
-
-
 def test_attention_the_norms_and_the_loss_stay_fused(tmp_path):
     def loss(x, scale, ids):
         y = F.layer_norm(x, [8], scale)

@@ -1,5 +1,6 @@
 // kbay._core. The Python files beside it make the public API from this.
 #include "arrays.hpp"
+#include "memory_pool.hpp"
 
 namespace kbay::python {
 namespace {
@@ -93,6 +94,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // the package's caches hold plans until the process ends
   nb::register_exception_translator(translate);
   module.attr("version") = kbay::version();
+  module.def("empty_cache", release_idle_memory, WithoutGil(), "Frees the host memory that is kept for the results and workspaces of later calls.");
   bind_runtime(module);
   bind_arrays(module);
   bind_graphs(module);

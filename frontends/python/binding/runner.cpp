@@ -1,44 +1,8 @@
 #include "runner.hpp"
 
+#include "memory_pool.hpp"
+
 namespace kbay::python {
-namespace {
-
-/// Host workspaces are shared by all plans, so that memory grows with the largest plan and not with
-/// the number of shapes.
-class Workspace {
- public:
-  Workspace(const Backend& backend, std::int64_t bytes) {
-    if (bytes == 0) return;
-    if (const std::scoped_lock lock(pool().mutex); !pool().idle.empty()) {
-      tensor = std::move(pool().idle.back());
-      pool().idle.pop_back();
-    }
-    if (tensor && tensor.size() >= bytes) return;
-    tensor = {};
-    tensor = backend.empty(DType::u8, {bytes});
-  }
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
-  ~Workspace() {
-    if (!tensor) return;
-    const std::scoped_lock lock(pool().mutex);
-    pool().idle.push_back(std::move(tensor));
-  }
-
-  Tensor tensor;
-
- private:
-  struct Pool {
-    std::mutex mutex;
-    std::vector<Tensor> idle;
-  };
-  static Pool& pool() {
-    static auto* const only = new Pool;  // a thread may still run while Python exits
-    return *only;
-  }
-};
-
-}  // namespace
 
 Runner::Runner(DevicePointer on, Plan made) : device(std::move(on)), plan(std::move(made)) {
   for (const StepInfo& step : plan.steps()) {
@@ -46,6 +10,21 @@ Runner::Runner(DevicePointer on, Plan made) : device(std::move(on)), plan(std::m
       takes_indices_ =
           takes_indices_ || op.starts_with("index_") || op.starts_with("cross_entropy");
   }
+  pools_outputs_ = device->is_host && std::ranges::any_of(plan.outputs(), [](const Port& port) {
+    return bytes_spanned(port.spec) >= kLeastPooledBytes;
+  });
+}
+
+std::vector<Tensor> Runner::make_outputs(const Arguments& inputs) const {
+  if (inputs.library == nullptr && !pools_outputs_) return plan.make_outputs(inputs.tensors);
+  std::vector<Tensor> outputs;
+  for (const Port& port : plan.outputs()) {
+    if (port.overwrites >= 0)
+      outputs.push_back(inputs.tensors.at(port.overwrites));
+    else
+      outputs.push_back(pools_outputs_ ? pooled_tensor(port.spec) : allocate_in(*inputs.library, *device, port.spec));
+  }
+  return outputs;
 }
 
 void Runner::adapt(Arguments& inputs) const {
@@ -87,14 +66,7 @@ void Runner::run_on_host(const std::vector<Tensor>& inputs, const std::vector<Te
 
 std::vector<Array> Runner::run(Arguments& inputs) {
   adapt(inputs);
-  std::vector<Tensor> outputs;
-  if (inputs.library == nullptr) {
-    outputs = plan.make_outputs(inputs.tensors);
-  } else {
-    for (const Port& port : plan.outputs())
-      outputs.push_back(port.overwrites >= 0 ? inputs.tensors.at(port.overwrites)
-                                             : allocate_in(*inputs.library, *device, port.spec));
-  }
+  std::vector<Tensor> outputs = make_outputs(inputs);
   // A bad index is reported only by a wait, and our own memory is freed on another stream.
   const bool waits = inputs.library == nullptr || inputs.has_own_memory || takes_indices_;
   if (device->is_host) {

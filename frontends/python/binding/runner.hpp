@@ -20,9 +20,11 @@ class Runner {
   const Plan plan;
 
  private:
+  [[nodiscard]] std::vector<Tensor> make_outputs(const Arguments& inputs) const;
   void run_on_host(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
   bool takes_indices_ = false;
+  bool pools_outputs_ = false;
   std::mutex mutex_;
   std::vector<Context> idle_;                          // on the host
   std::map<std::optional<void*>, Context> by_stream_;  // on any other device

@@ -9,7 +9,7 @@ Arrays of any library pass in and out through DLPack. docs/python.md is the guid
 
 from . import ops
 from ._backends import Options, backend, backends, constant, load
-from ._core import Array, Backend, Difference, ModelPort, Step, StepCheck, Value
+from ._core import Array, Backend, Difference, ModelPort, Step, StepCheck, Value, empty_cache
 from ._core import version as __version__
 from ._errors import (
     CheckError,
@@ -50,6 +50,7 @@ __all__ = [
     "backends",
     "compile",
     "constant",
+    "empty_cache",
     "load",
     "load_plan",
     "ops",
