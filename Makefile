@@ -73,7 +73,7 @@ test-pypi-torch: all wheel
 	@$(call install_wheel,pypi-torch)
 	@KBAY_BUILD=$(BUILD) "$(DEPS)/pypi-torch/bin/python" -m pytest -q -rs -p no:cacheprovider tests/pytorch -m "not slow"
 
-install_wheel = "$(DEPS)/$(1)/bin/python" -m pip install --quiet --force-reinstall --no-deps --no-index --find-links $(BUILD)/dist kbay
+install_wheel = "$(DEPS)/$(1)/bin/python" -m pip install --quiet --root-user-action ignore --force-reinstall --no-deps --no-index --find-links $(BUILD)/dist kbay
 models-wheel:
 	@$(NEED) models
 	@$(MAKE) wheel WHEEL_PYTHON="$(DEPS)/models/bin/python"

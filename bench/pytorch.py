@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -20,17 +21,16 @@ from torch_models import NAMES, Task
 SHAPES = {"inference": (1, 128), "training": (4, 64)}
 
 
-def make_step(task: Any, mode: str) -> Callable[[Any], None]:
-    """Returns what runs one step of a model, compiled or not. All share the weights and the optimizer."""
+def make_step(task: Task, mode: str) -> Callable[[torch.nn.Module], None]:
+    """Returns what runs one step of the model or of a compiled form of it."""
+    # A mapped file may leave the weights misaligned, which slows everyone.
     for weight in task.parameters():
-        weight.data = (
-            weight.data.clone()
-        )  # a mapped file may leave it misaligned, which slows everyone
+        weight.data = weight.data.clone()
     given = task.inputs(*SHAPES[mode], has_labels=mode == "training")
     task.train(mode == "training")
     optimizer = torch.optim.AdamW(task.parameters(), lr=1e-6, fused=True)
 
-    def step(model: Any) -> None:
+    def step(model: torch.nn.Module) -> None:
         with torch.set_grad_enabled(mode == "training"):
             _, loss = model(**given)
         if loss is not None:
@@ -41,7 +41,7 @@ def make_step(task: Any, mode: str) -> Callable[[Any], None]:
     return step
 
 
-def seconds_of(step: Callable[[Any], None], model: Any) -> float:
+def seconds_of(step: Callable[[torch.nn.Module], None], model: torch.nn.Module) -> float:
     start = time.perf_counter()
     step(model)
     return time.perf_counter() - start
@@ -64,7 +64,9 @@ def measure(name: str, mode: str, first: str, rounds: int) -> dict[str, Any]:
     return result | {backend: own[1:] for backend, own in times.items()}
 
 
-def in_new_process(name: str, mode: str, first: str, rounds: int, cache: str | None) -> Any:
+def in_new_process(
+    name: str, mode: str, first: str, rounds: int, cache: str | None
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as empty:
         folders = {
             "TORCHINDUCTOR_CACHE_DIR": cache or empty,
@@ -75,7 +77,12 @@ def in_new_process(name: str, mode: str, first: str, rounds: int, cache: str | N
         printed = subprocess.run(
             command, env=os.environ | folders, stdout=subprocess.PIPE, check=True
         ).stdout
-    return json.loads(printed.splitlines()[-1])
+    return dict(json.loads(printed.splitlines()[-1]))
+
+
+def row(work: str, times: list[str], speed: float, peer: str, target: float) -> str:
+    verdict = f"{target}x{', missed' if speed < target else ''}"
+    return f"| {' | '.join([work, *times, f'{speed:.2f}x {peer}', verdict])} |"
 
 
 def main() -> None:
@@ -92,26 +99,25 @@ def main() -> None:
     if options.child:
         print(json.dumps(measure(*options.child)))
         return
-    print(
-        "| Model | Work | Kernelbay, ms | Eager | Inductor | Ratio | First result, s | Inductor's | Ratio |\n"
-        + "|---" * 9
-        + "|"
-    )
-    speeds, starts = [], []
-    for mode in options.modes:
-        for name in options.models:
-            cold = in_new_process(name, mode, "kbay", 0, None)["first"]
-            found = in_new_process(name, mode, "inductor", options.rounds, options.inductor_cache)
-            ours, eager, inductor = (
-                1e3 * statistics.median(found[key]) for key in ("kbay", "eager", "inductor")
-            )
-            speeds.append(min(eager, inductor) / ours)
-            starts.append(found["first"] / cold)
-            cells = f"{ours:.0f} | {eager:.0f} | {inductor:.0f} | {speeds[-1]:.2f}x | {cold:.1f} | {found['first']:.1f} | {starts[-1]:.1f}x"
-            print(f"| {name} | {mode} | {cells} |", flush=True)
-    print(
-        f"\nGeometric means: {statistics.geometric_mean(speeds):.2f}x, and {statistics.geometric_mean(starts):.1f}x for the first result"
-    )
+    speeds: dict[str, list[float]] = {mode: [] for mode in options.modes}
+    rows, starts = [], []
+    print("| Work | Kernelbay | Eager | Inductor | Speed | Target |\n" + "|---" * 6 + "|")
+    for mode, name in itertools.product(options.modes, options.models):
+        cold = in_new_process(name, mode, "kbay", 0, None)["first"]
+        found = in_new_process(name, mode, "inductor", options.rounds, options.inductor_cache)
+        rounds = list(zip(found["kbay"], found["eager"], found["inductor"], strict=True))
+        speeds[mode].append(statistics.median(min(peers) / ours for ours, *peers in rounds))
+        times = [f"{1e3 * statistics.median(own):.0f} ms" for own in zip(*rounds, strict=True)]
+        print(row(f"{name}, {mode}", times, speeds[mode][-1], "the faster", 0.95), flush=True)
+        starts.append(found["first"] / cold)
+        times = [f"{cold:.1f} s", f"{found['first']:.1f} s"]
+        rows.append(row(f"{name}, {mode}", times, starts[-1], "Inductor", 5))
+    for mode, own in speeds.items():
+        mean = statistics.geometric_mean(own)
+        print(row(f"Geometric mean, {mode}", ["-"] * 3, mean, "the faster", 1.2))
+    print("\n| First result | Kernelbay | Inductor | Speed | Target |\n" + "|---" * 5 + "|")
+    mean = statistics.geometric_mean(starts)
+    print(*rows, row("Geometric mean", ["-"] * 2, mean, "Inductor", 5), sep="\n")
 
 
 if __name__ == "__main__":

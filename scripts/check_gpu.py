@@ -67,7 +67,11 @@ def stages(options: argparse.Namespace) -> list[Stage]:
     no_driver = "" if shutil.which("nvidia-smi") else "nvidia-smi is not installed"
     not_cuda = "" if options.backend == "cuda" else "it is for cuda alone"
     module = ROOT / f"python/kbay/_core{sysconfig.get_config_var('EXT_SUFFIX')}"
-    no_wheel = "" if module.exists() else f"the bundle has no wheel for Python {sysconfig.get_python_version()}"
+    no_wheel = (
+        ""
+        if module.exists()
+        else f"the bundle has no wheel for Python {sysconfig.get_python_version()}"
+    )
     python = [sys.executable, str(ROOT / "tests/test_device.py"), "--verbose"]
     search = os.pathsep.join(filter(None, [str(ROOT / "python"), os.environ.get("PYTHONPATH")]))
     gpus = count_gpus()

@@ -30,8 +30,11 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE binding/arrays.cpp bind
 target_compile_features(_core PRIVATE cxx_std_20)
 target_compile_options(_core PRIVATE -Wall -Wextra -O2)
 target_link_libraries(_core PRIVATE kbay::onnx dlpack::dlpack)
-# The process has its libstdc++ already, so the one that kbay::kbay would add is of no use.
+# The process decides on its libstdc++, so the one that kbay::kbay would add is of no use.
 set_property(TARGET kbay::kbay PROPERTY INTERFACE_LINK_OPTIONS)
+# With DT_RPATH, the interpreter's own path is searched too. A conda Python then gives us its newer libstdc++, and
+# not the system's, which its PyTorch could not use.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON CXX_SCAN_FOR_MODULES OFF INSTALL_RPATH $ORIGIN/lib)
 install(TARGETS _core DESTINATION kbay)
 

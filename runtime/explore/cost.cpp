@@ -26,7 +26,9 @@ double nonzero_share(const Region& region, const Node& node) {
   if (node.op->name == "conv2d_input_grad") {
     const Shape& dy = region.tensors[node.inputs[0]].spec.shape;
     const Shape& dx = region.tensors[node.outputs[0]].spec.shape;
-    return std::min(static_cast<double>(dy[2] * dy[3]) / static_cast<double>(std::max<std::int64_t>(dx[2] * dx[3], 1)), 1.0);
+    return std::min(static_cast<double>(dy[2] * dy[3]) /
+                        static_cast<double>(std::max<std::int64_t>(dx[2] * dx[3], 1)),
+                    1.0);
   }
   if (!has_flag(node, "causal")) return 1;
   const std::size_t query = node.op->name.starts_with("attention_grad") ? 1 : 0;

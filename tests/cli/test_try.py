@@ -126,7 +126,8 @@ def test_lost_nan_and_shared_scratch_memory_are_warnings(kbay):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the instructions are x86's")
 def test_the_assembly_has_source_lines_function_names_and_amx(kbay):
-    tiles = 'void tiles(void) { __asm__("tdpbf16ps %tmm2, %tmm1, %tmm0; vdpbf16ps %zmm2, %zmm1, %zmm0"); }\n'
+    instructions = "tdpbf16ps %tmm2, %tmm1, %tmm0; vdpbf16ps %zmm2, %zmm1, %zmm0"
+    tiles = f'void tiles(void) {{ __asm__("{instructions}"); }}\n'
     listing = report_of(kbay, write(SQUARE, before=tiles), GRAPH, "--dim", "N=9999")["code"]["asm"]
     assert "; tiles: 0% of" in listing
     assert "tdpbf16ps    tmm0,tmm1,tmm2" in listing

@@ -262,4 +262,5 @@ def test_the_public_names_are_what_is_pinned():
     assert not pinned - names, "programs that were written against a release would break"
     if os.environ.get("KBAY_PIN"):
         path.write_text("".join(f"{name}\n" for name in sorted(names)))
+        return
     assert not names - pinned, "this is new, and will have to stay"

@@ -36,7 +36,9 @@ def compiled(model):
 
 def loss_and_gradients(function, model, x):
     loss = function(x).square().mean()
-    return loss.flatten(), torch.cat([g.flatten() for g in torch.autograd.grad(loss, model.parameters())])
+    return loss.flatten(), torch.cat(
+        [g.flatten() for g in torch.autograd.grad(loss, model.parameters())]
+    )
 
 
 class OnTheDevice(unittest.TestCase):
@@ -47,8 +49,12 @@ class OnTheDevice(unittest.TestCase):
         exact = copy.deepcopy(model).double()
         expected = loss_and_gradients(exact, exact, x.double() if x.is_floating_point() else x)
         model.to(DEVICE)
-        function = torch.autocast(DEVICE, torch.bfloat16, enabled=autocast)(compiled(model).__call__)
-        for ours, theirs in zip(loss_and_gradients(function, model, x.to(DEVICE)), expected, strict=True):
+        function = torch.autocast(DEVICE, torch.bfloat16, enabled=autocast)(
+            compiled(model).__call__
+        )
+        for ours, theirs in zip(
+            loss_and_gradients(function, model, x.to(DEVICE)), expected, strict=True
+        ):
             self.assertLess((ours.cpu() - theirs).norm(), limit * theirs.norm())
 
     def test_tensors_pass_without_copies(self):
@@ -72,10 +78,18 @@ class OnTheDevice(unittest.TestCase):
         self.assert_trains_as_float64_does(Block(), torch.randint(50, (3, 24)), 1e-5)
 
     def test_a_transformer_block_trains_under_autocast(self):
-        self.assert_trains_as_float64_does(Block(), torch.randint(50, (3, 24)), 2**-5, autocast=True)
+        self.assert_trains_as_float64_does(
+            Block(), torch.randint(50, (3, 24)), 2**-5, autocast=True
+        )
 
     def test_a_convolutional_network_trains(self):
-        layers = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.SiLU(), nn.MaxPool2d(2), nn.Conv2d(16, 8, 3, 2)
+        layers = (
+            nn.Conv2d(3, 16, 3, padding=1),
+            nn.BatchNorm2d(16),
+            nn.SiLU(),
+            nn.MaxPool2d(2),
+            nn.Conv2d(16, 8, 3, 2),
+        )
         self.assert_trains_as_float64_does(nn.Sequential(*layers), torch.randn(4, 3, 14, 14), 1e-5)
 
     @torch.no_grad()
@@ -89,4 +103,5 @@ class OnTheDevice(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    print(f"kbay is {kbay.__file__}, and PyTorch {torch.__version__}", flush=True)
     unittest.main()

@@ -17,8 +17,12 @@ def test_the_entry_point_is_found_without_importing_kbay():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "-1.0\n"
 
 
-@pytest.mark.skipif(not (BUILD / "lib/kbay/kbay-cpu-onednn.so").exists(), reason="oneDNN is not built")
-@pytest.mark.parametrize("imports", ["torch, kbay; kbay.backends()", "kbay; kbay.backends(); import torch"])
+@pytest.mark.skipif(
+    not (BUILD / "lib/kbay/kbay-cpu-onednn.so").exists(), reason="oneDNN is not built"
+)
+@pytest.mark.parametrize(
+    "imports", ["torch, kbay; kbay.backends()", "kbay; kbay.backends(); import torch"]
+)
 def test_our_onednn_and_pytorchs_work_in_either_order_of_import(imports):
     code = f"""import {imports}
 x, w = torch.randn(2, 32, 20, 20), torch.randn(32, 32, 3, 3)
@@ -34,8 +38,9 @@ def test_the_gpu_bundle_runs_the_packages_tests(tmp_path):
     subprocess.run(["tar", "xf", BUILD / "kbay-gpu.tar.gz"], cwd=tmp_path, check=True)
     command = [sys.executable, "kbay-gpu/check_gpu.py", "--backend", "cpu", "--only", "python"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert "- python: passed" in (tmp_path / "kbay-gpu-report.md").read_text()
-    assert list(tmp_path.glob("kbay-gpu/python/kbay/_torch/__pycache__/segment.*")), "it ran another copy"
+    report = (tmp_path / "kbay-gpu-report.md").read_text()
+    assert "- python: passed" in report
+    assert f"kbay is {tmp_path}/" in report
 
 
 @pytest.mark.parametrize("page", ["python.md", "pytorch.md"])

@@ -16,7 +16,7 @@ def distance(found, exact):
 
 
 def assert_as_accurate(ours, eager, exact, scale=None):
-    """Both are measured against float64. Ours may be off by 1e-5, or by three times what eager is."""
+    """Against float64, ours may be off by 1e-5, or by three times what eager is."""
     scale = exact.double().norm().item() if scale is None else scale
     assert distance(ours, exact) <= max(3 * distance(eager, exact), 1e-5 * scale)
 

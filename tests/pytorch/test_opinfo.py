@@ -5,31 +5,96 @@ import warnings
 
 import pytest
 import torch
+import torch.nn.functional as F
 from kbay import _torch
 from kbay._torch import lowering, segment
 from kbay._torch.settings import Settings
 from torch._functorch.aot_autograd import aot_function
-from torch.testing._internal.common_methods_invocations import op_db
+from torch._subclasses.fake_tensor import is_fake
+from torch.testing._internal.common_methods_invocations import SampleInput, op_db
 from torch.utils import _pytree as pytree
 
-NAMES = """abs acos acosh add addmm all amax amin any arange argmax argmin asin asinh atan atan2 atanh
-    bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd cos cosh
-    cumsum div.floor_rounding div.no_rounding_mode div.trunc_rounding eq erf exp expand expm1 flip
-    floor floor_divide fmod full full_like gather ge gt index_put index_select isinf isnan le log
-    log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor lt masked_fill matmul
-    max.reduction_no_dim max.reduction_with_dim maximum mean min.reduction_no_dim
-    min.reduction_with_dim minimum mm mul ne neg permute pow prod reciprocal remainder repeat reshape
-    round rsqrt scalar_tensor scatter scatter_add select select_scatter sigmoid sign sin sinh slice
-    slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple sub sum t tan tanh to topk
-    transpose tril triu trunc unsqueeze var var_mean view where __getitem__ __rpow__ native_layer_norm
-    torch.ops.aten._safe_softmax.default native_dropout_backward"""
+NAMES = """abs acos acosh add addmm all amax amin any arange argmax argmin asin asinh atan atan2
+    atanh bitwise_and bitwise_not bitwise_or bitwise_xor bmm cat ceil clamp clone constant_pad_nd
+    cos cosh cumsum div.floor_rounding div.no_rounding_mode div.trunc_rounding eq erf exp expand
+    expm1 flip floor floor_divide fmod full full_like gather ge gt index_put index_select isinf
+    isnan le log log10 log1p log2 log_softmax logical_and logical_not logical_or logical_xor lt
+    masked_fill matmul max.reduction_no_dim max.reduction_with_dim maximum mean min.reduction_no_dim
+    min.reduction_with_dim minimum mm mul ne neg permute pow prod reciprocal remainder repeat
+    reshape round rsqrt scalar_tensor scatter scatter_add select select_scatter sigmoid sign sin
+    sinh slice slice_scatter softmax sort split split_with_sizes sqrt squeeze squeeze.multiple sub
+    sum t tan tanh to topk transpose tril triu trunc unsqueeze var var_mean view where __getitem__
+    __rpow__ native_layer_norm torch.ops.aten._safe_softmax.default native_dropout_backward"""
 FUNCTIONAL = """adaptive_avg_pool2d avg_pool2d batch_norm conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d cross_entropy embedding gelu group_norm hardtanh layer_norm
     leaky_relu linear max_pool2d nll_loss relu rms_norm scaled_dot_product_attention silu"""
-REACHED_ELSEWHERE = ""
+X, IDS = torch.linspace(-4, 5, 24).view(2, 1, 3, 4), torch.tensor([2, 0, -1])
+HEADS = torch.linspace(-2, 2, 3 * 2 * 32 * 8).sin().view(3, 1, 2, 32, 8)
+aten = torch.ops.aten
+
+
+def with_gpu_attention(op, *more, **keywords):
+    """Eager has these ops only on a GPU, but they can be traced anywhere."""
+
+    def attention(x):
+        if is_fake(x):
+            return op(*x, *more, is_causal=True, scale=0.5, **keywords)[0]
+        return F.scaled_dot_product_attention(*x, is_causal=True, scale=0.5)
+
+    return attention, HEADS
+
+
+# The overloads that no sample reaches.
+CALLS = {
+    "bitwise": (lambda x: (x & 6, x | 9, x ^ -3), IDS),
+    "scalars": (
+        lambda x: (
+            x < 1,
+            x % 1.5,
+            x.fmod(-2),
+            2**x,
+            x.clamp(-1, 2.5),
+            aten.div.Scalar_mode(x, 2, rounding_mode="floor"),
+        ),
+        X,
+    ),
+    "views": (
+        lambda x: (aten.alias(x), x.squeeze(), x.permute(3, 0, 2, 1).reshape(-1), x.split(3, -1)),
+        X,
+    ),
+    "copy": (
+        lambda x: [
+            y.copy_(x[0]) for y in (torch.empty(3, 3, 4), torch.empty_strided((1, 3, 4), (1, 1, 3)))
+        ],
+        X,
+    ),
+    "unchecked indices": (
+        lambda x: (
+            aten._unsafe_index(x, [None, None, torch.arange(3) % 2 - 1]),
+            aten._unsafe_index_put(x, [None, None, torch.arange(3) % 2], x * 2, True),
+        ),
+        X,
+    ),
+    "sorting": (
+        lambda x: (
+            x.topk(2, 0, largest=False).values,
+            x.sort(1, descending=True).values,
+            x.sort(dim=0, stable=True),
+        ),
+        X.view(6, 4).long() % 3,
+    ),
+    "max_pool2d": (lambda x: F.max_pool2d(x, 2, 1, 1), X),
+    "dropout": (
+        lambda x: (torch.native_dropout(x, 1.0, True), torch.native_dropout(x, 0.0, True)),
+        X,
+    ),
+    "flash": with_gpu_attention(aten._scaled_dot_product_flash_attention),
+    "efficient": with_gpu_attention(aten._scaled_dot_product_efficient_attention, None, True),
+    "cudnn": with_gpu_attention(aten._scaled_dot_product_cudnn_attention, None, True),
+}
 OPS = {op.full_name: op for op in op_db}
 TESTED = [*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
-# The largest error, relative to the largest element: a few roundings of the dtype, as a long sum may need.
+# The largest error, relative to the largest element: the few roundings that a long sum needs.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
 
@@ -47,8 +112,9 @@ class AsLowered:
         for place, tensor in zip(self.places, tensors, strict=True):
             leaves[place] = tensor
         first, args, kwargs = pytree.tree_unflatten(leaves, self.tree)
+        # PyTorch would make a view by itself, unless an op of ours reads it.
         return [
-            leaf
+            leaf.clone()
             for leaf in pytree.tree_leaves(self.op(first, *args, **kwargs))
             if isinstance(leaf, torch.Tensor)
         ]
@@ -186,19 +252,19 @@ def test_every_sample_matches_eager(name, dtype, ran):
     assert count > 0
 
 
-def test_values_alone_are_sorted_by_kernelbay(ran):
-    def extremes(x):
-        return x.topk(3, 0, largest=False).values, x.sort(1, descending=True).values
-
-    x = torch.randint(5, (6, 7))
-    found = aot_function(extremes, **_torch.aot_arguments(Settings(strict=True)))(x)
-    torch.testing.assert_close(found, extremes(x))
+@pytest.mark.parametrize("name", CALLS)
+def test_the_other_overloads_match_eager(name, ran):
+    function, x = CALLS[name]
+    call = AsLowered(function, SampleInput(x.clone().requires_grad_(x.is_floating_point())))
+    found = call.results(aot_function(call.eager, **_torch.aot_arguments(Settings(strict=True))))
+    assert not any(map(difference, found, call.results(call.eager)))
+    assert ran["ops"]
 
 
 @pytest.mark.slow
-def test_the_samples_reach_every_lowering(ran):
+def test_every_lowering_is_reached(ran):
     for name in TESTED:
         compare(OPS[name], usual_dtype(OPS[name]), 12, ran)
-    assert {str(op) for op in lowering.LOWERINGS.keys() - ran["ops"]} <= set(
-        REACHED_ELSEWHERE.split()
-    )
+    for name in CALLS:
+        test_the_other_overloads_match_eager(name, ran)
+    assert not " ".join(map(str, lowering.LOWERINGS.keys() - ran["ops"]))

@@ -28,19 +28,7 @@ def hosts():
         pytest.skip("network namespaces need iproute2 and root")
     try:
         ip("netns", "add", names[1])
-        ip(
-            "link",
-            "add",
-            "link0",
-            "netns",
-            names[0],
-            "type",
-            "veth",
-            "peer",
-            "link0",
-            "netns",
-            names[1],
-        )
+        ip(*f"link add link0 netns {names[0]} type veth peer link0 netns {names[1]}".split())
         for number, name in enumerate(names, 1):
             ip("-n", name, "address", "add", f"{NETWORK}.{number}/24", "dev", "link0")
             for link in ("lo", "link0"):
@@ -59,36 +47,14 @@ def end_processes_in(host):
 
 
 def launcher(hosts, folder):
-    """mpirun on the first host. A script stands in for ssh, and gives the second a name of its own."""
+    """mpirun on the first host. A script stands in for ssh, and names the second host."""
     agent = folder / "agent"
-    agent.write_text(
-        f'#!/bin/sh\nshift\nexec ip netns exec {hosts[1]} unshare --uts sh -c "hostname second; $*"\n'
-    )
+    second = f"ip netns exec {hosts[1]} unshare --uts"
+    agent.write_text(f'#!/bin/sh\nshift\nexec {second} sh -c "hostname second; $*"\n')
     agent.chmod(0o755)
-    return [
-        *[
-            "ip",
-            "netns",
-            "exec",
-            hosts[0],
-            os.environ["KBAY_MPIRUN"],
-            "--allow-run-as-root",
-            "--bind-to",
-            "none",
-        ],
-        *["--host", f"{NETWORK}.1,{NETWORK}.2", "--prtemca", "plm_ssh_agent", agent],
-        *[
-            "--mca",
-            "pml",
-            "ob1",
-            "--mca",
-            "btl",
-            "self,tcp",
-            "--mca",
-            "btl_tcp_if_include",
-            "link0",
-        ],
-    ]
+    flags = f"""--allow-run-as-root --bind-to none --host {NETWORK}.1,{NETWORK}.2
+        --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include link0 --prtemca plm_ssh_agent"""
+    return ["ip", "netns", "exec", hosts[0], os.environ["KBAY_MPIRUN"], *flags.split(), agent]
 
 
 def bytes_received(host):

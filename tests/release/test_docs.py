@@ -24,7 +24,7 @@ auto step = backend.compile([](Value w, Value g, Value) { return w - g; });
 }
 namespace with_models {
 using namespace given;
-Tensor ids = Tensor::from<std::int64_t>({1, 2}, {1, 2}), mask = ids;
+Tensor ids = Tensor::from<std::int64_t>({1, 2}, {1, 2}), mask = ids, types = ids;
 }
 namespace on_a_stream {
 using namespace given;
@@ -43,7 +43,8 @@ Value x = graph.input("x", {DType::f32, {1, 2}}), target = x, rate = graph.input
 SCOPES = {"cuda": "on_a_stream", "onnx": "with_models", "training": "own_loop"}
 # Small models with the names that the pages use.
 MODELS = {
-    "model.onnx": """g (int64[b, n] input_ids, int64[b, n] attention_mask) => (last_hidden_state) {
+    "model.onnx": """g (int64[b, n] input_ids, int64[b, n] attention_mask,
+                        int64[b, n] token_type_ids) => (last_hidden_state) {
         last_hidden_state = Cast<to = 1>(input_ids)
     }""",
     "decoder.onnx": """g (int64[1, n] ids, float[1, 6, m, 64] past) => (next, present) {

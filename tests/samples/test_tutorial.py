@@ -82,7 +82,8 @@ def test_new_plugin_refuses_bad_names_and_nonempty_folders(shell, name, cause, s
 def test_an_emitted_plugin_serves_a_fusion_that_the_kit_has_no_case_for(shell):
     Path("k.c").write_text(
         """#include <stdint.h>
-        void linear(const float* x, const float* w, const float* b, float* y, int64_t K, int64_t N) {
+        void linear(const float* x, const float* w, const float* b, float* y,
+                    int64_t K, int64_t N) {
           for (int64_t i = 0; i < 4 * N; ++i) {
             double sum = b[i % N];
             for (int64_t k = 0; k < K; ++k) sum += (double)x[i / N * K + k] * w[i % N * K + k];
@@ -100,6 +101,7 @@ def test_an_emitted_plugin_serves_a_fusion_that_the_kit_has_no_case_for(shell):
         "kbay conform b/kbay-cpu-fused.so --every 50 --rounds 0"
     )
     assert re.search(r" [1-9]\d* passed, 0 failed", printed)
-    run = f"KBAY_PLUGIN_PATH=b kbay run {sizes} --backend cpu --random --check --engine fused -o y.npy"
+    flags = "--backend cpu --random --check --engine fused -o y.npy"
+    run = f"KBAY_PLUGIN_PATH=b kbay run {sizes} {flags}"
     assert "fused/kernel: matmul add relu mul: ok" in shell(f"{run} g.kb")
     assert "serves no step" in shell(f"{run} other.kb", status=1)

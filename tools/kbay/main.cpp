@@ -83,8 +83,9 @@ CLI::App& add_graph_command(CLI::App& app, const char* name, const char* descrip
       .add_option("GRAPH", options.graph,
                   "An .onnx model, a .kb file, a saved plan (.json), or the graph text itself")
       ->required();
-  command.add_option("INPUTS", options.inputs,
-                     "NAME=FILE.npy, FILE.npz, FILE.safetensors, or the .json index of its shards");
+  command.add_option(
+      "INPUTS", options.inputs,
+      "NAME=FILE.npy, FILE.npz, FILE.gguf, FILE.safetensors, or the .json index of its shards");
   add_common_flags(command, options);
   return command;
 }
@@ -208,9 +209,6 @@ int dispatch(int argc, char** argv) {
                "kbay");
   app.set_version_flag("--version", "kbay " + kbay::version());
   app.require_subcommand(0, 1);
-  app.footer(
-      "Example:\n  kbay run 'y = gelu_tanh(x @ w + b)' x=x.npy weights.safetensors -o y.npy "
-      "--check");
   add_common_flags(app, options);
 
   CLI::App& backends =
@@ -283,6 +281,10 @@ int dispatch(int argc, char** argv) {
   fresh.add_option("NAME", options.target, "Of the plugin, and of its folder")->required();
   fresh.add_flag("--device", options.device, "Start a whole device, and not a kernel for cpu");
 
+  // Set last, or every subcommand would inherit it.
+  app.footer(
+      "Example:\n  kbay run 'y = gelu_tanh(x @ w + b)' x=x.npy weights.safetensors -o y.npy "
+      "--check");
   try {
     kbay::cli::refuse_nan_in_flags(app);
     app.parse(arguments_for_parser(options.command_line));

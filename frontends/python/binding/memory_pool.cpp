@@ -7,8 +7,8 @@
 namespace kbay::python {
 namespace {
 
-/// A block is reused only for its exact size, as the next step of a training loop asks for. The idle
-/// blocks never take more than was once in use together.
+/// A block is reused only for its exact size, as the next step of a training loop asks for. The
+/// idle blocks never take more than was once in use together.
 struct Pool {
   std::mutex mutex;
   std::vector<Tensor> workspaces;
@@ -59,7 +59,8 @@ std::int64_t bytes_spanned(const TensorSpec& spec) {
 
 Tensor pooled_tensor(const TensorSpec& spec) {
   const Tensor block = pool().take(bytes_spanned(spec));
-  const std::shared_ptr<void> owner(block.mutable_data(), [block](void*) { pool().give_back(block); });
+  const std::shared_ptr<void> owner(block.mutable_data(),
+                                    [block](void*) { pool().give_back(block); });
   return Tensor::wrap(owner.get(), {spec.dtype, spec.shape, spec.strides}, owner);
 }
 

@@ -1,11 +1,13 @@
-// Host memory that is kept between calls, because new pages cost more than most kernels that fill them.
+// Host memory that is kept between calls, because new pages cost more than most kernels that fill
+// them.
 #pragma once
 
 #include <kbay/kbay.hpp>
 
 namespace kbay::python {
 
-/// A plan whose results are all smaller leaves them to the allocator, which keeps such pages anyway.
+/// A plan whose results are all smaller leaves them to the allocator, which keeps such pages
+/// anyway.
 constexpr std::int64_t kLeastPooledBytes = 128 << 10;
 
 /// From a result's first element to the end of its last.

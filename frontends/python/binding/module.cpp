@@ -94,7 +94,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // the package's caches hold plans until the process ends
   nb::register_exception_translator(translate);
   module.attr("version") = kbay::version();
-  module.def("empty_cache", release_idle_memory, WithoutGil(), "Frees the host memory that is kept for the results and workspaces of later calls.");
+  module.def("empty_cache", release_idle_memory, WithoutGil(),
+             "Frees the host memory that is kept for the results and workspaces of later calls.");
   bind_runtime(module);
   bind_arrays(module);
   bind_graphs(module);

@@ -11,8 +11,8 @@ Runner::Runner(DevicePointer on, Plan made) : device(std::move(on)), plan(std::m
           takes_indices_ || op.starts_with("index_") || op.starts_with("cross_entropy");
   }
   pools_outputs_ = device->is_host && std::ranges::any_of(plan.outputs(), [](const Port& port) {
-    return bytes_spanned(port.spec) >= kLeastPooledBytes;
-  });
+                     return bytes_spanned(port.spec) >= kLeastPooledBytes;
+                   });
 }
 
 std::vector<Tensor> Runner::make_outputs(const Arguments& inputs) const {
@@ -22,7 +22,8 @@ std::vector<Tensor> Runner::make_outputs(const Arguments& inputs) const {
     if (port.overwrites >= 0)
       outputs.push_back(inputs.tensors.at(port.overwrites));
     else
-      outputs.push_back(pools_outputs_ ? pooled_tensor(port.spec) : allocate_in(*inputs.library, *device, port.spec));
+      outputs.push_back(pools_outputs_ ? pooled_tensor(port.spec)
+                                       : allocate_in(*inputs.library, *device, port.spec));
   }
   return outputs;
 }

@@ -82,10 +82,10 @@ def _open(runtime: _core.Runtime, name: str) -> Backend:
 def backend(
     name: str = "auto", *, plugins: Path | Sequence[Path] = (), threads: int | None = None
 ) -> Backend:
-    """Opens a backend, such as "cpu" or "cuda:1". "auto" is CUDA where that is usable, else the CPU.
+    """Opens a backend, such as "cpu" or "cuda:1". "auto" is CUDA if usable, else the CPU.
 
-    `plugins` are files or folders, which are searched before KBAY_PLUGIN_PATH. A plugin is code that
-    runs in this process. `threads` defaults to KBAY_THREADS, or to all that the process may use.
+    `plugins` are files or folders, which are searched before KBAY_PLUGIN_PATH. A plugin runs in
+    this process. `threads` defaults to KBAY_THREADS, or to all that the process may use.
     """
     return _open(_runtime(_absolute(plugins), threads or 0), name)
 

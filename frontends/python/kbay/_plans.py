@@ -36,7 +36,7 @@ class CheckReport:
 
 
 class Plan:
-    """The kernels for one graph at fixed shapes, from `Function.plan`, `Model.plans` or `load_plan`.
+    """The kernels for a graph at fixed shapes, from `Function.plan`, `Model.plans` or `load_plan`.
 
     It remembers the arrays that it was made for. The `inputs` of a method replace those by name.
     """

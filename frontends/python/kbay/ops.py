@@ -17,7 +17,7 @@ _graph: contextvars.ContextVar[_core.Graph | None] = contextvars.ContextVar("gra
 
 
 def call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    """Calls an op by its name, which is how to reach a plugin's: `call("rotary.embed", x, c, s)`."""
+    """Calls an op by its name, such as a plugin's: `call("rotary.embed", x, c, s)`."""
     graph = _graph.get()
     if graph is None:
         raise InvalidArgumentError(

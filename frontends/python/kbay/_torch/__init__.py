@@ -99,7 +99,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    """The entry point. docs/pytorch.md lists the options. A mode that starts with "max-autotune" tunes."""
+    """The entry point. docs/pytorch.md lists the options."""
     tuning = {"tune": True} if mode and mode.startswith("max-autotune") else {}
     return aot_autograd(**aot_arguments(Settings.from_options({**tuning, **(options or {})})))(
         module, inputs

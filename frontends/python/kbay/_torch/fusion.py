@@ -16,7 +16,7 @@ from torch import fx
 
 from .lowering import aten, producer_of, source_of
 
-# The fused attention ops of PyTorch, each of which has a backward op with the same name and "_backward".
+# PyTorch's fused attention ops. Each has a backward op whose name adds "_backward".
 ATTENTION = [
     aten._scaled_dot_product_flash_attention_for_cpu.default,
     aten._scaled_dot_product_flash_attention.default,

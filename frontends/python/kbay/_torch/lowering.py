@@ -53,7 +53,7 @@ class Call:
     @property
     def dtypes(self) -> list[str | None]:
         return [
-            DTYPES[result.dtype] if isinstance(result, torch.Tensor) else None
+            DTYPES.get(result.dtype) if isinstance(result, torch.Tensor) else None
             for result in results_of(self.node)
         ]
 
@@ -122,7 +122,7 @@ def cast(x: Value, dtype: str) -> Any:
 
 def widened(x: Value) -> Value:
     """PyTorch computes an op on a half dtype in f32, and rounds once."""
-    return cast(x, "f32") if x.dtype in ("f16", "bf16") else x  # type: ignore[no-any-return]
+    return cast(x, "f32") if x.dtype in ("f16", "bf16") else x
 
 
 def count_of(x: Value) -> int:
@@ -131,7 +131,7 @@ def count_of(x: Value) -> int:
 
 def at_least_1d(x: Value) -> Value:
     """PyTorch lets a scalar have the axis 0."""
-    return x if x.ndim else ops.reshape(x, [1])  # type: ignore[no-any-return]
+    return x if x.ndim else ops.reshape(x, [1])
 
 
 def zeros_like(x: Value, shape: Sequence[int] | None = None) -> Any:

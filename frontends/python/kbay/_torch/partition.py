@@ -22,7 +22,7 @@ CHANNELS_LAST = [0, 2, 3, 1]
 class Role:
     is_backward: bool
     saves_from: int | None
-    """The outputs from this one on are only saved for the backward pass, so their layout is free."""
+    """The outputs from this one on are only saved for the backward pass, in any layout."""
     constants: set[int]
     """The inputs that may be packed."""
 
@@ -53,7 +53,7 @@ class _Partition:
         )
 
     def _schedule(self) -> list[fx.Node | dict[fx.Node, None]]:
-        """PyTorch's nodes and the segments, in order. Only an op that needs its results ends a segment."""
+        """PyTorch's nodes and the segments, in order. A segment ends when a result is read."""
         runs: list[fx.Node | dict[fx.Node, None]] = []
         pending: dict[fx.Node, None] = {}
         for node in self.graph.nodes:
@@ -73,7 +73,7 @@ class _Partition:
         return runs
 
     def _free_layouts(self) -> set[fx.Node]:
-        """The saved images. Convolutions keep them channels-last, and another layout would cost a copy."""
+        """The saved images. Any layout but the convolutions' channels-last would cost a copy."""
         if self.role.saves_from is None or not self.graph.find_nodes(
             op="call_function", target=aten.convolution.default
         ):

@@ -9,8 +9,8 @@ from .. import ops
 from .._core import Value
 from .lowering import RANDOM, Call, Operand, aten, cast, is_float, lowers, require, widened
 
-UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp expm1 floor log log1p neg
-    relu round rsqrt sigmoid sign silu sin sinh sqrt tan tanh trunc"""
+UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp expm1 floor
+    log log1p neg relu round rsqrt sigmoid sign silu sin sinh sqrt tan tanh trunc"""
 TESTS = "isinf isnan logical_not logical_and logical_or logical_xor"
 BINARY = {
     "default": "atan2 maximum minimum",
@@ -20,7 +20,7 @@ BINARY = {
 
 
 def promoted(call: Call, x: Operand) -> Any:
-    """In the result's dtype. Beside a half dtype, a number or a scalar tensor keeps its precision."""
+    """In the result's dtype, except that a scalar beside a half dtype keeps its precision."""
     if not isinstance(x, Value) or (
         x.ndim == 0 and call.dtype in ("f16", "bf16") and call.node.meta["val"].ndim
     ):

@@ -83,7 +83,7 @@ class Segment:
         device: torch.device,
         settings: Settings,
     ) -> None:
-        """`nodes` may include views that it does not need. Each output has the order of its axes in memory."""
+        """`nodes` may include unneeded views. `outputs` gives the order of their axes in memory."""
         needed = set(outputs)
         for node in reversed(nodes):
             if node in needed:

@@ -91,7 +91,7 @@ def evaluated(call: Call) -> Any:
     operands = call.value_of(node.args)
     if node.target is aten.sym_size.int:
         return operands[0].shape[operands[1]]
-    return node.target(*operands)  # type: ignore[operator]
+    return node.target(*operands)
 
 
 class Support:
@@ -130,7 +130,15 @@ class Support:
 
     def _try(self, node: fx.Node, kind: Kind) -> Any:
         examples = results_of(node)
-        tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+        # A result that nothing reads may be of any kind, as the random state of attention is.
+        unread = set(range(1, len(examples))) - {
+            user.args[-1] for user in node.users if user.target is operator.getitem and user.users
+        }
+        tensors = [
+            example
+            for place, example in enumerate(examples)
+            if isinstance(example, torch.Tensor) and place not in unread
+        ]
         for tensor in tensors:
             _spec_of(tensor)
             require(
