@@ -1,5 +1,6 @@
 // Tests against hand-computed results, which check the reference backend too.
 #include <cmath>
+#include <numbers>
 
 #include "support/support.hpp"
 
@@ -36,6 +37,25 @@ TEST_CASE("GELU is correct for extreme inputs, in full vectors and in the tail")
             Floats{300, 0});
     }
   });
+}
+
+TEST_CASE("on cpu, GELU has no systematic error, and keeps the size of its tiny values") {
+  constexpr int kCount = 1024;
+  for (int eighths = -96; eighths < 24; ++eighths) {
+    const float start = static_cast<float>(eighths) / 8;
+    Floats x;
+    for (int i = 0; i < kCount; ++i) x.push_back(start + static_cast<float>(i) / (8 * kCount));
+    const Floats found = values(run(cpu(), "gelu(x)", {{"x", floats(x)}})[0]);
+    double error = 0;
+    double size = 0;
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double exact = 0.5 * x[i] * std::erfc(-x[i] / std::numbers::sqrt2);
+      error += (found[i] - exact) / kCount;
+      size += std::abs(exact) / kCount;
+    }
+    CAPTURE(start);
+    CHECK(std::abs(error) < std::min(1.2e-7 * (std::abs(start) + 0.125), 0.06 * size));
+  }
 }
 
 TEST_CASE("exact GELU and tanh GELU are never substituted for each other") {
