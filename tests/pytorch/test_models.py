@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from float64_reference import Float64, record_branches
 from torch_models import NAMES, Task
 
 SIZES = pytest.mark.parametrize(
@@ -15,17 +16,9 @@ def distance(found, exact):
     return (found.double() - exact).norm().item()
 
 
-def assert_as_accurate(ours, eager, exact, scale=None):
+def assert_as_accurate(ours, eager, scale):
     """Against float64, ours may be off by 1e-5, or by three times what eager is."""
-    scale = exact.double().norm().item() if scale is None else scale
-    assert distance(ours, exact) <= max(3 * distance(eager, exact), 1e-5 * scale)
-
-
-def in_float64(given):
-    return {
-        name: value.double() if value.is_floating_point() else value
-        for name, value in given.items()
-    }
+    assert ours <= max(3 * eager, 1e-5 * scale)
 
 
 def without_dropout(task):
@@ -37,34 +30,41 @@ def without_dropout(task):
 @pytest.mark.parametrize("name", NAMES)
 def test_inference_matches_eager_at_changing_shapes(name, is_small):
     task = Task(name, is_small).eval()
-    exact = copy.deepcopy(task).double()
+    reference = Float64(task)
     compiled = torch.compile(task, backend="kbay", options={"strict": True}, fullgraph=True)
     with torch.no_grad():
         for batch, length in [(2, 12), (3, 17), (4, 9)] if is_small else [(2, 24)]:
             given = task.inputs(batch, length, has_labels=False)
-            assert_as_accurate(
-                compiled(**given)[0], task(**given)[0], exact(**in_float64(given))[0]
-            )
+            exact = reference(**given)[0]
+            errors = (distance(model(**given)[0], exact) for model in (compiled, task))
+            assert_as_accurate(*errors, exact.norm().item())
+
+
+def errors_of_a_step(task, given, prepare):
+    """The error and the norm of the loss, of each gradient and of each buffer."""
+    reference = Float64(task)
+    branches = record_branches(task)
+    loss = prepare(task)(**given)[1]
+    reference.follow(branches)
+    exact_loss = reference(**given)[1]
+    found = torch.autograd.grad(loss, task.parameters())
+    exact = torch.autograd.grad(exact_loss, reference.parameters())
+    # A gradient that is zero in theory, as that of a key's bias, is all rounding error.
+    least_norm = 1e-2 * max(gradient.norm().item() for gradient in exact)
+    gradients = [
+        (distance(a, b), max(b.norm().item(), least_norm))
+        for a, b in zip(found, exact, strict=True)
+    ]
+    others = zip([loss, *task.buffers()], [exact_loss, *reference.buffers()], strict=True)
+    return gradients + [(distance(a, b), b.double().norm().item()) for a, b in others]
 
 
 @SIZES
 @pytest.mark.parametrize("name", NAMES)
 def test_the_loss_and_the_gradients_match_eager(name, is_small):
     task = without_dropout(Task(name, is_small))
-    eager, exact = copy.deepcopy(task), copy.deepcopy(task).double()
     given = task.inputs(3, 16, has_labels=True)
-    compiled = torch.compile(task, backend="kbay", options={"strict": True})
-    losses = [compiled(**given)[1], eager(**given)[1], exact(**in_float64(given))[1]]
-    assert_as_accurate(*losses)
-    for loss in losses:
-        loss.backward()
-    # A gradient that is zero in theory, as that of a key's bias, is all rounding error.
-    least_scale = 1e-2 * max(weight.grad.norm().item() for weight in exact.parameters())
-    for ours, theirs, truth in zip(
-        task.parameters(), eager.parameters(), exact.parameters(), strict=True
-    ):
-        assert_as_accurate(
-            ours.grad, theirs.grad, truth.grad, max(truth.grad.norm().item(), least_scale)
-        )
-    for ours, theirs, truth in zip(task.buffers(), eager.buffers(), exact.buffers(), strict=True):
-        assert_as_accurate(ours, theirs, truth)
+    eager = errors_of_a_step(copy.deepcopy(task), given, lambda model: model)
+    ours = errors_of_a_step(task, given, torch.compile(backend="kbay", options={"strict": True}))
+    for (our_error, norm), (eager_error, _) in zip(ours, eager, strict=True):
+        assert_as_accurate(our_error, eager_error, norm)

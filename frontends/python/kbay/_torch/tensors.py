@@ -24,7 +24,7 @@ from .lowering import (
 Indices = Sequence[Value | None]
 
 
-@lowers(aten.view.default, aten._unsafe_view.default, aten.reshape.default, into=VIEWS)
+@lowers(aten.view.default, aten._unsafe_view.default, into=VIEWS)
 def view(call: Call, x: Value, shape: Sequence[int]) -> Any:
     return ops.reshape(x, shape)
 
