@@ -78,7 +78,7 @@ def test_a_fault_gets_a_report_that_points_at_its_cause(kbay, body, expected):
         (
             "x: f32[N]; y = x / (abs(x) + 1e-12)",
             "float",
-            "x[i] / (__builtin_fabsf(x[i]) + 1e-8f)",
+            "x[i] / (__builtin_fabsf(x[i]) + 1e-10f)",
             "small inputs",
         ),
     ],

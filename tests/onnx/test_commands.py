@@ -114,7 +114,7 @@ def test_explore_roofline_and_advise(kbay):
     )
     assert "layer.onnx" in kbay("roofline", "layer.onnx", *SIZES, "--seconds", "0").stdout
     assert (
-        "fusion"
+        "The slowest steps"
         in kbay("advise", "layer.onnx", "in.npz", "--seconds", "0", "--race-seconds", "0").stdout
     )
 
