@@ -160,6 +160,17 @@ class InputGradient : public sdk::Kernel {
   Index scratch_bytes_ = 0;
 };
 
+/// Whether the GEMM's result is all of dw, in dw's dtype, so that it needs no staging.
+bool writes_weights_directly(const sdk::Convolution& op, kbay_dtype dtype) {
+  return op.groups == 1 && dtype == compute_dtype_of(dtype);
+}
+
+/// Then the patches are x itself, and dw = transpose(dy) @ x has the usual layout of weights.
+bool is_plain_product(const sdk::Convolution& op, kbay_dtype dtype) {
+  return writes_weights_directly(op, dtype) && op.window.taps() == 1 &&
+         op.window.stride == sdk::Pair{1, 1} && op.window.padding == sdk::Pair{0, 0};
+}
+
 /// dw = transpose(patches of x) @ dy. The product has one row per filter tap and input channel.
 class WeightGradient : public sdk::Kernel {
  public:
@@ -175,17 +186,11 @@ class WeightGradient : public sdk::Kernel {
         element_(sdk::size_of(dw_.dtype)),
         lane_(sdk::size_of(compute_dtype_of(dw_.dtype))),
         rows_(op_.window.taps() * channels_),
-        stage_bytes_(room_for(rows_ * outputs_ * lane_)),
+        is_plain_(is_plain_product(op_, dw_.dtype)),
+        stage_bytes_(writes_weights_directly(op_, dw_.dtype) ? 0
+                                                             : room_for(rows_ * outputs_ * lane_)),
         patches_(x_, op_.window, {dy_.shape[2], dy_.shape[3]}, op_.groups, kernels),
-        gemm_({.dtype = dw_.dtype,
-               .batch = {},
-               .rows = {rows_, {1, 0, outputs_}},
-               .cols = {outputs_, {0, 1, 1}},
-               .depth = {dy_.shape[0] * dy_.shape[2] * dy_.shape[3], {0, dy_.shape[1]}},
-               .epilogue = {},
-               .gathered = &patches_,
-               .gathers_transposed = true},
-              kernels, host) {}
+        gemm_(describe(), kernels, host) {}
 
   [[nodiscard]] Index workspace_bytes() const override {
     return stage_bytes_ + gemm_.workspace_bytes();
@@ -197,10 +202,12 @@ class WeightGradient : public sdk::Kernel {
       const auto start = [&](int id, Index offset) {
         return sdk::address(run.buffers[id]) + group * offset * element_;
       };
-      char* const bases[] = {start(op_.x, channels_ * x_.strides[1]), start(op_.y, outputs_),
-                             stage};
-      gemm_.run(bases, stage + stage_bytes_);
       char* const dw = start(op_.w, outputs_ * dw_.strides[0]);
+      char* bases[] = {start(op_.x, channels_ * x_.strides[1]), start(op_.y, outputs_),
+                       stage_bytes_ > 0 ? stage : dw};
+      if (is_plain_) std::swap(bases[0], bases[1]);
+      gemm_.run(bases, stage + stage_bytes_);
+      if (stage_bytes_ == 0) continue;
       WorkPartition(op_.window.taps(), channels_ * outputs_, host_)
           .run([&](Index first, Index last, int) {
             for (Index tap = first; tap < last; ++tap) {
@@ -214,6 +221,26 @@ class WeightGradient : public sdk::Kernel {
   }
 
  private:
+  [[nodiscard]] GemmProblem describe() const {
+    const Index pixels = dy_.shape[0] * dy_.shape[2] * dy_.shape[3];
+    if (is_plain_) {
+      return {.dtype = dw_.dtype,
+              .batch = {},
+              .rows = {outputs_, {1, 0, channels_}},
+              .cols = {channels_, {0, 1, 1}},
+              .depth = {pixels, {outputs_, channels_}},
+              .epilogue = {}};
+    }
+    return {.dtype = dw_.dtype,
+            .batch = {},
+            .rows = {rows_, {1, 0, outputs_}},
+            .cols = {outputs_, {0, 1, 1}},
+            .depth = {pixels, {0, dy_.shape[1]}},
+            .epilogue = {},
+            .gathered = &patches_,
+            .gathers_transposed = true};
+  }
+
   sdk::Convolution op_;
   kbay_tensor x_;
   kbay_tensor dw_;
@@ -225,6 +252,7 @@ class WeightGradient : public sdk::Kernel {
   Index element_;
   Index lane_;
   Index rows_;
+  bool is_plain_;
   Index stage_bytes_;
   Patches patches_;
   Gemm gemm_;
@@ -254,7 +282,9 @@ void propose(const sdk::Proposal& proposal) {
   ask_for(sdk::channels_last(graph, op.y), proposal, offer);
   if (!for_input) {
     if (op.x != op.y) ask_for(sdk::channels_last(graph, op.x), proposal, offer);
-    ask_for(outputs_last(graph, op.w), proposal, offer);
+    ask_for(
+        is_plain_product(op, w.dtype) ? sdk::channels_last(graph, op.w) : outputs_last(graph, op.w),
+        proposal, offer);
   }
   proposal.offer(offer);
 }

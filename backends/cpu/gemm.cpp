@@ -37,18 +37,28 @@ void Gemm::pack(const char* b, char* packed, std::span<const Index> row_offsets)
     char* to = packed + (k * panels * panel + col * block.rows) * element_;
     if (element_ == lane_ && row_offsets.empty())
       return matrix_.pack(to, from + k * depth_stride * element_, block);
-    const auto copy_as = [&]<class Bits>(Bits zero) {
-      for (Index row = 0; row < block.rows; ++row) {
-        const Bits* start = reinterpret_cast<const Bits*>(from) +
-                            (row_offsets.empty() ? (k + row) * depth_stride : row_offsets[k + row]);
-        for (Index i = 0; i < panel; ++i)
-          reinterpret_cast<Bits*>(to)[row * panel + i] =
-              i < block.cols ? start[i * col_stride] : zero;
-      }
-    };
-    if (element_ == 2) return copy_as(std::uint16_t{});
-    element_ == 4 ? copy_as(std::uint32_t{}) : copy_as(std::uint64_t{});
+    if (element_ == lane_)
+      return pack_rows(from, to, row_offsets.subspan(k, block.rows), block.cols);
+    for (Index row = 0; row < block.rows; ++row) {
+      const auto* start = reinterpret_cast<const std::uint16_t*>(from) +
+                          (row_offsets.empty() ? (k + row) * depth_stride : row_offsets[k + row]);
+      for (Index i = 0; i < panel; ++i)
+        reinterpret_cast<std::uint16_t*>(to)[row * panel + i] =
+            i < block.cols ? start[i * col_stride] : 0;
+    }
   });
+}
+
+// Each run of evenly spaced rows takes one call of the vectorized kernel.
+void Gemm::pack_rows(const char* b, char* panel, std::span<const Index> offsets, Index cols) const {
+  for (Index first = 0, last = 0; first < std::ssize(offsets); first = last) {
+    const Index stride = first + 1 < std::ssize(offsets) ? offsets[first + 1] - offsets[first] : 0;
+    for (last = first + 1;
+         last < std::ssize(offsets) && offsets[last] - offsets[last - 1] == stride;)
+      ++last;
+    matrix_.pack(panel + first * matrix_.panel_cols * lane_, b + offsets[first] * lane_,
+                 {last - first, cols, stride, problem_.cols.strides[kB]});
+  }
 }
 
 void Gemm::run(char* const* bases, char* workspace) const {

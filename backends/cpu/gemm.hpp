@@ -38,6 +38,7 @@ class Gemm {
   void choose_blocks(double cycles);
   void lay_out_scratch(const Kernels& kernels);
   [[nodiscard]] Product first_product() const;
+  void pack_rows(const char* b, char* panel, std::span<const Index> offsets, Index cols) const;
   void run_whole(Index first, Index last, char* const* bases) const;
   void run_block(Index index, char* const* bases, char* scratch, char* parts) const;
   void add_parts(char* c, const char* parts) const;

@@ -163,7 +163,7 @@ std::string formatted(const char* format, double value) {
 std::string with_prefix(double value, const std::string& unit) {
   constexpr const char* kPrefixes[] = {"", "k", "M", "G", "T", "P"};
   std::size_t power = 0;
-  for (; value >= 999.5 && power + 1 < std::size(kPrefixes); value /= 1000) ++power;
+  for (; value >= 999.5 && power + 1 < std::size(kPrefixes); ++power) value /= 1000;
   const std::string suffix = kPrefixes[power] + unit;
   return formatted("%.3g", value) + (suffix.empty() ? "" : " ") + suffix;
 }

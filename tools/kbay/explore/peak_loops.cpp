@@ -174,8 +174,10 @@ double best_rate(int threads, const std::function<double(int)>& batch) {
       const double start = seconds_on(CLOCK_MONOTONIC);
       double amount = 0;
       double seconds = 0;
-      for (; seconds < kTrialSeconds; seconds = seconds_on(CLOCK_MONOTONIC) - start)
+      while (seconds < kTrialSeconds) {
         amount += batch(thread);
+        seconds = seconds_on(CLOCK_MONOTONIC) - start;
+      }
       rates[thread] = amount / seconds;
     });
     best = std::max(best, std::reduce(rates.begin(), rates.end()));
