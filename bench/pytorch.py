@@ -1,4 +1,7 @@
-"""Times torch.compile with Kernelbay against eager PyTorch and Inductor, on whole models."""
+"""Times torch.compile with Kernelbay against eager PyTorch and Inductor, on whole models.
+
+docs/performance.md describes the method.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +15,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+from contest import ask
 from torch_models import NAMES, Task
 
 # The batch and the length of a sequence.
 SHAPES = {"inference": (1, 128), "training": (4, 64)}
+COMPILED: dict[str, dict[str, Any]] = {
+    "kbay": {"backend": "kbay"},
+    "inductor": {},
+    "frozen": {"options": {"freezing": True}},  # Inductor, with packed weights
+}
 
 
-def make_step(task: Task, mode: str) -> Callable[[torch.nn.Module], None]:
-    """Returns what runs one step of the model or of a compiled form of it."""
+def make_step(task: Task, mode: str) -> Callable[[Any], torch.Tensor]:
+    """Returns what runs one step of the model or of a compiled form of it, and gives the logits."""
     # A mapped file may leave the weights misaligned, which slows everyone.
     for weight in task.parameters():
         weight.data = weight.data.clone()
@@ -30,54 +40,60 @@ def make_step(task: Task, mode: str) -> Callable[[torch.nn.Module], None]:
     task.train(mode == "training")
     optimizer = torch.optim.AdamW(task.parameters(), lr=1e-6, fused=True)
 
-    def step(model: torch.nn.Module) -> None:
+    def step(model: Any) -> torch.Tensor:
         with torch.set_grad_enabled(mode == "training"):
-            _, loss = model(**given)
+            logits, loss = model(**given)
         if loss is not None:
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
+        return logits
 
     return step
 
 
-def seconds_of(step: Callable[[torch.nn.Module], None], model: torch.nn.Module) -> float:
-    start = time.perf_counter()
-    step(model)
-    return time.perf_counter() - start
-
-
-def measure(name: str, mode: str, first: str, rounds: int) -> dict[str, Any]:
-    """Times the first result of one backend, and then all three in turns."""
+def serve(name: str, mode: str, entrant: str) -> None:
+    """Times one step for each line of input."""
+    torch.manual_seed(0)
     task = Task(name)
     step = make_step(task, mode)
-    step(task)
-    models = {backend: torch.compile(task, backend=backend) for backend in ("kbay", "inductor")} | {
-        "eager": task
-    }
-    result: dict[str, Any] = {"first": seconds_of(step, models[first])}
-    times: dict[str, list[float]] = {backend: [] for backend in models}
-    for _ in range(rounds + 1 if rounds else 0):
-        for backend, model in models.items():
-            time.sleep(0.02)  # the last one's idle threads stop spinning
-            times[backend].append(seconds_of(step, model))
-    return result | {backend: own[1:] for backend, own in times.items()}
+    expected = step(task)
+    model = torch.compile(task, **COMPILED[entrant]) if entrant in COMPILED else task
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        logits = step(model)
+        seconds = time.perf_counter() - start
+        # In training, dropout makes them differ.
+        if mode == "inference" and not (logits - expected).norm() <= 1e-4 * expected.norm():
+            sys.exit(f"{entrant} differs from eager on {name}")
+        print(json.dumps({"seconds": seconds}), flush=True)
 
 
-def in_new_process(
-    name: str, mode: str, first: str, rounds: int, cache: str | None
-) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as empty:
-        folders = {
-            "TORCHINDUCTOR_CACHE_DIR": cache or empty,
-            "KBAY_CACHE_DIR": empty,
-            "TMPDIR": empty,
-        }
-        command = [sys.executable, __file__, "--child", json.dumps([name, mode, first, rounds])]
-        printed = subprocess.run(
-            command, env=os.environ | folders, stdout=subprocess.PIPE, check=True
-        ).stdout
-    return dict(json.loads(printed.splitlines()[-1]))
+def race(name: str, mode: str, rounds: int) -> tuple[dict[str, float], dict[str, list[float]]]:
+    """Returns each entrant's time to its first result, and its time in each round."""
+    entrants = ["kbay", "eager", "inductor", *["frozen"] * (mode == "inference")]
+    with ExitStack() as stack:
+        processes, first = {}, {}
+        for entrant in entrants:
+            empty = stack.enter_context(tempfile.TemporaryDirectory())
+            folders = dict.fromkeys(["TORCHINDUCTOR_CACHE_DIR", "KBAY_CACHE_DIR", "TMPDIR"], empty)
+            processes[entrant] = stack.enter_context(
+                subprocess.Popen(
+                    [sys.executable, __file__, "--serve", name, mode, entrant],
+                    env=os.environ | folders,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                )
+            )
+            stack.callback(processes[entrant].kill)
+            first[entrant] = ask(processes[entrant], {})["seconds"]
+        times: dict[str, list[float]] = {entrant: [] for entrant in entrants}
+        for turn in range(rounds):
+            for entrant in entrants[:: 1 if turn % 2 else -1]:
+                ask(processes[entrant], {})  # warms the caches after the other entrants
+                times[entrant].append(ask(processes[entrant], {})["seconds"])
+    return first, times
 
 
 def row(work: str, times: list[str], speed: float, peer: str, target: float) -> str:
@@ -89,29 +105,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--modes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument(
-        "--inductor-cache",
-        help="a folder to keep; if it is not empty, Inductor's first result is not cold",
-    )
-    parser.add_argument("--child", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.child:
-        print(json.dumps(measure(*options.child)))
+    if options.serve:
+        serve(*options.serve)
         return
     speeds: dict[str, list[float]] = {mode: [] for mode in options.modes}
     rows, starts = [], []
     print("| Work | Kernelbay | Eager | Inductor | Speed | Target |\n" + "|---" * 6 + "|")
     for mode, name in itertools.product(options.modes, options.models):
-        cold = in_new_process(name, mode, "kbay", 0, None)["first"]
-        found = in_new_process(name, mode, "inductor", options.rounds, options.inductor_cache)
-        rounds = list(zip(found["kbay"], found["eager"], found["inductor"], strict=True))
-        speeds[mode].append(statistics.median(min(peers) / ours for ours, *peers in rounds))
-        times = [f"{1e3 * statistics.median(own):.0f} ms" for own in zip(*rounds, strict=True)]
-        print(row(f"{name}, {mode}", times, speeds[mode][-1], "the faster", 0.95), flush=True)
-        starts.append(found["first"] / cold)
-        times = [f"{cold:.1f} s", f"{found['first']:.1f} s"]
-        rows.append(row(f"{name}, {mode}", times, starts[-1], "Inductor", 5))
+        first, times = race(name, mode, options.rounds)
+        ours, eager, *inductors = times.values()
+        inductor = min(inductors, key=statistics.median)
+        rounds = zip(ours, eager, inductor, strict=True)
+        speeds[mode].append(statistics.median(min(peers) / own for own, *peers in rounds))
+        cells = [f"{1e3 * statistics.median(own):.0f} ms" for own in (ours, eager, inductor)]
+        print(row(f"{name}, {mode}", cells, speeds[mode][-1], "the faster", 0.95), flush=True)
+        starts.append(first["inductor"] / first["kbay"])
+        cells = [f"{first[entrant]:.1f} s" for entrant in ("kbay", "inductor")]
+        rows.append(row(f"{name}, {mode}", cells, starts[-1], "Inductor", 5))
     for mode, own in speeds.items():
         mean = statistics.geometric_mean(own)
         print(row(f"Geometric mean, {mode}", ["-"] * 3, mean, "the faster", 1.2))

@@ -26,10 +26,10 @@ find_package(kbay REQUIRED PATHS ${KBAY_PREFIX} NO_DEFAULT_PATH)
 find_package(dlpack REQUIRED HINTS ${KBAY_DEPS}/libraries)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE binding/arrays.cpp binding/graphs.cpp binding/memory_pool.cpp
-  binding/module.cpp binding/plans.cpp binding/runner.cpp binding/weights.cpp)
+  binding/module.cpp binding/openmp.cpp binding/plans.cpp binding/runner.cpp binding/weights.cpp)
 target_compile_features(_core PRIVATE cxx_std_20)
 target_compile_options(_core PRIVATE -Wall -Wextra -O2)
-target_link_libraries(_core PRIVATE kbay::onnx dlpack::dlpack)
+target_link_libraries(_core PRIVATE kbay::onnx dlpack::dlpack ${CMAKE_DL_LIBS})
 # The process decides on its libstdc++, so the one that kbay::kbay would add is of no use.
 set_property(TARGET kbay::kbay PROPERTY INTERFACE_LINK_OPTIONS)
 # With DT_RPATH, the interpreter's own path is searched too. A conda Python then gives us its newer libstdc++, and

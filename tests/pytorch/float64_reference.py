@@ -40,17 +40,16 @@ class Float64(nn.Module):
     def follow(self, branches):
         """Rounding decides a ReLU whose input is nearly 0, and a single one can move a gradient by
         1%. So the reference has to take the same branches as the run that it judges."""
-        remaining = iter(branches)
 
         def pooled(pool, x, y):
             window = pool.kernel_size, pool.stride, pool.padding
-            _, places = F.max_pool2d(next(remaining), *window, return_indices=True)
+            _, places = F.max_pool2d(branches.pop(0), *window, return_indices=True)
             return x[0].flatten(2).gather(2, places.flatten(2)).view_as(y)
 
         for module in self.modules():
             if isinstance(module, nn.ReLU):
                 module.inplace = False
-                module.register_forward_hook(lambda _, x, y: x[0] * next(remaining))
+                module.register_forward_hook(lambda _, x, y: x[0] * branches.pop(0))
             elif isinstance(module, nn.MaxPool2d):
                 module.register_forward_hook(pooled)
 

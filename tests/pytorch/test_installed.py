@@ -17,6 +17,21 @@ def test_the_entry_point_is_found_without_importing_kbay():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "-1.0\n"
 
 
+def test_the_backend_shares_pytorchs_threads_and_works_in_a_forked_worker():
+    code = """import os, pathlib, torch
+torch.set_num_threads(2)
+x, product = torch.randn(512, 512), torch.compile(torch.mm, backend="kbay")
+expected = x @ x
+torch.testing.assert_close(product(x, x), expected, rtol=0, atol=1e-3)
+names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert "kbay-worker\\n" not in names
+if os.fork() == 0:
+    torch.set_num_threads(1)  # as a DataLoader's worker does
+    os._exit(int((product(x, x) - expected).abs().max() > 1e-3))
+assert os.wait()[1] == 0"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=300)
+
+
 @pytest.mark.skipif(
     not (BUILD / "lib/kbay/kbay-cpu-onednn.so").exists(), reason="oneDNN is not built"
 )

@@ -1,6 +1,7 @@
 """Whole models in strict mode, against eager PyTorch."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -12,13 +13,13 @@ SIZES = pytest.mark.parametrize(
 )
 
 
-def distance(found, exact):
-    return (found.double() - exact).norm().item()
+def relative_error(found, exact, least_norm=0):
+    return (found.double() - exact).norm().item() / max(exact.double().norm().item(), least_norm)
 
 
-def assert_as_accurate(ours, eager, scale):
+def assert_as_accurate(ours, eager):
     """Against float64, ours may be off by 1e-5, or by three times what eager is."""
-    assert ours <= max(3 * eager, 1e-5 * scale)
+    assert ours <= max(3 * eager, 1e-5)
 
 
 def without_dropout(task):
@@ -36,35 +37,41 @@ def test_inference_matches_eager_at_changing_shapes(name, is_small):
         for batch, length in [(2, 12), (3, 17), (4, 9)] if is_small else [(2, 24)]:
             given = task.inputs(batch, length, has_labels=False)
             exact = reference(**given)[0]
-            errors = (distance(model(**given)[0], exact) for model in (compiled, task))
-            assert_as_accurate(*errors, exact.norm().item())
+            assert_as_accurate(
+                *(relative_error(model(**given)[0], exact) for model in (compiled, task))
+            )
 
 
-def errors_of_a_step(task, given, prepare):
-    """The error and the norm of the loss, of each gradient and of each buffer."""
-    reference = Float64(task)
-    branches = record_branches(task)
-    loss = prepare(task)(**given)[1]
-    reference.follow(branches)
+def errors_of_a_step(task, model, reference, given):
+    """The relative error of the loss, of each gradient and of each buffer."""
+    loss = model(**given)[1]
     exact_loss = reference(**given)[1]
     found = torch.autograd.grad(loss, task.parameters())
     exact = torch.autograd.grad(exact_loss, reference.parameters())
     # A gradient that is zero in theory, as that of a key's bias, is all rounding error.
     least_norm = 1e-2 * max(gradient.norm().item() for gradient in exact)
-    gradients = [
-        (distance(a, b), max(b.norm().item(), least_norm))
-        for a, b in zip(found, exact, strict=True)
-    ]
+    gradients = [relative_error(a, b, least_norm) for a, b in zip(found, exact, strict=True)]
     others = zip([loss, *task.buffers()], [exact_loss, *reference.buffers()], strict=True)
-    return gradients + [(distance(a, b), b.double().norm().item()) for a, b in others]
+    return gradients + [relative_error(a, b, math.ulp(0)) for a, b in others]
+
+
+def errors_over_batches(task, batches, prepare):
+    """Root mean squares. One outlying token can decide a batch's errors, which vary tenfold."""
+    reference = Float64(task)
+    reference.follow(record_branches(task))
+    model = prepare(task)
+    errors = [errors_of_a_step(task, model, reference, given) for given in batches]
+    return [math.hypot(*own) / math.sqrt(len(own)) for own in zip(*errors, strict=True)]
 
 
 @SIZES
 @pytest.mark.parametrize("name", NAMES)
 def test_the_loss_and_the_gradients_match_eager(name, is_small):
     task = without_dropout(Task(name, is_small))
-    given = task.inputs(3, 16, has_labels=True)
-    eager = errors_of_a_step(copy.deepcopy(task), given, lambda model: model)
-    ours = errors_of_a_step(task, given, torch.compile(backend="kbay", options={"strict": True}))
-    for (our_error, norm), (eager_error, _) in zip(ours, eager, strict=True):
-        assert_as_accurate(our_error, eager_error, norm)
+    batches = [task.inputs(3, 16, has_labels=True) for _ in range(4)]
+    eager = errors_over_batches(copy.deepcopy(task), batches, lambda model: model)
+    ours = errors_over_batches(
+        task, batches, torch.compile(backend="kbay", options={"strict": True})
+    )
+    for our_error, eager_error in zip(ours, eager, strict=True):
+        assert_as_accurate(our_error, eager_error)

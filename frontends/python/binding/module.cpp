@@ -1,6 +1,7 @@
 // kbay._core. The Python files beside it make the public API from this.
 #include "arrays.hpp"
 #include "memory_pool.hpp"
+#include "openmp.hpp"
 
 namespace kbay::python {
 namespace {
@@ -58,8 +59,11 @@ void bind_runtime(nb::module_& module) {
       });
   nb::class_<Runtime>(module, "Runtime")
       .def("__init__",
-           [](Runtime* self, const std::vector<std::string>& plugins, int threads) {
-             new (self) Runtime({.plugin_paths = plugins, .threads = threads});
+           [](Runtime* self, const std::vector<std::string>& plugins, int threads,
+              const std::string& openmp_user) {
+             new (self) Runtime({.plugin_paths = plugins,
+                                 .threads = threads,
+                                 .executor = openmp_executor(openmp_user, threads)});
            })
       .def(
           "backend",

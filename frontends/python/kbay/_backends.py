@@ -47,8 +47,8 @@ def plan_options(**given: Unpack[Options]) -> _core.PlanOptions:
 
 
 @functools.cache
-def _runtime(plugins: tuple[str, ...], threads: int) -> _core.Runtime:
-    runtime = _core.Runtime(plugins, threads)
+def _runtime(plugins: tuple[str, ...], threads: int, openmp_user: str = "") -> _core.Runtime:
+    runtime = _core.Runtime(plugins, threads, openmp_user)
     for path in plugins:
         reasons = [
             reason
@@ -88,6 +88,13 @@ def backend(
     this process. `threads` defaults to KBAY_THREADS, or to all that the process may use.
     """
     return _open(_runtime(_absolute(plugins), threads or 0), name)
+
+
+def backend_on_openmp(
+    name: str, plugins: Path | Sequence[Path], threads: int, library: str
+) -> Backend:
+    """Runs on the OpenMP threads of a library that is loaded, if it has any."""
+    return _open(_runtime(_absolute(plugins), threads, library), name)
 
 
 def backends(*, plugins: Path | Sequence[Path] = ()) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._backends import Options, Path, backend, name_for_arrays, plan_options, resolve
+from .._backends import Options, Path, backend_on_openmp, name_for_arrays, plan_options, resolve
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Settings:
         if isinstance(self.backend, _core.Backend):
             return self.backend
         name = self.backend or name_for_arrays((device.index or 0) if device.type == "cuda" else -1)
-        return backend(name, plugins=self.plugins, threads=torch.get_num_threads())
+        return backend_on_openmp(name, self.plugins, torch.get_num_threads(), torch._C.__file__)
 
     def with_fallback(self, chosen: _core.Backend) -> _core.Backend:
         """A plugin's device may lack an op that the shipped backends have."""
