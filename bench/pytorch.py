@@ -20,15 +20,12 @@ from typing import Any
 
 import torch
 from contest import ask
+from torch._inductor import config
 from torch_models import NAMES, Task
 
 # The batch and the length of a sequence.
 SHAPES = {"inference": (1, 128), "training": (4, 64)}
-COMPILED: dict[str, dict[str, Any]] = {
-    "kbay": {"backend": "kbay"},
-    "inductor": {},
-    "frozen": {"options": {"freezing": True}},  # Inductor, with packed weights
-}
+BACKENDS = {"kbay": "kbay", "inductor": "inductor", "frozen": "inductor"}
 
 
 def make_step(task: Task, mode: str) -> Callable[[Any], torch.Tensor]:
@@ -58,7 +55,9 @@ def serve(name: str, mode: str, entrant: str) -> None:
     task = Task(name)
     step = make_step(task, mode)
     expected = step(task)
-    model = torch.compile(task, **COMPILED[entrant]) if entrant in COMPILED else task
+    # This packs the weights. As an option of torch.compile, it comes too late to do so.
+    config.freezing = entrant == "frozen"
+    model = task if entrant == "eager" else torch.compile(task, backend=BACKENDS[entrant])
     for _ in sys.stdin:
         start = time.perf_counter()
         logits = step(model)
