@@ -91,6 +91,7 @@ GROUPS = {
     "pypi-torch": Group(
         own_pypi=(
             "expecttest==0.3.0",
+            "onnx==1.24.0",
             "pytest==9.2.0",
             "timm==1.0.27",
             "torch==2.16.0",
