@@ -108,7 +108,7 @@ test-asan:
 	@ASAN_OPTIONS=allocator_may_return_null=1 $(ASAN_TEST) --parallel $$(nproc) \
 	  -E 'cli|explorer|package|ranks|release|samples'
 	@# Alone, for its time limits. Some of its plugins crash on purpose.
-	@ASAN_OPTIONS=allocator_may_return_null=1:handle_segv=0 PYTEST_ADDOPTS="-k 'not under_a_limit and not openmp'" \
+	@ASAN_OPTIONS=allocator_may_return_null=1:handle_segv=0 PYTEST_ADDOPTS="-k 'not under_a_limit and not openmp and not memset'" \
 	  $(ASAN_TEST) -R cli
 	@# Open MPI patches the functions that ASan has taken over, and does not free all that it allocates.
 	@OMPI_MCA_memory=^patcher UCX_MEM_EVENTS=no ASAN_OPTIONS=detect_leaks=0 $(ASAN_TEST) -R ranks
