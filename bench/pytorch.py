@@ -16,7 +16,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 import torch
 from contest import ask
@@ -28,7 +27,7 @@ SHAPES = {"inference": (1, 128), "training": (4, 64)}
 BACKENDS = {"kbay": "kbay", "inductor": "inductor", "frozen": "inductor"}
 
 
-def make_step(task: Task, mode: str) -> Callable[[Any], torch.Tensor]:
+def make_step(task: Task, mode: str) -> Callable[[torch.nn.Module], torch.Tensor]:
     """Returns what runs one step of the model or of a compiled form of it, and gives the logits."""
     # A mapped file may leave the weights misaligned, which slows everyone.
     for weight in task.parameters():
@@ -37,7 +36,7 @@ def make_step(task: Task, mode: str) -> Callable[[Any], torch.Tensor]:
     task.train(mode == "training")
     optimizer = torch.optim.AdamW(task.parameters(), lr=1e-6, fused=True)
 
-    def step(model: Any) -> torch.Tensor:
+    def step(model: torch.nn.Module) -> torch.Tensor:
         with torch.set_grad_enabled(mode == "training"):
             logits, loss = model(**given)
         if loss is not None:
