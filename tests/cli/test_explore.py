@@ -137,6 +137,33 @@ def test_roofline_reports_intensities_and_writes_an_svg(kbay):
     assert "a<1 # &" in "".join(ElementTree.parse("own.svg").getroot().itertext())
 
 
+def test_a_report_compares_all_its_rows_with_one_roof(kbay, build):
+    # This engine does no work, so each relu beats its roof, and the roof is measured again.
+    environment = with_plugins(build, "empty_run")
+    flags = ["--backend", "cpu", *QUICK]
+    for engine in ("cpu/pointwise", "onednn", "reference"):
+        flags += ["--exclude", engine]
+    graphs = ["a: f32[200,200]; a @ a", "x: f32[262144]; relu(x)"] * 4
+    report = json.loads(kbay("roofline", *graphs, *flags, env=environment).stdout)
+    for op in report["ops"][::2]:
+        assert op["percent"] == pytest.approx(100 * op["gflops"] / report["peak_gflops"]["f32"])
+
+    graph = "; ".join(
+        f"a{i}: f32[200,200]; x{i}: f32[262144]; p{i} = a{i} @ a{i}; r{i} = relu(x{i})"
+        for i in range(4)
+    )
+    pane = json.loads(kbay("explore", graph, *flags, env=environment).stdout)["backends"][0]
+    profile = json.loads(kbay("bench", graph, "--profile", *flags, env=environment).stdout)
+    assert "empty_run/relu_empty_run" in {step["engine"] for step in profile["steps"]}
+
+    def peaks(steps):
+        products = [step for step in steps if step["ops"] == ["matmul"]]
+        return [1e6 * step["flops"] / step["median_us"] / step["roofline"] for step in products]
+
+    assert peaks(pane["steps"]) == pytest.approx([pane["limits"]["f32"]["flops_per_second"]] * 4)
+    assert peaks(profile["steps"]) == pytest.approx(peaks(profile["steps"])[:1] * 4)
+
+
 def test_advise_ranks_inference_options_by_gain(kbay):
     graph = "x: f32[8,256]; w: const f32[256,256]; y = relu(x @ w * 2) + 1"
     report = json.loads(kbay("advise", graph, "--backend", "cpu", "--aim", "memory", *QUICK).stdout)

@@ -28,7 +28,7 @@ kbay_place_test_plugin(bare_plugin bare kbay-cpu)
 # These export all their symbols, as a carelessly built plugin would.
 foreach(kind good twin wrong cycle unbuildable no_entry short_table newer_abi missing_symbol other_device
     missing_library newer_revision newer_note taken_name dead_on_arrival overrun scribble crash hang fickle
-    shared_scratch credulous idle)
+    shared_scratch credulous idle empty_run)
   add_library(relu_${kind} MODULE relu.c)
   kbay_configure(relu_${kind})
   set_target_properties(relu_${kind} PROPERTIES C_VISIBILITY_PRESET default)

@@ -60,6 +60,9 @@ static kbay_status build(const kbay_step* step, kbay_kernel** kernel, int64_t* w
   *kernel = malloc(sizeof **kernel);
   if (*kernel == NULL) return KBAY_OUT_OF_MEMORY;
   (*kernel)->count = step->graph->tensors[0]->shape[0];
+#ifdef KIND_EMPTY_RUN
+  (*kernel)->count = 0;
+#endif
   return KBAY_OK;
 }
 

@@ -97,11 +97,15 @@ Json time_graph(const Runtime& runtime, const Options& options) {
   }
   Roofs roofs(work.backend, options.plan);
   if (roofs.is_busy()) std::fprintf(stderr, "kbay: warning: %s\n", kBusyWarning);
+  const double share = options.seconds / static_cast<double>(work.parts.size());
+  Json by_part = Json::array();
+  for (const Part& part : work.parts)
+    by_part.push_back(profile_steps(part.plan, part.inputs, share, roofs));
   Json profile = Json::array();
-  for (const Part& part : work.parts) {
-    const double share = options.seconds / static_cast<double>(work.parts.size());
-    for (Json& step : profile_steps(part.plan, part.inputs, share, roofs))
-      profile.push_back(std::move(step));
+  for (std::size_t i = 0; i < work.parts.size(); ++i) {
+    // A later part may have raised the roofs.
+    place_steps(by_part[i], work.parts[i].plan, roofs);
+    profile.insert(profile.end(), by_part[i].begin(), by_part[i].end());
   }
   return show(work, options, seconds * 1e6, profile);
 }

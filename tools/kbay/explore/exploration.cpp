@@ -86,7 +86,9 @@ class Explorer {
       outline.update(engine_report_->outline());
       return outline;
     }
-    Json reply = request.contains("measure") ? measure(request["measure"]) : profile();
+    Json reply = request.contains("measure") ? measure(request["measure"])
+                 : request.contains("place") ? place(request["place"])
+                                             : profile();
     reply["roofs"] = {{roofs_key(), roofs_->known}};
     return reply;
   }
@@ -135,16 +137,25 @@ class Explorer {
   Json measure(const std::vector<std::size_t>& engines) {
     Json reply{
         {"results", engine_report_->measure(engines, options_.seconds, disassemble_running)}};
-    const double memory = roofs_->bytes_per_second(Roofs::kMemoryBytes);
     for (std::size_t i = 0; i < engines.size(); ++i) {
-      Json& result = reply["results"][i];
-      const double seconds = result.value("median_us", 0.0) / 1e6;
-      const detail::Work work = engine_report_->work(engines[i]);
-      if (seconds > 0) result.update(place_on(roofs_->over(work, seconds), seconds));
-      reply["limits"][to_string(work.dtype)] = {
-          {"flops_per_second", roofs_->flops_per_second(work.dtype)}, {"bytes_per_second", memory}};
+      const double seconds = reply["results"][i].value("median_us", 0.0) / 1e6;
+      if (seconds > 0) roofs_->recheck(engine_report_->work(engines[i]), seconds);
     }
     return reply;
+  }
+
+  /// Compares all the `steps` and `engines` that have been timed with the same roofs.
+  Json place(Json timed) {
+    const double memory = roofs_->bytes_per_second(Roofs::kMemoryBytes);
+    place_steps(timed["steps"], engine_report_->plan(), *roofs_);
+    timed["limits"] = Json::object();
+    for (Json& engine : timed["engines"]) {
+      const detail::Work work = engine_report_->work(engine["index"]);
+      engine["place"] = place_on(roofs_->over(work), engine["median_us"].get<double>() / 1e6);
+      timed["limits"][to_string(work.dtype)] = {
+          {"flops_per_second", roofs_->flops_per_second(work.dtype)}, {"bytes_per_second", memory}};
+    }
+    return timed;
   }
 
   const Subject& subject_;
@@ -222,9 +233,11 @@ class Pane {
       }
       // A large report takes the browser a while to show.
       if (seconds_since(shown) < 1 + static_cast<double>(pane_["steps"].size()) / 100) continue;
+      place();
       grown();
       shown = Clock::now();
     }
+    place();
     child_.reset();
     grown();
   }
@@ -242,7 +255,6 @@ class Pane {
     if (reply.contains("died")) child_.reset();
     if (reply.contains("roofs") && !reply.value("busy", pane_["busy"].get<bool>()))
       roofs_.update(reply["roofs"]);
-    if (reply.contains("limits")) pane_["limits"].update(reply["limits"]);
     return reply;
   }
 
@@ -258,6 +270,27 @@ class Pane {
         engine.update({{"status", "failed"}, {"reason", problem_in(reply)}});
       }
     }
+  }
+
+  /// Covers the earlier times too, because any measurement may raise the roofs.
+  void place() {
+    Json timed{{"steps", Json::array()}, {"engines", Json::array()}};
+    for (const Json& step : pane_["steps"]) {
+      if (!pane_["median_us"].is_null())
+        timed["steps"].push_back({{"median_us", step["median_us"]}});
+    }
+    for (std::size_t i = 0; i < pane_["engines"].size(); ++i) {
+      if (const Json& time = pane_["engines"][i]["median_us"]; !time.is_null())
+        timed["engines"].push_back({{"index", i}, {"median_us", time}});
+    }
+    if (timed["steps"].empty() && timed["engines"].empty()) return;
+    const Json reply = ask({{"place", timed}});
+    if (!reply.contains("limits")) return;
+    pane_["limits"] = reply["limits"];
+    for (std::size_t i = 0; i < reply["steps"].size(); ++i)
+      pane_["steps"][i].update(reply["steps"][i]);
+    for (const Json& engine : reply["engines"])
+      pane_["engines"][engine["index"].get<std::size_t>()].update(engine["place"]);
   }
 
   const Options& options_;

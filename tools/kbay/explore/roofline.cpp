@@ -18,6 +18,12 @@ struct TestTarget {
   bool fuse = true;
 };
 
+struct Timing {
+  std::string name;
+  std::vector<detail::Work> steps;
+  double seconds;
+};
+
 std::vector<TestTarget> usual_subjects() {
   const std::string lists = "a: f32[16777216]; b: f32[16777216]; ";
   const std::string gelu =
@@ -108,28 +114,34 @@ int roofline(const Options& options) {
               {"ops", Json::array()}};
   if (report["busy"]) std::fprintf(stderr, "kbay: warning: %s\n", kBusyWarning);
   roofs.bytes_per_second(Roofs::kMemoryBytes);
-  Rows rows{{"Graph", "FLOP/byte", "Time", "GFLOP/s", "GB/s", "Of the roof", "Bound by"}};
-  std::map<std::string, DType> dtypes;
+  std::vector<Timing> timings;
   for (const TestTarget& subject : subjects) {
     PlanOptions planning = options.plan;
     planning.fuse = planning.fuse && subject.fuse;
     const Plan plan = backend.plan(Graph::parse(subject.text, {}, {}, options.sizes), planning);
     const std::vector<detail::Work> steps = detail::work_by_step(plan);
-    const auto [flops, bytes, dtype, depends_on_data] = detail::total_of(steps);
-    if (bytes == 0)
+    if (detail::total_of(steps).bytes == 0)
       throw Error(ErrorCode::invalid_argument,
                   cat(detail::quote(subject.name), " has no elements to work on"));
-    dtypes[to_string(dtype)] = dtype;
     const double seconds = plan.median_seconds(random_inputs_for(backend, plan), options.seconds);
+    for (const detail::Work& step : steps) roofs.recheck(step, seconds);
+    timings.push_back({subject.name, steps, seconds});
+  }
+
+  Rows rows{{"Graph", "FLOP/byte", "Time", "GFLOP/s", "GB/s", "Of the roof", "Bound by"}};
+  std::map<std::string, DType> dtypes;
+  for (const auto& [name, steps, seconds] : timings) {
+    const auto [flops, bytes, dtype, depends_on_data] = detail::total_of(steps);
+    dtypes[to_string(dtype)] = dtype;
     double least = 0;
     Roof longest;
     for (const detail::Work& step : steps) {
-      const Roof roof = roofs.over(step, seconds);
+      const Roof roof = roofs.over(step);
       least += roof.seconds;
       if (roof.seconds >= longest.seconds) longest = roof;
     }
     const Json& op = report["ops"].emplace_back(
-        Json{{"name", subject.name},
+        Json{{"name", name},
              {"dtype", to_string(dtype)},
              {"intensity", flops / bytes},
              {"median_us", seconds * 1e6},
@@ -138,9 +150,8 @@ int roofline(const Options& options) {
              {"percent", depends_on_data ? Json() : Json(100 * least / seconds)},
              {"bound", longest.bound == "arithmetic" ? "arithmetic" : "memory"},
              {"roof", longest.bound}});
-    rows.push_back({subject.name, formatted("%.3g", op["intensity"]),
-                    describe_time(op["median_us"]), formatted("%.1f", op["gflops"]),
-                    formatted("%.1f", op["gb_per_second"]),
+    rows.push_back({name, formatted("%.3g", op["intensity"]), describe_time(op["median_us"]),
+                    formatted("%.1f", op["gflops"]), formatted("%.1f", op["gb_per_second"]),
                     depends_on_data ? "-" : formatted("%.0f%%", op["percent"]), longest.bound});
   }
   for (const auto& [name, dtype] : dtypes)

@@ -100,18 +100,20 @@ std::string Roofs::level_of(double bytes) const {
   return fits(_SC_LEVEL3_CACHE_SIZE, 1) && !is_as_slow_as_memory ? "L3" : "memory";
 }
 
-Roof Roofs::over(const detail::Work& work, double measured_seconds) {
+Roof Roofs::over(const detail::Work& work) {
+  if (work.depends_on_data) return {};
+  const double computing = work.flops / flops_per_second(work.dtype);
+  const double moving = work.bytes / bytes_per_second(work.bytes);
+  return {std::max(computing, moving), computing > moving ? "arithmetic" : level_of(work.bytes)};
+}
+
+void Roofs::recheck(const detail::Work& work, double measured_seconds) {
   constexpr int kMostMeasurements = 3;
-  Roof roof;
-  for (int attempt = 0; attempt < kMostMeasurements && !work.depends_on_data; ++attempt) {
+  for (int attempt = 0; attempt < kMostMeasurements; ++attempt) {
     measures_again_ = attempt > 0;
-    const double computing = work.flops / flops_per_second(work.dtype);
-    const double moving = work.bytes / bytes_per_second(work.bytes);
-    roof = {std::max(computing, moving), computing > moving ? "arithmetic" : level_of(work.bytes)};
-    if (roof.seconds <= measured_seconds) break;
+    if (over(work).seconds <= measured_seconds) break;
   }
   measures_again_ = false;
-  return roof;
 }
 
 bool Roofs::is_busy() const { return threads_ > 0 && is_machine_busy(threads_); }

@@ -28,9 +28,10 @@ class Roofs {
   /// The level of the memory hierarchy that holds this many bytes.
   [[nodiscard]] std::string level_of(double bytes) const;
 
-  /// `measured_seconds` is the time that the work took. Beating the roof shows that the roof was
-  /// measured during a disturbance, so it is then measured again.
-  Roof over(const detail::Work& work, double measured_seconds);
+  Roof over(const detail::Work& work);
+  /// Work that beats its roof shows that the roof was measured during a disturbance, so it is then
+  /// measured again. Rates may rise: recheck with all of a report's times before calling `over`.
+  void recheck(const detail::Work& work, double measured_seconds);
   [[nodiscard]] bool is_busy() const;
 
   /// `flops_per_second` by dtype, and `bytes_per_second` by size.

@@ -18,10 +18,17 @@ Json profile_steps(const Plan& plan, std::span<const Tensor> inputs, double seco
                   {"flops", works[i].flops},
                   {"bytes", works[i].bytes},
                   {"dtype", to_string(works[i].dtype)}});
-    entry.update(place_on(roofs.over(works[i], times[i]), times[i]));
+    roofs.recheck(works[i], times[i]);
     ++i;
   }
+  place_steps(steps, plan, roofs);
   return steps;
+}
+
+void place_steps(Json& steps, const Plan& plan, Roofs& roofs) {
+  const std::vector<detail::Work> works = detail::work_by_step(plan);
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    steps[i].update(place_on(roofs.over(works[i]), steps[i]["median_us"].get<double>() / 1e6));
 }
 
 std::vector<std::size_t> slowest_first(const Json& steps) {

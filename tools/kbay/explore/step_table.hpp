@@ -8,6 +8,8 @@ namespace kbay::cli {
 /// For each step in the plan's order: `engine`, `knobs`, `ops`, `lines`, `median_us`, `flops`,
 /// `bytes`, `dtype`, `roofline` and `bound`.
 Json profile_steps(const Plan& plan, std::span<const Tensor> inputs, double seconds, Roofs& roofs);
+/// Sets each timed step's `roofline` and `bound` by the roofs as they are now.
+void place_steps(Json& steps, const Plan& plan, Roofs& roofs);
 
 /// The numbers of the profiled steps, from 0, with the slowest first.
 std::vector<std::size_t> slowest_first(const Json& steps);

@@ -28,22 +28,24 @@ class Contender {
     times_.insert(last_ / static_cast<double>(repeats_));
   }
 
+  [[nodiscard]] double median_seconds() const { return std::max(quantile(0.5), 1e-12); }
+
   [[nodiscard]] Json result(const detail::Work& work, Roofs& roofs) const {
-    const auto quantile = [&](double share) {
-      return *std::next(times_.begin(),
-                        std::lround(share * static_cast<double>(times_.size() - 1)));
-    };
-    const double median = std::max(quantile(0.5), 1e-12);
+    const double median = median_seconds();
     Json result{{"median_us", median * 1e6},
                 {"spread", (quantile(0.75) - quantile(0.25)) / 2 / median},
                 {"gflops", work.flops / median / 1e9},
                 {"gb_per_second", work.bytes / median / 1e9}};
-    result.update(place_on(roofs.over(work, median), median));
+    result.update(place_on(roofs.over(work), median));
     return result;
   }
 
  private:
   static constexpr double kLongRun = 5e-3;
+
+  [[nodiscard]] double quantile(double share) const {
+    return *std::next(times_.begin(), std::lround(share * static_cast<double>(times_.size() - 1)));
+  }
 
   std::function<double(std::int64_t)> run_;
   std::int64_t repeats_ = 1;
@@ -148,6 +150,9 @@ Json race_kernel(const LoadedKernel& kernel, const TestData& data, const Options
     for (auto& [index, rival] : rivals) rival.time_once();
   }
 
+  roofs.recheck(least_work(plans[0]), own.median_seconds());
+  for (const auto& [index, rival] : rivals)
+    roofs.recheck(least_work(plans[index]), rival.median_seconds());
   Json result = own.result(least_work(plans[0]), roofs);
   result["best_us"] = nullptr;
   for (const auto& [index, rival] : rivals) {
