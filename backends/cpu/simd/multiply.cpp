@@ -84,9 +84,15 @@ struct Narrow {
 /// Like `Narrow`, for a tail after full vectors, whose broadcast of a it reuses.
 struct NarrowEnd : PartialVector {
   KBAY_INLINE static __m512 multiply_add(__m512 a, __m512 b, __m512 sum) {
-    // Inline assembly, because casts between vector widths would cost a move each.
+#if defined(__clang__)
+    // Clang's `%t` names the wrong register for zmm16 and above.
+    return _mm512_zextps256_ps512(_mm256_fmadd_ps(
+        _mm512_castps512_ps256(a), _mm512_castps512_ps256(b), _mm512_castps512_ps256(sum)));
+#else
+    // Inline assembly, because casts between vector widths would cost GCC a move each.
     asm("vfmadd231ps %t2, %t1, %t0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
+#endif
   }
 };
 #endif
