@@ -115,7 +115,8 @@ test-asan:
 
 test-tsan:
 	@$(MAKE) sanitized BUILD=build-tsan SANITIZE=thread TARGETS="unit-tests tuning-tests training-tests parity-tests"
-	@TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 KBAY_TEST_EVERY=7 ctest --test-dir build-tsan --output-on-failure \
+	@TSAN_OPTIONS='allocator_may_return_null=1:die_after_fork=0:suppressions="$(CURDIR)/tests/tsan.supp"' \
+	  KBAY_TEST_EVERY=7 ctest --test-dir build-tsan --output-on-failure \
 	  --parallel $$(nproc) -R '^(unit|tuning|training|parity.(others|baseline|neon))$$'
 
 fuzz:
