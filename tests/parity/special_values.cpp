@@ -117,6 +117,42 @@ TEST_CASE("on cpu, NaN in a masked key does not affect that query's row") {
   }
 }
 
+TEST_CASE("a query whose scores are all -inf gives zeros, without a mask too") {
+  constexpr std::int64_t kDepth = 16;
+  constexpr std::int64_t kRow = 3 * 8 + 5;  // in the last head, which shares the second head of k
+  for (const Backend& backend : backends()) {
+    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+      INFO(backend.name(), " ", to_string(dtype));
+      PlanOptions options;
+      if (backend.name() == "cuda" && dtype != DType::f32) options.engines = {"cuda/cudnn"};
+      // The first head of k would give that query a score of +inf.
+      const NamedTensors inputs{
+          {"q", filled({1, 4, 8, kDepth}, dtype, {{kRow * kDepth + 2, -kInf}})},
+          {"k", filled({1, 2, 8, kDepth}, dtype, {{2, -1}})},
+          {"v", filled({1, 2, 8, kDepth}, dtype)}};
+      for (const char* const text :
+           {"attention(q, k, v)", "y, lse = attention_with_lse(q, k, v); return y, lse"}) {
+        const std::vector<Tensor> found = run(backend, text, inputs, options);
+        const Floats y = values(found[0]);
+        CHECK(Floats(&y[kRow * kDepth], &y[(kRow + 1) * kDepth]) == Floats(kDepth, 0));
+        CHECK(std::ranges::count_if(y, [](float value) { return value > 0.99F; }) == 31 * kDepth);
+        if (found.size() > 1) CHECK(values(found[1])[kRow] == -kInf);
+      }
+    }
+  }
+}
+
+TEST_CASE("a key with a score of -inf has a gradient of NaN if another key's score is +inf") {
+  const NamedTensors inputs{{"q", floats({kInf}, {1, 1, 1, 1})},
+                            {"k", floats({1, -1}, {1, 1, 2, 1})},
+                            {"d", filled({1, 1, 1, 1})}};
+  for (const Backend& backend : backends()) {
+    for (const Tensor& found :
+         run(backend, "dq, dk, dv = attention_grad(d, q, k, k); return dk, dv", inputs))
+      CHECK_MESSAGE(count_nan(values(found)) == 2, backend.name());
+  }
+}
+
 TEST_CASE("NaN in one head reaches no other head or sequence, forward or backward") {
   constexpr std::int64_t kHead = 32 * 8;
   const Shape shape{2, 2, 32, 8};

@@ -78,14 +78,15 @@ class Lowering {
  private:
   [[nodiscard]] Index widest() const { return std::max(q_.shape[3], v_.shape[3]); }
 
-  [[nodiscard]] std::string mask_function() const {
+  [[nodiscard]] std::string mask_functions() const {
     const kbay_dtype dtype = op_.mask == kAbsent ? KBAY_BOOL : graph_.tensor(op_.mask).dtype;
     const std::string entry = fmt::format("from_{0}(load_bits(mask + at * {1}, {1}))",
                                           name_of(dtype), sdk::size_of(dtype));
-    std::string result =
-        dtype == KBAY_BOOL ? entry + " ? score : " + extreme(KBAY_F32, false) : "score + " + entry;
-    if (op_.mask == kAbsent) result = "score";
-    return "INLINE f32 masked(f32 score, GLOBAL char* mask, i64 at) { return " + result + "; }\n";
+    return fmt::format(
+        "INLINE bool is_shown(GLOBAL char* mask, i64 at) {{ return {}; }}\n"
+        "INLINE f32 biased(f32 score, GLOBAL char* mask, i64 at) {{ return score{}; }}\n",
+        op_.mask != kAbsent && dtype == KBAY_BOOL ? entry : "true",
+        dtype == KBAY_BOOL ? "" : " + " + entry);
   }
 
   [[nodiscard]] bool has_aligned_rows() const {
@@ -116,7 +117,7 @@ class Lowering {
         "#define DECODE from_{}\nenum {{ kSize = {}, kIsAligned = {:d}, kHasMask = {:d} }};\n",
         name_of(q_.dtype), sdk::size_of(q_.dtype), has_aligned_rows(), op_.mask != kAbsent);
     Launch made{{entry, fmt::format("#define ENTRY {}\n{}{}{}{}{}{}", entry, layout, constants,
-                                    element_access(q_.dtype, "f32"), mask_function(),
+                                    element_access(q_.dtype, "f32"), mask_functions(),
                                     texts::attention_operands, kernel)},
                 q_.shape[0] * heads * tiles,
                 arguments.bytes()};
@@ -182,8 +183,8 @@ class Lowering {
 double estimate(const sdk::Graph& graph, const sdk::Attention& op, const kbay_device_info& device) {
   const kbay_tensor& q = graph.tensor(op.q);
   const kbay_tensor& k = graph.tensor(op.k);
+  constexpr double kBlocksThatFill = 64;
   if (has_few_queries(graph, op)) {
-    constexpr double kBlocksThatFill = 64;
     const auto blocks = static_cast<double>(q.shape[0] * q.shape[1] * q.shape[2]);
     const auto bytes = static_cast<double>(k.shape[2] * (q.shape[3] + graph.tensor(op.v).shape[3]) *
                                            sdk::size_of(q.dtype));
@@ -194,7 +195,10 @@ double estimate(const sdk::Graph& graph, const sdk::Attention& op, const kbay_de
   constexpr double kSlowdown = 24;  // against the tensor cores' peak
   const double idle_rows =
       std::max(static_cast<double>(kTile) / static_cast<double>(q.shape[2]), 1.0);
-  return sdk::estimate_seconds(graph, {0}, kSlowdown * idle_rows * op.flops(graph), device) +
+  const auto blocks = static_cast<double>(q.shape[0] * q.shape[1] * divide_up(q.shape[2], kTile));
+  const double idle_blocks = std::max(kBlocksThatFill / blocks, 1.0);
+  const double flops = kSlowdown * idle_rows * idle_blocks * op.flops(graph);
+  return sdk::estimate_seconds(graph, {0}, flops, device) +
          (op.dy == kAbsent ? 0 : 2 * device.launch_seconds);
 }
 

@@ -3,6 +3,8 @@
 // first.
 #include <cudnn.h>
 
+#include <cmath>
+
 #include "families.hpp"
 #include "function.hpp"
 #include "heads.hpp"
@@ -66,7 +68,9 @@ class Lowering {
       if (has_lse) use(kStatistics, node.outputs[1]);
       forward = pass("attention", {kQ, kK, kV}, masks,
                      has_lse ? std::vector{kResult, kStatistics} : std::vector{kResult});
-      after = masking.after({op.result}, graph.tensor(op.result));
+      std::optional<Masking::Statistics> lse;
+      if (has_lse) lse = {places[kStatistics], -INFINITY};
+      after = masking.after({op.result}, graph.tensor(op.result), lse);
       return;
     }
     use(kDy, op.dy);
@@ -80,7 +84,8 @@ class Lowering {
       reserve(kResult, own);
       reserve(kStatistics, dense(KBAY_F32, {dy.shape[0], dy.shape[1], dy.shape[2], 1}));
       forward = pass("attention", {kQ, kK, kV}, masks, {kResult, kStatistics});
-      after = masking.after(places[kResult], own, &places[kStatistics]);
+      // With 0 for its log-sum-exp, an empty row's weights are exp(-inf - 0), and not NaN.
+      after = masking.after(places[kResult], own, Masking::Statistics{places[kStatistics], 0});
     }
     backward =
         pass("attention_grad", {kQ, kK, kV, kResult, kDy, kStatistics}, masks, {kDq, kDk, kDv});

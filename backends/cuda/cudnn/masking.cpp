@@ -1,6 +1,10 @@
 #include "masking.hpp"
 
+#include <fmt/format.h>
+
+#include <bit>
 #include <climits>
+#include <codegen/formulas.hpp>
 #include <codegen/lower_chain.hpp>
 #include <utility>
 
@@ -48,25 +52,22 @@ codegen::Program Masking::before() const {
   if (op_.mask != kAbsent) program.launches.push_back(make_bias());
   if (op_.length == kAbsent) return program;
   codegen::Launch& launch =
-      program.launches.emplace_back(guard({{q_.shape[0], {0, 0, 1, 0}}}, false, false));
-  launch.buffers = {{op_.length}, {Binding::kFault}, query_counts(), {}};
+      program.launches.emplace_back(guard({{q_.shape[0], {0, 0, 0, 1, 0, 0}}}, false, {}));
+  launch.buffers = {{op_.length}, {Binding::kFault}, query_counts(), {}, {op_.q}, {op_.k}};
   return program;
 }
 
 codegen::Program Masking::after(Binding result, const kbay_tensor& layout,
-                                const Binding* statistics) const {
-  if (op_.mask == kAbsent && op_.length == kAbsent) return {};
+                                const std::optional<Statistics>& statistics) const {
   codegen::Loops rows;
   for (int axis = 2; axis >= 0; --axis) {
     rows.push_back({q_.shape[axis],
                     {layout.strides[axis], bias_.shape[axis] > 1 ? bias_.strides[axis] : 0,
-                     axis == 0 ? 1 : 0, axis == 2 ? 1 : 0}});
+                     q_.strides[axis], axis == 0 ? 1 : 0, axis == 1 ? 1 : 0, axis == 2 ? 1 : 0}});
   }
-  codegen::Launch launch = guard(rows, true, statistics != nullptr);
-  launch.buffers = {{op_.length == kAbsent ? op_.q : op_.length},
-                    {},
-                    result,
-                    statistics == nullptr ? result : *statistics};
+  codegen::Launch launch = guard(rows, true, statistics);
+  launch.buffers = {{op_.length == kAbsent ? op_.q : op_.length}, {},      result,
+                    statistics ? statistics->place : result,      {op_.q}, {op_.k}};
   return {{launch}};
 }
 
@@ -95,17 +96,24 @@ codegen::Launch Masking::make_bias() const {
 }
 
 codegen::Launch Masking::guard(const codegen::Loops& rows, bool is_after,
-                               bool has_statistics) const {
+                               const std::optional<Statistics>& statistics) const {
+  constexpr std::size_t kOperands = 6;
+  const kbay_tensor& k = graph_.tensor(op_.k);
   const bool has_length = op_.length != kAbsent;
   codegen::Arguments arguments(codegen::needs_wide_index(rows));
   arguments.put_bits(has_length ? graph_.tensor(op_.length).strides[0] : 0);
-  arguments.put_bits(minus_infinity());
-  arguments.put_axes(rows, 4);
-  for (const bool flag : {is_after, has_length, op_.mask != kAbsent, op_.causal, has_statistics})
+  for (int axis = 0; axis < 3; ++axis) arguments.put_bits(k.strides[axis]);
+  arguments.put_bits(std::bit_cast<std::uint32_t>(statistics ? statistics->if_empty : 0.0F));
+  arguments.put_axes(rows, kOperands);
+  for (const bool flag :
+       {is_after, has_length, op_.mask != kAbsent, op_.causal, statistics.has_value()})
     arguments.put(flag ? 1 : 0);
-  arguments.put({queries_, keys_, graph_.tensor(op_.v).shape[3], counts_bytes_ / 4});
-  return {{"kbay_attention_guard", "#define ENTRY kbay_attention_guard\n" +
-                                       arguments.definitions(4) + texts::attention_guard},
+  arguments.put({queries_, keys_, q_.shape[1] / k.shape[1], q_.shape[3],
+                 graph_.tensor(op_.v).shape[3], counts_bytes_ / 4});
+  return {{"kbay_attention_guard",
+           fmt::format("#define ENTRY kbay_attention_guard\n#define DECODE from_{}\n{}{}",
+                       codegen::name_of(q_.dtype), arguments.definitions(kOperands),
+                       texts::attention_guard)},
           codegen::divide_up(codegen::iterations(rows), codegen::kThreads),
           arguments.bytes()};
 }

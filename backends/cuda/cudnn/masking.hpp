@@ -1,15 +1,22 @@
 // Our own kernels around cuDNN's attention. They turn a mask into its bias, validate the lengths,
-// and zero the results of queries that see no key.
+// and zero the results of queries whose scores are all -inf.
 #pragma once
 
 #include <codegen/loops.hpp>
 #include <ops/sequence.hpp>
+#include <optional>
 
 namespace kbay::cuda::cudnn {
 
 /// The bias and the lengths lie at the start of the step's workspace.
 class Masking {
  public:
+  /// A dense log-sum-exp for each query.
+  struct Statistics {
+    codegen::Binding place;
+    float if_empty;  ///< written for a query whose result is zeroed
+  };
+
   Masking(const sdk::Graph& graph, const sdk::Attention& op);
 
   /// The reason why cuDNN cannot take this mask, or null.
@@ -25,9 +32,8 @@ class Masking {
   [[nodiscard]] codegen::Index workspace_bytes() const { return bias_bytes_ + 2 * counts_bytes_; }
 
   [[nodiscard]] codegen::Program before() const;
-  /// `statistics`, a dense log-sum-exp for each query, are zeroed with the results if given.
   [[nodiscard]] codegen::Program after(codegen::Binding result, const kbay_tensor& layout,
-                                       const codegen::Binding* statistics = nullptr) const;
+                                       const std::optional<Statistics>& statistics) const;
 
  private:
   [[nodiscard]] bool is_square() const { return queries_ == keys_ && op_.length == sdk::kAbsent; }
@@ -36,7 +42,7 @@ class Masking {
   }
   [[nodiscard]] codegen::Launch make_bias() const;
   [[nodiscard]] codegen::Launch guard(const codegen::Loops& rows, bool is_after,
-                                      bool has_statistics) const;
+                                      const std::optional<Statistics>& statistics) const;
 
   sdk::Graph graph_;
   sdk::Attention op_;

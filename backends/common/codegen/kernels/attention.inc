@@ -23,8 +23,8 @@ typedef struct {
 // What the gradient needs of a query's row of scores.
 typedef struct {
   f32 largest;
-  f32 inverse_total;
-  f32 expected;  // the sum of dy * y
+  f32 inverse_total;  // 0 if all its scores are -inf
+  f32 expected;       // the sum of dy * y
 } Statistics;
 
 INLINE Rows rows_of(GLOBAL char* tensor, CONSTANT Strides* strides, i64 batch, i64 head, i64 row,
@@ -157,9 +157,11 @@ INLINE f32 across_row(f32 own, bool adds) {
   return own;
 }
 
-// Turns a score into its weight, and the weight's gradient into that of the product.
-INLINE void differentiate(f32* score, f32* slope, GLOBAL const Statistics* of, f32 scale) {
-  const bool is_seen = *score != minus_infinity();
+// Turns a score into its weight, and the weight's gradient into that of the product. A score of
+// -inf does not mean that the key is hidden: its gradient is NaN if the rest of the row's is.
+INLINE void differentiate(f32* score, f32* slope, bool is_seen, GLOBAL const Statistics* of,
+                          f32 scale) {
+  is_seen = is_seen && of->inverse_total != 0;
   *score = is_seen ? exp_of_difference(*score - of->largest) * of->inverse_total : 0;
   *slope = is_seen ? *score * (*slope - of->expected) * scale : 0;
 }
@@ -187,15 +189,17 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
                      query += kTile) {
         const Rows queries = rows_of(q, &a.q, batch, user, query, a.queries, a.depth);
         const Rows seeds = rows_of(dy, &a.first, batch, user, query, a.queries, a.width);
+        const i64 head_mask = offset_of(&a.mask, batch, user, 0);
         multiply(scores, rows_of(k, &a.k, batch, head, key, length, a.depth), queries, &tiles);
         multiply(slopes, rows_of(v, &a.v, batch, head, key, length, a.width), seeds, &tiles);
         UNROLL for (int n = 0; n < kEach * kEach; ++n) {
           const i64 which = query + other_row(n % kEach);
           f32* const score = &scores[n / kEach][n % kEach];
-          *score = score_of(&a, *score, mask, offset_of(&a.mask, batch, user, 0), which,
-                            key + own_row(n / kEach), length);
-          differentiate(score, &slopes[n / kEach][n % kEach], of_batch + user * a.queries + which,
-                        from_f32(a.scale));
+          const i64 own = key + own_row(n / kEach);
+          *score = score_of(&a, *score, mask, head_mask, which, own, length);
+          differentiate(score, &slopes[n / kEach][n % kEach],
+                        sees(&a, mask, head_mask, which, own, length),
+                        of_batch + user * a.queries + which, from_f32(a.scale));
         }
         accumulate(of_values, scores, length - key, seeds, &tiles);
         accumulate(totals, slopes, length - key, queries, &tiles);
@@ -211,6 +215,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
   const i64 end =
       end_for(&a, query + kTile < a.queries ? query + kTile - 1 : a.queries - 1, length);
   const i64 shared_head = (u32)head / (u32)a.group;
+  const i64 head_mask = offset_of(&a.mask, batch, head, 0);
   const Rows queries = rows_of(q, &a.q, batch, head, query, a.queries, a.depth);
   const Rows seeds = rows_of(dy, &a.first, batch, head, query, a.queries, a.width);
   GLOBAL Statistics* const of_tile = of_batch + head * a.queries + query;
@@ -225,14 +230,15 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
           from_f32(a.scale);
     } else {
       UNROLL for (int n = 0; n < kEach * kEach; ++n) scores[n / kEach][n % kEach] =
-          score_of(&a, scores[n / kEach][n % kEach], mask, offset_of(&a.mask, batch, head, 0),
-                   query + own_row(n / kEach), key + other_row(n % kEach), length);
+          score_of(&a, scores[n / kEach][n % kEach], mask, head_mask, query + own_row(n / kEach),
+                   key + other_row(n % kEach), length);
     }
     if (kTask == kQueryGradient) {
       multiply(slopes, seeds, values, &tiles);
-      UNROLL for (int n = 0; n < kEach * kEach; ++n)
-          differentiate(&scores[n / kEach][n % kEach], &slopes[n / kEach][n % kEach],
-                        of_tile + own_row(n / kEach), from_f32(a.scale));
+      UNROLL for (int n = 0; n < kEach * kEach; ++n) differentiate(
+          &scores[n / kEach][n % kEach], &slopes[n / kEach][n % kEach],
+          sees(&a, mask, head_mask, query + own_row(n / kEach), key + other_row(n % kEach), length),
+          of_tile + own_row(n / kEach), from_f32(a.scale));
       accumulate(totals, slopes, queries.rows, keys, &tiles);
       continue;
     }
@@ -253,7 +259,7 @@ KERNEL ENTRY(BY_VALUE(Arguments) a, GLOBAL char* q, GLOBAL char* k, GLOBAL char*
 
   UNROLL for (int i = 0; kTask != kQueryGradient && i < kEach; ++i) {
     const f32 sum = across_row(total[i], true);
-    Statistics found = {largest[i], 1 / sum, 0};
+    Statistics found = {largest[i], sum == 0 ? 0 : 1 / sum, 0};
     UNROLL for (int j = 0; j < kColumns; ++j) {
       totals[i][j] = sum == 0 ? 0 : totals[i][j] * found.inverse_total;  // 0 if it sees no key
       if (kTask == kStatistics && holds(seeds, own_row(i), own_column(j)))

@@ -1,5 +1,5 @@
-// The operands of attention. `fetch` and `put`, for their dtype, and `masked` must be defined
-// first. With kIsAligned, the rows of the inputs are whole aligned vectors.
+// The operands of attention. `fetch` and `put`, for their dtype, and `is_shown` and `biased`, for
+// the mask, must be defined first. With kIsAligned, the inputs' rows are whole aligned vectors.
 
 typedef struct {
   i64 batch;
@@ -52,10 +52,20 @@ INLINE i64 end_for(CONSTANT Arguments* a, i64 query, i64 length) {
   return a->is_causal ? length - (a->queries - 1 - query) : length;
 }
 
-// From the product of a query and a key. `head_mask` is the offset of the head in the mask.
+// `head_mask` is the offset of the head in the mask.
+INLINE i64 place_in_mask(CONSTANT Arguments* a, i64 head_mask, i64 query, i64 key) {
+  return head_mask + query * a->mask.row + key * a->mask.column;
+}
+
+INLINE bool sees(CONSTANT Arguments* a, GLOBAL char* mask, i64 head_mask, i64 query, i64 key,
+                 i64 length) {
+  return query < a->queries && key < end_for(a, query, length) &&
+         is_shown(mask, place_in_mask(a, head_mask, query, key));
+}
+
+// From the product of a query and a key.
 INLINE f32 score_of(CONSTANT Arguments* a, f32 product, GLOBAL char* mask, i64 head_mask, i64 query,
                     i64 key, i64 length) {
-  if (query >= a->queries || key >= end_for(a, query, length)) return minus_infinity();
-  return masked(product * from_f32(a->scale), mask,
-                head_mask + query * a->mask.row + key * a->mask.column);
+  if (!sees(a, mask, head_mask, query, key, length)) return minus_infinity();
+  return biased(product * from_f32(a->scale), mask, place_in_mask(a, head_mask, query, key));
 }
