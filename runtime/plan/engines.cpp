@@ -99,7 +99,8 @@ const Answer& Engines::ask(const Region& region, const std::string& engine) {
   kbay_target target = target_;
   if (!engine.empty()) {
     target.policy |= KBAY_POLICY_EVERY_OFFER;
-    target.engine = engine.c_str() + engine.find('/') + 1;
+    const std::size_t slash = engine.find('/');  // a name from a damaged file may have none
+    target.engine = engine.c_str() + (slash == std::string::npos ? 0 : slash + 1);
   }
   const AbiGraph graph(region.nodes, region.abi_tensors());
   const Device::Scope scope(*backend_.device);  // a vendor's heuristics may read the current device

@@ -1,3 +1,6 @@
+#include <fstream>
+#include <sstream>
+
 #include "parity/harness.hpp"
 #include "tuning/fixture.hpp"
 
@@ -57,6 +60,15 @@ TEST_CASE_FIXTURE(Saved, "a saved plan that is no longer valid is replanned, wit
   const Plan elsewhere = logged->runtime.backend("cpu").load_plan(path);
   CHECK(elsewhere.origin().replanned.starts_with("it was made for"));
   CHECK(values(run(elsewhere, {floats({1, 7})})[0]) == Floats{2, 4});
+}
+
+TEST_CASE_FIXTURE(Saved, "a saved plan whose engine has no plugin in its name is replanned") {
+  std::ostringstream read;
+  read << std::ifstream(path).rdbuf();
+  std::string text = read.str();
+  for (int step = 0; step < 2; ++step) text.replace(text.find("arena/fast"), 10, "fast");
+  std::ofstream(path) << text;
+  check_replanned(open().load_plan(path), "makes no such offer");
 }
 
 TEST_CASE("every parity case's plan survives saving and loading") {
