@@ -37,10 +37,11 @@ kbay_add_test(cuda.counts ${CMAKE_COMMAND} -E env LD_PRELOAD=$<TARGET_FILE:cuda-
   KBAY_SIMULATOR_FOLDER=${folder} KBAY_TEST_BACKEND=cuda $<TARGET_FILE:cuda-count-tests>)
 set_tests_properties(cuda.counts PROPERTIES FIXTURES_REQUIRED no_kernels FIXTURES_SETUP "kernels;kernels.all")
 
+# The simulator needs over ten minutes for the kit's many runs of a large pooling gradient.
 kbay_add_labelled_test(slow sweep.cuda ${on_simulator} $<TARGET_FILE:kbay-cli> conform cuda --only sweep- --rounds 1 --every 11
-  --timeout 600)
+  --timeout 2400)
 # Run after the compiler test, which would otherwise compile the sweep's kernels too.
-set_tests_properties(sweep.cuda PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.compiler.all)
+set_tests_properties(sweep.cuda PROPERTIES FIXTURES_REQUIRED no_kernels DEPENDS cuda.compiler.all TIMEOUT 7200)
 
 if(TARGET kbay-cuda-nccl-ranks)
   kbay_add_test(cuda.simulator.nccl ${PROJECT_SOURCE_DIR}/tests/ranks/launch.sh 2 ${on_simulator} $<TARGET_FILE:ranks-tests>
